@@ -14,6 +14,7 @@ check: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 benchmark: export XLA_PYTHON_CLIENT_PREALLOCATE = false
 benchmark: $(VENV)/.installed-dev

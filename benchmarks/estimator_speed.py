@@ -46,9 +46,11 @@ def median_seconds(function, *arguments, repeat=9):
 
 def beside(library, python, log, estimator, interval):
     """Rows for the point estimate and the interval. The peer gets the same log in float64, which it computes in."""
-    on_device, compiled = jax.device_put(log), jax.jit(estimator)
+    on_device = jax.device_put(log)
+    compiled = jax.jit(estimator)
     value = float(compiled(on_device))
-    ours, theirs = [median_seconds(compiled, on_device), median_seconds(interval, on_device, repeat=3)], [None, None]
+    ours = [median_seconds(compiled, on_device), median_seconds(interval, on_device, repeat=3)]
+    theirs = [None, None]
     if python:
         with tempfile.TemporaryDirectory() as scratch:
             np.savez(Path(scratch, "log.npz"), **log._asdict())

@@ -41,7 +41,8 @@ def main(rows: tuple[int, ...] = (1_000_000, 10_000_000), table_rows: int = 1_00
     results = []
     with tempfile.TemporaryDirectory() as scratch:
         for suffix, size in [*((".hdf5", size) for size in rows), (".parquet", table_rows), (".csv", table_rows)]:
-            data, path = synthetic_dataset(size), Path(scratch, f"data{suffix}")
+            data = synthetic_dataset(size)
+            path = Path(scratch, f"data{suffix}")
             save(data, path)
             arrays = sum(field.nbytes for field in data.steps) / 1e9
             _, peak, [seconds] = fresh_process("-c", LOAD, path)

@@ -15,7 +15,8 @@ def synthetic_dataset(rows):
     """Random transitions with HalfCheetah's sizes, in episodes of 1,000 steps."""
     rng = np.random.default_rng(0)
     observations = rng.standard_normal((rows + 1, 17), np.float32)
-    actions, rewards = rng.uniform(-1, 1, (rows, 6)), rng.normal(size=rows)
+    actions = rng.uniform(-1, 1, (rows, 6))
+    rewards = rng.normal(size=rows)
     timeouts = np.arange(rows) % 1000 == 999
     return jo.Dataset.from_arrays(observations[:-1], actions, rewards, np.zeros(rows), timeouts, observations[1:])
 

@@ -36,7 +36,8 @@ def seeds(data):
 def critics(data):
     rows = []
     for count in 2, 10, 30, 100:
-        started, stepper = time.perf_counter(), Stepper("ensemble", WIDE | {"critics": count}, data)
+        started = time.perf_counter()
+        stepper = Stepper("ensemble", WIDE | {"critics": count}, data)
         stepper(1)
         compiling = time.perf_counter() - started
         [rate] = median_rates([stepper], 3)

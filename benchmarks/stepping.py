@@ -11,7 +11,7 @@ from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxrl_offline.agents import registry
-from jaxrl_offline.nn import layout
+from jaxrl_offline.nn import fast_paths
 from jaxrl_offline.training.loop import Loop, stack
 from jaxrl_offline.training.problem import Options, Problem
 
@@ -22,7 +22,8 @@ class Stepper:
     """Times steps of one run, through the loop that `train` uses."""
 
     def __init__(self, agent, config, data, bfloat16=False):
-        self._module, self._problem = registry.find(agent), Problem.create(data, Options(), announce=False)
+        self._module = registry.find(agent)
+        self._problem = Problem.create(data, Options(), announce=False)
         self._config = self._module.Config(**config)
         self._loop = Loop(self._module.make, self._problem.spec, bfloat16=bfloat16)
         self._run = stack([self._config]), np.zeros(1, np.uint32)
@@ -37,9 +38,10 @@ class Stepper:
 
     def flops(self):
         """Of the matrix products that one step needs, with a state multiplied once for all its actions."""
-        agent, key = self._module.make(self._config, self._problem.spec), jax.random.key(0)
+        agent = self._module.make(self._config, self._problem.spec)
+        key = jax.random.key(0)
         batch = self._problem.replay.sample(key, self._config.batch_size)
-        with mock.patch.object(layout, "_JOINED_COLUMNS", 0):
+        with mock.patch.object(fast_paths, "_JOINED_COLUMNS", 0):
             step = jax.make_jaxpr(agent.update)(key, jax.eval_shape(agent.init, key), batch).jaxpr
         return _product_flops(dce_jaxpr(step, [True] * len(step.outvars))[0])
 
@@ -59,10 +61,12 @@ def _product_flops(jaxpr):
 def multiply_matrices():
     """A timer of large float32 products, whose count is in FLOPs."""
     size = 2048 if jax.default_backend() == "cpu" else 8192
-    matrix, product = jax.random.normal(jax.random.key(0), (size, size)), jax.jit(jax.numpy.matmul)
+    matrix = jax.random.normal(jax.random.key(0), (size, size))
+    product = jax.jit(jax.numpy.matmul)
 
     def seconds(flops):
-        count, started = math.ceil(flops / (2 * size**3)), time.perf_counter()
+        count = math.ceil(flops / (2 * size**3))
+        started = time.perf_counter()
         for _ in range(count):
             product(matrix, matrix).block_until_ready()
         return (time.perf_counter() - started) * flops / (count * 2 * size**3)

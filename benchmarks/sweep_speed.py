@@ -11,7 +11,9 @@ from pathlib import Path
 
 import jaxrl_offline as jo
 
-TEMPERATURES, RATES, SEEDS = ("0.5", "1", "2", "4"), ("1e-4", "3e-4"), ("0", "1")
+TEMPERATURES = ("0.5", "1", "2", "4")
+RATES = ("1e-4", "3e-4")
+SEEDS = ("0", "1")
 
 
 def command(*args: object) -> tuple[float, str]:
@@ -42,7 +44,8 @@ def time_sweep(folder: Path) -> None:
 def time_table(folder: Path) -> None:
     """Copies of one run, as 10 datasets x 20 settings x 5 seeds, each with the 1,000 rows of 1M steps."""
     run = jo.training.find_runs(folder / "sweep")[0]
-    description, rows = run.description(), run.metrics()
+    description = run.description()
+    rows = run.metrics()
     metrics = "".join(json.dumps(rows[-(i % 50 == 0)] | {"step": 1000 * i}) + "\n" for i in range(1, 1001))
     for i, (dataset, setting, seed) in enumerate(itertools.product(range(10), range(20), range(5))):
         (copy := folder / f"many/{dataset}/{setting}/seed-{seed}").mkdir(parents=True)

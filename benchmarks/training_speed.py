@@ -52,9 +52,11 @@ def main(
         "d3rlpy": d3rlpy_python and [d3rlpy_python, Path(__file__).with_name("d3rlpy_worker.py")],
         "other": other_peer and shlex.split(other_peer),
     }
-    commands, rows = {name: command for name, command in commands.items() if command}, []
+    commands = {name: command for name, command in commands.items() if command}
+    rows = []
     with tempfile.TemporaryDirectory() as scratch:
-        path, data = Path(scratch, "data.hdf5"), synthetic_dataset(1_000_000)
+        path = Path(scratch, "data.hdf5")
+        data = synthetic_dataset(1_000_000)
         jo.save_dataset(data, path)
         # Before this process claims the device, which on a TPU it would not share.
         starts = {case: first_steps(*CASES[case], path, Path(scratch, case)) for case in agents}

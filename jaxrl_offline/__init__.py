@@ -23,10 +23,24 @@ __all__ = [
     "train",
 ]
 
+_PACKAGES = (
+    "agents",
+    "data",
+    "divergences",
+    "envs",
+    "estimators",
+    "experiments",
+    "linear",
+    "nn",
+    "reports",
+    "sweeps",
+    "training",
+)
+
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `--help` and the data tools do not wait for JAX.
-    if name in ("agents", "data", "divergences", "envs", "estimators", "linear", "nn", "reports", "sweeps", "training"):
+    if name in _PACKAGES:
         return importlib.import_module(f"{__name__}.{name}")
     if name in __all__:
         for home in ("errors", "data", "envs", "training"):

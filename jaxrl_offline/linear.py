@@ -126,7 +126,8 @@ def projected_iteration(
 
     def step(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         # The change is followed apart at unit length, so neither overflow nor rounding hides its growth.
-        coefficients, change = matrix @ carry[0] + offset, matrix @ carry[1]
+        coefficients = matrix @ carry[0] + offset
+        change = matrix @ carry[1]
         size = jnp.linalg.norm(change)
         return (coefficients, change / jnp.where(size > 0, size, 1)), (coefficients, size)
 

@@ -99,7 +99,8 @@ def check(config: Any) -> None:
     """Refuses a setting outside its range or its choices. Runs on the host, before tracing."""
     types = types_of(type(config))
     for field in dataclasses.fields(config):
-        value, kind = getattr(config, field.name), types[field.name]
+        value = getattr(config, field.name)
+        kind = types[field.name]
         if typing.get_origin(kind) is Literal and value not in typing.get_args(kind):
             choices = ", ".join(typing.get_args(kind))
             raise InputError(f"{flag(field.name)} must be one of {choices}, not {value!r}")

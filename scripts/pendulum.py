@@ -33,7 +33,8 @@ def main(agents: tuple[str, ...] = tuple(DEMO), seeds: tuple[int, ...] = (0,), o
     """Args:
     agents: Names from this file's settings, or all.
     """
-    data, names = jo.collect("Pendulum-v1", episodes=200), ALL if agents == ("all",) else agents
+    data = jo.collect("Pendulum-v1", episodes=200)
+    names = ALL if agents == ("all",) else agents
     rows = [("the data", data.episode_returns.mean(), None, None)]
     options = {"env": "Pendulum-v1", "eval_every": 2000, "eval_episodes": 30, "seeds": seeds, "progress": True}
     for name in names:

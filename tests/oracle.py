@@ -118,6 +118,6 @@ def one_update(module, spec=SPEC, state=None, batch=None, **settings):
         noise.append(np.float32({jax.random.normal: rng.normal, jax.random.uniform: rng.uniform}[draw](size=shape)))
         return jax.numpy.asarray(noise[-1])
 
-    with mock.patch("jaxrl_offline.nn.noise", recorded), mock.patch("jaxrl_offline.nn.layout.noise", recorded):
+    with mock.patch("jaxrl_offline.nn.noise", recorded), mock.patch("jaxrl_offline.nn.fast_paths.noise", recorded):
         after, metrics = jax.jit(agent.update)(jax.random.key(0), before, batch)
     return Update(*to_float64((before, after, metrics, batch, noise)))

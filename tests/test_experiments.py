@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from jaxrl_offline.reports.experiments import selection
+from jaxrl_offline.experiments import selection
 from jaxrl_offline.reports.figures import figure
 
 

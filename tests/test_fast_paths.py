@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 import jaxrl_offline as jo
 from jaxrl_offline import nn
 from jaxrl_offline.agents import Batch, cql
-from jaxrl_offline.nn import layout, precision
+from jaxrl_offline.nn import fast_paths, precision
 
 
 @pytest.fixture(params=["cpu", "accelerator"])
 def on_cpu(request, monkeypatch):
-    monkeypatch.setattr(layout, "_on_cpu", lambda: request.param == "cpu")
+    monkeypatch.setattr(fast_paths, "_on_cpu", lambda: request.param == "cpu")
     return request.param == "cpu"
 
 
@@ -126,7 +126,7 @@ def test_the_sampled_gradient_has_the_exact_ones_mean_for_each_critic(settings):
     def same_proposals(draw, key, shape):
         return draw(jax.random.key(shape[0]), shape)
 
-    with mock.patch.object(nn, "noise", same_proposals), mock.patch.object(layout, "noise", same_proposals):
+    with mock.patch.object(nn, "noise", same_proposals), mock.patch.object(fast_paths, "noise", same_proposals):
         ([exact], exact_metrics), (sampled, metrics) = gradients_and_metrics(0, 1), gradients_and_metrics(2, 20_000)
     error = sampled.std(axis=0) / np.sqrt(len(sampled))
     assert np.all(np.abs(sampled.mean(axis=0) - exact) <= 5 * error + 1e-5)

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.data import Box, d4rl, minari
+from jaxrl_offline.data import Box
+from jaxrl_offline.data.formats import d4rl, minari
 from jaxrl_offline.training import RunFolder, folder
 
 STORED = Path(__file__).with_name("stored")

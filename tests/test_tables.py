@@ -18,7 +18,8 @@ from hypothesis import strategies as st
 import jaxrl_offline as jo
 from jaxrl_offline import settings
 from jaxrl_offline.agents import registry
-from jaxrl_offline.reports import aggregate, locomotion, presets
+from jaxrl_offline.experiments import locomotion, presets
+from jaxrl_offline.reports import aggregate
 from jaxrl_offline.reports.markup import Table
 
 TEMPLATE = json.loads((Path(__file__).with_name("stored") / "run-v1/cql/seed-0/config.json").read_text())

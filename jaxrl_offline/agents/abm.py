@@ -66,7 +66,8 @@ def make(config: Config, spec: Spec) -> Agent:
 
     def init(key: Array) -> State:
         actor_key, critic_key, filter_key = jax.random.split(key, 3)
-        actor_params, critic_params = actor.init(actor_key), critics.init(critic_key)
+        actor_params = actor.init(actor_key)
+        critic_params = critics.init(critic_key)
         return State(
             actor=nn.Learner.create(actor_params),
             prior=nn.Learner.create(actor_params),
@@ -107,7 +108,8 @@ def make(config: Config, spec: Spec) -> Agent:
             return loss, {"prior/loss": loss, "prior/kept": kept.mean()}
 
         def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
-            policy, prior = actor(params, batch.observation), actor(state.prior.params, batch.observation)
+            policy = actor(params, batch.observation)
+            prior = actor(state.prior.params, batch.observation)
             kl = policy.unsquashed.kl(prior.unsquashed).mean()
             q = critics(state.critic.params, batch.observation, policy.draw(actor_key, 1).action[0]).min(axis=0)
             loss = multiplier * (kl - config.epsilon) - q.mean()

@@ -5,6 +5,7 @@ The default is BRAC-v with the sampled KL. The authors clone the behaviour polic
 alongside, and the actor ignores Q until the clone has had some steps.
 """
 
+import functools
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -95,7 +96,8 @@ class State(NamedTuple):
 
 def _estimator(config: Config, spec: Spec) -> str:
     """The estimate to use, or the reason why the combination has no meaning."""
-    name, geometric = config.divergence, config.divergence == "mmd" or "wasserstein" in config.divergence
+    name = config.divergence
+    geometric = config.divergence == "mmd" or "wasserstein" in config.divergence
     if spec.discrete and geometric:
         raise InputError(
             f"--divergence {name} measures how far apart actions are, and discrete actions have no distance"
@@ -105,15 +107,20 @@ def _estimator(config: Config, spec: Spec) -> str:
     if config.adaptive and config.alpha == 0:
         raise InputError("--adaptive multiplies alpha, so --alpha must be above 0")
     if "wasserstein" in name:
-        allowed, reason = ["dual"], "it is defined by a witness, not by densities"
+        allowed = ["dual"]
+        reason = "it is defined by a witness, not by densities"
     elif name == "mmd":
-        allowed, reason = ["sampled"], "it is a closed form in samples, and needs no densities or witness"
+        allowed = ["sampled"]
+        reason = "it is a closed form in samples, and needs no densities or witness"
     elif name == "support":
-        allowed, reason = ["exact"], "it is a sum over the actions"
+        allowed = ["exact"]
+        reason = "it is a sum over the actions"
     elif spec.discrete:
-        allowed, reason = ["exact", "dual"], "a sampled discrete action carries no gradient"
+        allowed = ["exact", "dual"]
+        reason = "a sampled discrete action carries no gradient"
     else:
-        allowed, reason = ["sampled", "dual"], "continuous actions cannot be summed over"
+        allowed = ["sampled", "dual"]
+        reason = "continuous actions cannot be summed over"
     if config.estimator not in ("auto", *allowed):
         raise InputError(
             f"--divergence {name} has no {config.estimator} estimate: {reason}. Use {' or '.join(allowed)}"
@@ -196,7 +203,8 @@ def make(config: Config, spec: Spec) -> Agent:
                 draw_key, mix_key = jax.random.split(key)
                 loss = -distance(draw_key, params, policy, batch.observation, batch.action).mean()
                 if not spec.discrete:
-                    own, witness = policy.draw(draw_key, 1).action[0], lambda a: model(params, batch.observation, a)
+                    own = policy.draw(draw_key, 1).action[0]
+                    witness = functools.partial(model, params, batch.observation)
                     loss += config.gradient_penalty * divergences.gradient_penalty(mix_key, witness, own, batch.action)
                 return loss, loss
 
@@ -224,7 +232,8 @@ def make(config: Config, spec: Spec) -> Agent:
         new_actor, (metrics, here, policy) = state.actor.minimize(actor_loss, config.actor_lr)
 
         following = actor(state.actor.params, batch.next_observation)
-        reward, next_value = batch.reward, value(backup_key, state.target_critic, following, batch.next_observation)
+        reward = batch.reward
+        next_value = value(backup_key, state.target_critic, following, batch.next_observation)
         if config.placement == "reward":
             reward -= alpha * here
         elif config.placement == "value":

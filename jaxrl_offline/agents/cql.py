@@ -178,7 +178,8 @@ def _continuous(config: Config, spec: Spec) -> Agent:
 
     def sampled_gradient(key: Array, state: State, inputs: _CriticInputs) -> tuple[nn.Params, Metrics]:
         """The soft maximum's gradient is Q's, averaged by softmax weights. A few actions stand for that average."""
-        observation, candidates = inputs.observation[:, None], inputs.actions[:, -inputs.log_density.shape[1] :]
+        observation = inputs.observation[:, None]
+        candidates = inputs.actions[:, -inputs.log_density.shape[1] :]
         every_q = nn.blockwise(
             lambda block: critics(state.critic.params, *block).swapaxes(0, 1),
             (observation, candidates),
@@ -255,7 +256,8 @@ def _discrete(config: Config, spec: Spec) -> Agent:
         target = losses.td_target(batch.reward, batch.terminal, next_value, config.discount)
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
-            q, legal = critics(params, batch.observation), nn.legal_actions(batch.observation, spec.observation_size)
+            q = critics(params, batch.observation)
+            legal = nn.legal_actions(batch.observation, spec.observation_size)
             pushed_down = config.temperature * jax.nn.logsumexp(jnp.where(legal, q / config.temperature, -jnp.inf), -1)
             return _conservative_loss(config, nn.pick(q, batch.action), pushed_down, target, state.log_multiplier)
 

@@ -18,8 +18,8 @@ _COMMANDS = {
     "table": ("table", "main", "DIR", "Compare runs in a table, plots or an HTML report"),
     "evaluate": ("evaluate", "main", "RUN", "Roll a stored policy out in a simulator"),
     "export": ("export", "main", "RUN", "Write a policy that runs with JAX alone"),
-    "ope bandit": ("ope", "bandit", "LOG.csv", "Estimate a policy's reward from bandit logs"),
-    "ope policy": ("ope", "policy", "RUN... --data DATA", "Rank trained runs from logs alone"),
+    "ope bandit": ("ope_bandit", "main", "LOG.csv", "Estimate a policy's reward from bandit logs"),
+    "ope policy": ("ope_policy", "main", "RUN... --data DATA", "Rank trained runs from logs alone"),
     "reproduce": ("reproduce", "main", "NAME", "Run D4RL's table or an experiment; --list shows them"),
     "data inspect": ("data", "inspect", "DATA", "Summarise a dataset"),
     "data convert": ("data", "convert", "DATA OUT", "Write a dataset as D4RL HDF5 or as Minari"),
@@ -30,8 +30,10 @@ _COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 1 a run diverged, 2 bad input, 3 a file could not be written, 130 interrupted."""
     args = list(sys.argv[1:] if argv is None else argv)
-    logger, handler = logging.getLogger("jaxrl_offline"), _Notes()
-    level, propagate = logger.level, logger.propagate
+    logger = logging.getLogger("jaxrl_offline")
+    handler = _Notes()
+    level = logger.level
+    propagate = logger.propagate
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False

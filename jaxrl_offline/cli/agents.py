@@ -11,7 +11,8 @@ from jaxrl_offline.agents import registry
 from jaxrl_offline.cli import console
 from jaxrl_offline.data import Reading
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.reports import presets, text_table
+from jaxrl_offline.experiments import presets
+from jaxrl_offline.reports import text_table
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +37,8 @@ def parse(command: str, args: list[str], base: type, **groups: Any) -> tuple[Mod
         print(f"Usage: {usage}")
         raise SystemExit(0)
 
-    agent, defaults = registry.find(args[0]), {}
+    agent = registry.find(args[0])
+    defaults = {}
     early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     early.add_argument("--preset", nargs="?")
     if dataset := early.parse_known_args(args)[0].preset:

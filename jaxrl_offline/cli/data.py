@@ -99,7 +99,7 @@ def collect(args: list[str]) -> None:
         from jaxrl_offline.training import load_policy
 
         policy = load_policy(flags.policy, flags.agent)
-        envs.simulators.describe(flags.env)[0].require(policy.interface, flags.env, flags.policy)
+        envs.simulators.interface_of(flags.env)[0].require(policy.interface, flags.env, flags.policy)
     logged = envs.collect(flags.env, flags.episodes, policy, flags.noise, flags.seed)
     if logged.behavior_log_prob is None:
         _log.warning("Without --noise the policy is deterministic, so its actions have no density to record.")

@@ -43,12 +43,13 @@ def main(args: list[str]) -> None:
 
 
 def _evaluate(folder: training.RunFolder, flags: _Arguments) -> dict:
-    stored, description = folder.result(), folder.description()
+    stored = folder.result()
+    description = folder.description()
     env = flags.env or description["env"]
     if env is None:
         raise InputError(f"{folder.path} was trained without a simulator. Name one with --env")
     policy = training.load_policy(folder.path, flags.agent)
-    simulators.describe(env)[0].require(policy.interface, env, folder.path)
+    simulators.interface_of(env)[0].require(policy.interface, env, folder.path)
     result = envs.evaluate(policy, env, flags.episodes, stored.seed if flags.seed is None else flags.seed)
     reference = description["reference_returns"] if env == description["env"] else None
     return {

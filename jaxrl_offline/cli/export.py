@@ -33,14 +33,16 @@ class _Arguments:
 
 def main(args: list[str]) -> None:
     flags = console.parse(_Arguments, "export", args)
-    policy, [folder] = training.load_policy(flags.run, flags.agent), training.find_runs(flags.run)
+    policy = training.load_policy(flags.run, flags.agent)
+    [folder] = training.find_runs(flags.run)
     if flags.out and flags.out.exists() and not flags.overwrite:
         raise InputError(f"{flags.out} exists. Choose another name, or pass --overwrite")
     if (result := folder.result()).status != "finished":
         _log.warning(f"{folder.path} is {result.status}; exporting its policy of step {result.step:,}.")
     path = flags.out or folder.path / "policy.jaxexport"
     exported = training.export_policy(policy, path, flags.mask)
-    inputs, [output] = [x.str_short() for x in exported.in_avals], [x.str_short() for x in exported.out_avals]
+    inputs = [x.str_short() for x in exported.in_avals]
+    [output] = [x.str_short() for x in exported.out_avals]
     if flags.json:
         console.print_json({"path": str(path), "inputs": inputs, "output": output})
     else:

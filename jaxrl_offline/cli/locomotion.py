@@ -8,7 +8,7 @@ from typing import Any
 from jaxrl_offline import sweeps
 from jaxrl_offline.cli import console
 from jaxrl_offline.cli.sweep import Sweeping
-from jaxrl_offline.reports import locomotion, presets
+from jaxrl_offline.experiments import locomotion, presets
 from jaxrl_offline.reports.markup import Format
 from jaxrl_offline.training.options import Recording
 
@@ -42,12 +42,14 @@ class _Arguments:
 def main(args: list[str]) -> int:
     arguments = console.with_groups(_Arguments, sweep=Sweeping, run=Recording)
     flags: Any = console.parse(arguments, "reproduce d4rl", args, _Arguments.__doc__)
-    agents, datasets = [x.lower() for x in flags.agents], [presets.dataset_name(x) for x in flags.datasets]
+    agents = [x.lower() for x in flags.agents]
+    datasets = [presets.dataset_name(x) for x in flags.datasets]
     how: Sweeping = flags.sweep
     jobs = []
     if flags.train:
         logging.getLogger("jaxrl_offline").setLevel(logging.WARNING)  # nine datasets' notes would only distract
-        part, options = how.part, vars(flags.run) | {x: getattr(flags, x) for x in ("seeds", "steps", "bfloat16")}
+        part = how.part
+        options = vars(flags.run) | {x: getattr(flags, x) for x in ("seeds", "steps", "bfloat16")}
         jobs = sweeps.shard(locomotion.plan(agents, datasets, flags.data_dir, flags.out, how.search, **options), *part)
         logging.getLogger("jaxrl_offline").setLevel(logging.INFO)
     if how.dry_run or how.slurm:

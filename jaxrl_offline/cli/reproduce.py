@@ -5,10 +5,9 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from jaxrl_offline import settings
+from jaxrl_offline import experiments, settings
 from jaxrl_offline.cli import console
-from jaxrl_offline.reports import experiments
-from jaxrl_offline.reports.experiments import EXPERIMENTS
+from jaxrl_offline.experiments import EXPERIMENTS
 from jaxrl_offline.reports.markup import Table
 
 
@@ -38,7 +37,8 @@ def main(args: list[str]) -> int:
     settings.check(flags.experiment)
     logging.getLogger("jaxrl_offline").setLevel(logging.WARNING)  # notes on scratch runs would only distract
     flags.out.mkdir(parents=True, exist_ok=True)
-    report, plot = experiment.run(flags.experiment), flags.out / f"{args[0]}.png"
+    report = experiment.run(flags.experiment)
+    plot = flags.out / f"{args[0]}.png"
     if flags.json:
         console.print_json({"tables": report.tables, "notes": report.notes, "plot": str(plot)})
     else:

@@ -12,7 +12,8 @@ from jaxrl_offline.cli import console
 from jaxrl_offline.data import Reading
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators import fqe
-from jaxrl_offline.reports import estimates, page
+from jaxrl_offline.experiments import offline_scores
+from jaxrl_offline.reports import page
 from jaxrl_offline.reports.comparison import Comparison
 from jaxrl_offline.reports.markup import Format
 
@@ -56,7 +57,7 @@ def main(args: list[str]) -> None:
         raise InputError(f"{flags.html}: a report's name ends in .html")
     comparison = Comparison.read(flags.folders, flags.best)
     if flags.ope or flags.data:
-        comparison = estimates.with_estimates(
+        comparison = offline_scores.with_estimates(
             comparison, flags.data, flags.ope_model, flags.agent, **vars(flags.reading)
         )
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxrl_offline.data import columns
+from jaxrl_offline.data import checks
 from jaxrl_offline.data.layout import Layout
 from jaxrl_offline.data.spaces import Discrete, Space, check_actions
 from jaxrl_offline.errors import InputError
@@ -75,12 +75,12 @@ class Dataset:
         """Checks arrays in D4RL's layout and splits them into episodes. Observations may be dicts or tuples."""
         # A tuple with an entry for each reward, as from zip(*rows), holds steps and not the parts of a tuple space.
         observations, next_observations = (
-            list(x) if isinstance(x, tuple) and len(x) == len(columns.numeric(rewards, "rewards", source)) else x
+            list(x) if isinstance(x, tuple) and len(x) == len(checks.numeric(rewards, "rewards", source)) else x
             for x in (observations, next_observations)
         )
-        observation, layout = columns.observations(observations, "observations", source)
-        read = columns.Reader(source, rows=len(observation))
-        action = columns.numeric(actions, "actions", source)
+        observation, layout = checks.observations(observations, "observations", source)
+        read = checks.FieldChecker(source, rows=len(observation))
+        action = checks.numeric(actions, "actions", source)
         action_space = action_space or _space_by_type(action, legal_actions, source)
         reward = read.scalars(rewards, "rewards")
         terminal = read.flags(terminals, "terminals")
@@ -92,7 +92,7 @@ class Dataset:
             following[last] = observation[last]
             usable = terminal | ~last
         else:
-            following, next_layout = columns.observations(next_observations, "next_observations", source)
+            following, next_layout = checks.observations(next_observations, "next_observations", source)
             if next_layout != layout:
                 raise InputError(f"{source}: next_observations has other parts than observations")
             following = read.vectors(following, "next_observations", width=observation.shape[1])
@@ -109,7 +109,8 @@ class Dataset:
 
     def in_spaces(self, action_space: Space | None, states: int | None) -> "Dataset":
         """The same rows, checked against spaces that a simulator, a policy or the user declares."""
-        read, action = columns.Reader(self.source, len(self.usable)), self.steps.action
+        read = checks.FieldChecker(self.source, len(self.usable))
+        action = self.steps.action
         discrete = isinstance(action_space, Discrete)
         action = read.scalars(action, "actions") if discrete else read.vectors(action, "actions")
         if action_space is not None:
@@ -120,7 +121,8 @@ class Dataset:
             read.refuse(log_prob > 1e-6, log_prob, "action_log_probs", "is the log of a probability above 1")
         if self.legal is not None:
             if action_space != Discrete(self.legal.shape[1]):
-                width, actual = self.legal.shape[1], action_space or "continuous"
+                width = self.legal.shape[1]
+                actual = action_space or "continuous"
                 raise InputError(f"{self.source}: legal_actions has {width} columns, but the actions are {actual}")
             read.refuse(~self.legal[np.arange(len(action)), action], action, "actions", "is not among legal_actions")
         for name, values in (
@@ -164,11 +166,14 @@ class Dataset:
 
     def value_range(self, discount: float) -> tuple[float, float]:
         """The least and greatest discounted return that the logged rewards allow."""
-        reward, horizon = self.steps.reward, 1 / (1 - discount) if discount < 1 else math.inf
+        reward = self.steps.reward
+        horizon = 1 / (1 - discount) if discount < 1 else math.inf
         # A terminal reward is paid at most once.
-        repeatable, final = reward[~self.steps.terminal], reward[self.steps.terminal]
+        repeatable = reward[~self.steps.terminal]
+        final = reward[self.steps.terminal]
         low, high = (float(pick(repeatable, initial=0)) for pick in (np.min, np.max))
-        low, high = low and low * horizon, high and high * horizon
+        low = low and low * horizon
+        high = high and high * horizon
         return low + float(final.min(initial=0)), high + float(final.max(initial=0))
 
     @functools.cached_property
@@ -192,7 +197,7 @@ def jumps(successor: np.ndarray, following: np.ndarray) -> np.ndarray:
 def _space_by_type(actions: np.ndarray, masks: ArrayLike | None, source: str) -> Discrete | None:
     """With no declared space, a mask or a single column of integers means discrete actions. Values never do."""
     if masks is not None:
-        return Discrete(columns.vectors(masks, "legal_actions", source).shape[1])
+        return Discrete(checks.vectors(masks, "legal_actions", source).shape[1])
     if actions.dtype.kind in "iub" and actions.size == len(actions):
         if actions.min() < 0:
             raise InputError(
@@ -204,7 +209,7 @@ def _space_by_type(actions: np.ndarray, masks: ArrayLike | None, source: str) ->
 
 
 def _masks(
-    read: columns.Reader, legal: ArrayLike | None, following: ArrayLike | None, last: np.ndarray
+    read: checks.FieldChecker, legal: ArrayLike | None, following: ArrayLike | None, last: np.ndarray
 ) -> tuple[Any, Any]:
     if legal is None:
         if following is not None:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl_offline import files
-from jaxrl_offline.data import d4rl
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.data.reading import Reading
 from jaxrl_offline.errors import InputError
@@ -14,8 +13,7 @@ from jaxrl_offline.errors import InputError
 Source = Any
 """A path, a name such as d4rl:hopper-medium-v2, a mapping of arrays, a DataFrame or a Dataset."""
 
-_READERS = {".hdf5": d4rl.read_hdf5, ".h5": d4rl.read_hdf5, ".npz": d4rl.read_npz}
-_WRITERS = {".hdf5": d4rl.write_hdf5, ".h5": d4rl.write_hdf5, ".npz": d4rl.write_npz}
+_ARRAY_FILES = (".hdf5", ".h5", ".npz")
 _TABLES = (".csv", ".tsv", ".txt", ".parquet", ".pq")
 
 
@@ -25,6 +23,8 @@ def load_dataset(source: Source, **choices: Any) -> Dataset:
     `source` is a file in D4RL's layout (.hdf5, .npz), a d3rlpy dump, a step table (.csv, .parquet, a DataFrame), a
     TFDS or Minari folder, a name (d4rl:NAME, tfds:NAME, minari:ID), or a mapping with D4RL's fields.
     """
+    from jaxrl_offline.data.formats import d4rl
+
     choices |= {name: (x,) for name, x in choices.items() if name.endswith("columns") and isinstance(x, str)}
     reading = Reading(**choices)
     if isinstance(source, Dataset):
@@ -44,19 +44,19 @@ def load_dataset(source: Source, **choices: Any) -> Dataset:
         raise InputError(f"{path}: no such file")
     if Path(path.name.lower().removesuffix(".gz")).suffix in _TABLES:
         return _read_table(path, reading)
-    if path.suffix.lower() not in _READERS:
-        raise InputError(f"{path}: a dataset's name ends in {', '.join([*_READERS, *_TABLES])}")
-    return _READERS[path.suffix.lower()](path)
+    if path.suffix.lower() not in _ARRAY_FILES:
+        raise InputError(f"{path}: a dataset's name ends in {', '.join([*_ARRAY_FILES, *_TABLES])}")
+    return d4rl.read_npz(path) if path.suffix.lower() == ".npz" else d4rl.read_hdf5(path)
 
 
 def _read_table(source: Any, reading: Reading) -> Dataset:
-    from jaxrl_offline.data import step_table  # each reader is imported on use, with the library behind it
+    from jaxrl_offline.data.formats.tables import steps
 
-    return step_table.read(source, reading)
+    return steps.read(source, reading)
 
 
 def _read_named(scheme: str, name: str, reading: Reading) -> Dataset:
-    from jaxrl_offline.data import download, minari, rlds
+    from jaxrl_offline.data.formats import download, minari, rlds
 
     if scheme == "d4rl":
         return download.read_named(name, reading.mirror)
@@ -68,7 +68,7 @@ def _read_named(scheme: str, name: str, reading: Reading) -> Dataset:
 
 
 def _read_folder(path: Path, reading: Reading) -> Dataset:
-    from jaxrl_offline.data import minari, rlds
+    from jaxrl_offline.data.formats import minari, rlds
 
     prepared = [x.parent for depth in range(4) for x in sorted(path.glob("*/" * depth + "dataset_info.json"))]
     if len(prepared) > 1 and prepared[0] != path:
@@ -87,21 +87,21 @@ def short_name(source: str) -> str:
     if name and scheme in ("d4rl", "tfds", "minari"):
         return name.replace("/", "-")
     path = Path(Path(source).name.removesuffix(".gz").strip(".") or "data")
-    return path.stem if path.suffix.lower() in (*_READERS, *_TABLES) else path.name
+    return path.stem if path.suffix.lower() in (*_ARRAY_FILES, *_TABLES) else path.name
 
 
 def check_destination(destination: str | os.PathLike, overwrite: bool) -> Path:
     """The file to write, or Minari's folder."""
     scheme, _, name = str(destination).partition(":")
     if name and scheme.lower() == "minari":
-        from jaxrl_offline.data import minari
+        from jaxrl_offline.data.formats import minari
 
         path = minari.folder_of(name)
     else:
         path = Path(destination).expanduser()
-    is_file = path.suffix.lower() in _WRITERS
+    is_file = path.suffix.lower() in _ARRAY_FILES
     if path.suffix and not is_file:
-        raise InputError(f"{path}: a dataset is saved as {', '.join(_WRITERS)}, as a Minari folder or as minari:ID")
+        raise InputError(f"{path}: a dataset is saved as {', '.join(_ARRAY_FILES)}, as a Minari folder or as minari:ID")
     written = path if is_file else path / "data"
     if written.exists() and not (is_file or (written / "metadata.json").exists()):
         raise InputError(f"{written} exists and is not Minari data. Choose another name")
@@ -114,10 +114,13 @@ def save_dataset(data: Dataset, path: str | os.PathLike, overwrite: bool = False
     """Writes D4RL's layout to a .hdf5 or .npz file, or Minari's to a folder or to minari:ID."""
     place = check_destination(path, overwrite)
     if place.suffix:
+        from jaxrl_offline.data.formats import d4rl
+
+        write = d4rl.write_npz if place.suffix.lower() == ".npz" else d4rl.write_hdf5
         with files.replacing(place) as file:
-            _WRITERS[place.suffix.lower()](data, file)
+            write(data, file)
     else:
-        from jaxrl_offline.data import minari
+        from jaxrl_offline.data.formats import minari
 
         minari.write(
             data, place, str(path)[len("minari:") :] if str(path).lower().startswith("minari:") else place.name

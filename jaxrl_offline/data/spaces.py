@@ -51,7 +51,8 @@ def check_actions(action: np.ndarray, space: Space, source: str) -> None:
             raise InputError(f"{source}: actions: {space} exceed the limit of {MAX_DISCRETE:,}")
         outside = (action < 0) | (action >= space.count) | (action != np.round(action))
     else:
-        low, high = np.array(space.low, np.float32), np.array(space.high, np.float32)
+        low = np.array(space.low, np.float32)
+        high = np.array(space.high, np.float32)
         if action.shape[1:] != low.shape:
             raise InputError(f"{source}: actions have {action[0].size} dimensions, but the bounds have {low.size}")
         if not (np.isfinite(high - low).all() and (low <= high).all()):

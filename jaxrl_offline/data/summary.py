@@ -9,7 +9,8 @@ from jaxrl_offline.data.dataset import Dataset, jumps
 
 def summarize(data: Dataset) -> dict[str, Any]:
     """Counts, ranges and oddities, ready for JSON."""
-    steps, last = data.steps, data.episode_ends - 1
+    steps = data.steps
+    last = data.episode_ends - 1
     jumped = jumps(steps.next_observation[:-1], steps.observation[1:])
     if data.states is None:
         jumped |= _leaps(steps.observation)
@@ -42,7 +43,8 @@ def summarize(data: Dataset) -> dict[str, Any]:
 
 def _leaps(observation: np.ndarray) -> np.ndarray:
     """Steps in which most coordinates move far more than usual, as at a reset that was not flagged."""
-    votes, voters = np.zeros(len(observation) - 1, int), 0
+    votes = np.zeros(len(observation) - 1, int)
+    voters = 0
     for column in observation.T if len(votes) else ():
         change = np.abs(np.diff(column))
         if usual := np.quantile(change, 0.75, method="lower"):

@@ -28,7 +28,8 @@ def mmd_squared(x: Array, y: Array, kernel: Kernel, bandwidth: ArrayLike, unbias
     chex.assert_equal_shape([x[0], y[0]])
 
     def within(samples: Array) -> Array:
-        n, total = len(samples), kernel(samples[:, None] - samples, bandwidth).sum(axis=(0, 1))
+        n = len(samples)
+        total = kernel(samples[:, None] - samples, bandwidth).sum(axis=(0, 1))
         return (total - n) / (n * (n - 1)) if unbiased else total / n**2
 
     return within(x) + within(y) - 2 * kernel(x[:, None] - y, bandwidth).mean(axis=(0, 1))

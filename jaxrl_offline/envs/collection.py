@@ -9,7 +9,7 @@ import numpy as np
 from jaxrl_offline.data import Box, Dataset, Discrete
 from jaxrl_offline.data.noise import noisy_actions
 from jaxrl_offline.envs.rollouts import call_policy, roll_out
-from jaxrl_offline.envs.simulators import describe
+from jaxrl_offline.envs.simulators import interface_of
 from jaxrl_offline.errors import InputError
 
 
@@ -22,7 +22,7 @@ def collect(
     the bounds. Without noise such a policy has no density and none is recorded. For discrete actions it is
     the chance of a uniform action.
     """
-    sizes, space = describe(env)
+    sizes, space = interface_of(env)
     if not 0 <= noise <= (1 if isinstance(space, Discrete) else 100):
         raise InputError(f"--noise must be between 0 and {1 if isinstance(space, Discrete) else 100}, not {noise}")
     if noise and policy is None:

@@ -39,7 +39,8 @@ def restore_d4rl_physics(env: Any, margin: float | None) -> None:
             geom.type = mujoco.mjtGeom.mjGEOM_CYLINDER
             geom.size[1] = half_length + radius / 2
             if not np.isnan(geom.fromto[0]):  # given by its two ends, which override the size
-                start, end = geom.fromto[:3].copy(), geom.fromto[3:].copy()
+                start = geom.fromto[:3].copy()
+                end = geom.fromto[3:].copy()
                 extension = (end - start) * radius / (4 * half_length)
                 geom.fromto = np.concatenate([start - extension, end + extension])
     # Only the inertia is taken from the cylinders: collisions keep the capsules.

@@ -56,20 +56,23 @@ def _side_by_side(copies: list[gymnasium.Env], act: Actor, first: int, seeds: li
     parts = gym_spaces.observations_of(copies[0].observation_space, copies[0].unwrapped).layout
 
     def seen(observation: Any, info: dict) -> tuple[np.ndarray, Any]:
-        observation, mask = layout.flatten(observation, parts) if parts else observation, info.get("action_mask")
+        observation = layout.flatten(observation, parts) if parts else observation
+        mask = info.get("action_mask")
         return np.array(observation, np.float32).ravel(), None if mask is None else np.array(mask, bool)
 
     limit = (copies[0].spec and copies[0].spec.max_episode_steps) or DEFAULT_TIME_LIMIT
     shape = copies[0].action_space.shape or ()
     current = [seen(*copy.reset(seed=seed)) for copy, seed in zip(copies, seeds, strict=False)]
-    running, time = list(range(len(seeds))), 0
+    running = list(range(len(seeds)))
+    time = 0
     while running:
         # Finished episodes stay in the batch, so that a jitted policy sees one shape.
         observations, masks = zip(*current, strict=True)
         actions, notes = act(np.array(observations), None if masks[0] is None else np.array(masks))
         for i in list(running):
             observation, reward, terminal, timeout, info = copies[i].step(actions[i].reshape(shape)[()])
-            (following, mask), ending = seen(observation, info), (bool(terminal), bool(timeout or time + 1 == limit))
+            following, mask = seen(observation, info)
+            ending = (bool(terminal), bool(timeout or time + 1 == limit))
             transition = observations[i], actions[i], float(reward), following
             yield Step(first + i, time, *transition, *ending, masks[i], mask, notes[i])
             if any(ending):
@@ -121,7 +124,8 @@ def evaluate(
     def act(observations: np.ndarray, legal: np.ndarray | None) -> tuple[np.ndarray, Any]:
         return call_policy(policy, observations, legal), [None] * len(observations)
 
-    returns, lengths = np.zeros(max(episodes, 0)), np.zeros(max(episodes, 0), int)
+    returns = np.zeros(max(episodes, 0))
+    lengths = np.zeros(max(episodes, 0), int)
     for step in roll_out(env, act, episodes, seed, time_limit):
         returns[step.episode] += discount**step.time * step.reward
         lengths[step.episode] += 1

@@ -57,7 +57,8 @@ class Interface(NamedTuple):
 
     @classmethod
     def of_data(cls, data: Dataset) -> "Interface":
-        space, steps = data.action_space, data.steps
+        space = data.action_space
+        steps = data.steps
         size = space.count if isinstance(space, Discrete) else steps.action.shape[1]
         return cls(steps.observation.shape[1], data.states, size, isinstance(space, Discrete), data.layout)
 
@@ -72,12 +73,10 @@ class Interface(NamedTuple):
             raise InputError(f"{own_name} observes {dict(self.layout)}, but {other_name} observes {dict(other.layout)}")
 
 
-def describe(name: str) -> tuple[Interface, Space]:
+def interface_of(name: str) -> tuple[Interface, Space]:
     """The environment's sizes and its action space."""
     with make_env(name) as env:
-        seen, space = (
-            gym_spaces.observations_of(env.observation_space, name),
-            gym_spaces.actions_of(env.action_space, name),
-        )
+        seen = gym_spaces.observations_of(env.observation_space, name)
+        space = gym_spaces.actions_of(env.action_space, name)
     size = space.count if isinstance(space, Discrete) else len(space.low)
     return Interface(seen.size, seen.states, size, isinstance(space, Discrete), seen.layout), space

@@ -9,6 +9,8 @@ import numpy as np
 from jaxrl_offline.data import Dataset, Discrete
 from jaxrl_offline.errors import require_extra
 
+__all__ = ["TabularMDP", "icu_sepsis", "random_mdp"]
+
 
 @dataclasses.dataclass(frozen=True)
 class TabularMDP:
@@ -36,7 +38,7 @@ class TabularMDP:
     def q_values(self, policy: np.ndarray, discount: float) -> np.ndarray:
         """The exact Q of a (states, actions) table of probabilities."""
         from jaxrl_offline import linear
-        from jaxrl_offline.estimators.statistic import float64
+        from jaxrl_offline.float64 import float64
 
         with float64():
             return np.asarray(linear.policy_evaluation(self.continuation, self.mean_reward, policy, discount))
@@ -62,13 +64,16 @@ class TabularMDP:
             cumulative = probs.cumsum(axis=1)
             return (cumulative > rng.random((len(probs), 1)) * cumulative[:, -1:]).argmax(axis=1)
 
-        episode, state, rows = np.arange(episodes), draw(np.tile(self.start, (episodes, 1))), []
+        episode = np.arange(episodes)
+        state = draw(np.tile(self.start, (episodes, 1)))
+        rows = []
         for time in range(time_limit):
             action = draw(policy[state])
             following = draw(self.transition[state, action])
             ends = self.terminal[following]
             rows.append((episode, state, action, following, np.full(len(state), time + 1 == time_limit)))
-            episode, state = episode[~ends], following[~ends]
+            episode = episode[~ends]
+            state = following[~ends]
             if not len(state):
                 break
         episode, *fields = map(np.concatenate, zip(*rows, strict=True))

@@ -6,12 +6,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl_offline.data import columns
-from jaxrl_offline.data.bandit_table import check_propensities, check_targets
+from jaxrl_offline.data import checks
+from jaxrl_offline.data.checks import check_propensities, check_targets
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators import bandit, diagnostics, intervals, models
 from jaxrl_offline.estimators.intervals import Estimate
-from jaxrl_offline.estimators.statistic import Statistic, as_arrays, float64
+from jaxrl_offline.estimators.statistic import Statistic, as_arrays
+from jaxrl_offline.float64 import float64
 
 _PLAIN = {"dm": bandit.dm, "ips": bandit.ips, "snips": bandit.snips, "dr": bandit.dr, "sndr": bandit.sndr}
 _TUNED = {"clipped_ips": bandit.clipped_ips, "switch_dr": bandit.switch_dr, "dr_shrinkage": bandit.dr_shrinkage}
@@ -52,7 +53,8 @@ def analyze_bandit(
     given, by the estimator's name, are chosen from the data. `reward_min` is the least reward possible.
     """
     intervals.check_confidence(confidence)
-    log, given = _checked(log), thresholds or {}
+    log = _checked(log)
+    given = thresholds or {}
     for name, threshold in given.items():
         if name not in _TUNED or not threshold >= 0:
             raise InputError(f"Thresholds are at least 0 and belong to {', '.join(_TUNED)}, not {name}={threshold}")
@@ -92,8 +94,9 @@ def analyze_bandit(
 
 
 def _checked(log: bandit.Log) -> bandit.Log:
-    target = columns.vectors(log.target_probs, "target_probs", "log", np.float64)
-    read, actions = columns.Reader("log", len(target), "target_probs", np.float64), target.shape[1]
+    target = checks.vectors(log.target_probs, "target_probs", "log", np.float64)
+    read = checks.FieldChecker("log", len(target), "target_probs", np.float64)
+    actions = target.shape[1]
     action = read.scalars(log.action, "action")
     read.refuse(~np.isin(action, np.arange(actions)), action, "action", f"is not one of 0 to {actions - 1}")
     propensity = None if log.propensity is None else read.scalars(log.propensity, "propensity")
@@ -107,10 +110,11 @@ def _checked(log: bandit.Log) -> bandit.Log:
 def _with_models(log: bandit.Log, context: Any, seed: int) -> tuple[bandit.Log, list[str]]:
     if log.propensity is not None and log.reward_hat is not None:
         return log, []
-    (rows, actions), notes = log.target_probs.shape, []
+    rows, actions = log.target_probs.shape
+    notes = []
     features = np.zeros((rows, 0))
     if context is not None and np.size(context):
-        features = models.standardized(columns.Reader("log", rows, "target_probs").vectors(context, "context"))
+        features = models.standardized(checks.FieldChecker("log", rows, "target_probs").vectors(context, "context"))
     if models.FOLDS * actions * (features.shape[1] + 2) ** 2 > _MAX_MOMENTS:
         raise InputError(
             f"{actions:,} actions by {features.shape[1]:,} context features are too many to fit; use fewer"

@@ -11,7 +11,11 @@ from jaxrl_offline import nn
 from jaxrl_offline.data import Dataset, Discrete
 from jaxrl_offline.data.scaling import Scaler, mean_and_scale
 
-_ROUNDS, _STEPS_PER_ROUND, _BATCH, _HIDDEN, _LR = 40, 100, 256, (64, 64), 1e-3
+_ROUNDS = 40
+_STEPS_PER_ROUND = 100
+_BATCH = 256
+_HIDDEN = (64, 64)
+_LR = 1e-3
 
 
 def cross_fit_log_probs(data: Dataset, episode_fold: np.ndarray, seed: int = 0) -> np.ndarray:
@@ -20,7 +24,8 @@ def cross_fit_log_probs(data: Dataset, episode_fold: np.ndarray, seed: int = 0) 
     A further fold picks each network's best moment, because an overfitted model is overconfident.
     """
     scaler = Scaler.fit(data)
-    space, folds = data.action_space, int(episode_fold.max()) + 1
+    space = data.action_space
+    folds = int(episode_fold.max()) + 1
     if isinstance(space, Discrete):
         network = nn.categorical_actor(scaler.feature_size, space.count, _HIDDEN)
     else:
@@ -56,7 +61,8 @@ def cross_fit_log_probs(data: Dataset, episode_fold: np.ndarray, seed: int = 0) 
         best = jax.tree.map(lambda x: x[jnp.nanargmax(scores)], history)
         return jax.lax.map(lambda row: log_prob(best, row), steps, batch_size=4096)
 
-    fold, keys = episode_fold[data.episode_of_step], jax.random.split(jax.random.key(seed), folds)
+    fold = episode_fold[data.episode_of_step]
+    keys = jax.random.split(jax.random.key(seed), folds)
     fit_all = jax.jit(jax.vmap(fit_without, (0, 0, None, None)))
     with jax.default_matmul_precision("highest"):
         found = fit_all(keys, np.arange(folds), (data.steps.observation, data.legal, data.steps.action), fold)

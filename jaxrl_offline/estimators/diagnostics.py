@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxrl_offline.estimators import bandit, sequential
-from jaxrl_offline.estimators.statistic import as_arrays, float64
+from jaxrl_offline.estimators.statistic import as_arrays
+from jaxrl_offline.float64 import float64
 
 __all__ = ["Diagnostics", "of_bandit", "of_episodes"]
 
@@ -50,7 +51,8 @@ def of_episodes(log: sequential.AnyLog) -> Diagnostics:
 
 
 def _from_weights(weights: np.ndarray, ratios: np.ndarray, known_unsupported: float, units: str) -> Diagnostics:
-    total, warnings = weights.sum(), []
+    total = weights.sum()
+    warnings = []
     size = float(1 / np.square(weights / total).sum()) if total else 0.0
     share = float(weights.max() / total) if total else math.nan
     if not total:
@@ -61,7 +63,8 @@ def _from_weights(weights: np.ndarray, ratios: np.ndarray, known_unsupported: fl
         warnings.append(f"one of the {units} carries {share:.0%} of the weight")
 
     # One-step ratios average to the target's mass on the logged support (Sachdeva, Su and Joachims 2020).
-    mean, noise = ratios.mean(), 3 * ratios.std() / math.sqrt(len(ratios))
+    mean = ratios.mean()
+    noise = 3 * ratios.std() / math.sqrt(len(ratios))
     unsupported = max(known_unsupported, float(1 - mean) if 1 - mean > noise else 0.0)
     if unsupported > _MAX_UNSUPPORTED:
         warnings.append(f"about {unsupported:.0%} of the target's probability is on actions that the log does not show")
@@ -78,7 +81,8 @@ def unsupported_actions(
     Rows are standardised and shuffled, and `targets` is (policies, rows, size). An action is unlike if it is further
     from the actions of the 20 nearest states in other episodes than 99% of the logged actions are.
     """
-    rows, count = slice(500), min(20, len(action))
+    rows = slice(500)
+    count = min(20, len(action))
     distance = np.square(observation).sum(axis=1) - 2 * observation[rows] @ observation.T
     distance[episode[rows, None] == episode] = np.inf
     nearby = action[np.argpartition(distance, count - 1, axis=1)[:, :count]]

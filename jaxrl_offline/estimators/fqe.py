@@ -82,8 +82,10 @@ def fit(data: Dataset, targets: Targets, episode_weights: np.ndarray, config: Co
     `episode_weights`, (members, episodes), makes a member a bootstrap resample or leaves a fold out of it.
     """
     settings.check(config)
-    q_function, (low, high) = _QFunction(data, config), _possible_values(data, config.discount)
-    steps, starts = data.steps, data.episode_starts
+    q_function = _QFunction(data, config)
+    low, high = _possible_values(data, config.discount)
+    steps = data.steps
+    starts = data.episode_starts
     rows = _Rows(
         steps.observation, steps.reward, steps.next_observation, steps.terminal, data.usable, data.episode_of_step
     )
@@ -127,7 +129,9 @@ def fit(data: Dataset, targets: Targets, episode_weights: np.ndarray, config: Co
     keys = jax.random.split(jax.random.key(seed), len(episode_weights))
     with jax.default_matmul_precision("highest"):
         fitted = jax.jit(jax.vmap(over_members, (None, None, 0, None)))(keys, rows, targets, 1.0 * episode_weights)
-    params, history, impossible = fitted[0], np.asarray(fitted[1], np.float64), np.asarray(fitted[2])
+    params = fitted[0]
+    history = np.asarray(fitted[1], np.float64)
+    impossible = np.asarray(fitted[2])
 
     def predict(member: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         def of_policy(params: nn.Params, target: Targets, rows: _Rows, member: Array) -> Any:
@@ -163,9 +167,11 @@ class _QFunction:
     """A network in standard units that takes and returns the user's."""
 
     def __init__(self, data: Dataset, config: Config) -> None:
-        steps, space = data.steps, data.action_space
+        steps = data.steps
+        space = data.action_space
         scaler = Scaler.fit(data)
-        self._features, size = scaler.standard_observation, scaler.feature_size
+        self._features = scaler.standard_observation
+        size = scaler.feature_size
         self._actions = None if isinstance(space, Discrete) else mean_and_scale(steps.action)
         if isinstance(space, Discrete):
             self.network = nn.mlp((size,), config.hidden, space.count)
@@ -189,7 +195,8 @@ class _QFunction:
 
 def _return_mean_and_spread(data: Dataset, discount: float) -> tuple[float, float]:
     """The size of the logged returns, from a sample of steps. It only conditions the network."""
-    reward, ends = data.steps.reward.astype(np.float64), data.episode_ends[data.episode_of_step]
+    reward = data.steps.reward.astype(np.float64)
+    ends = data.episode_ends[data.episode_of_step]
     sample = np.linspace(0, len(reward) - 1, 1000).astype(int)
     returns = np.array([np.polyval(reward[i : min(ends[i], i + 1000)][::-1], discount) for i in sample])
     return float(returns.mean()), float(max(returns.std(), 0.01 * abs(returns.mean()), reward.std()) or 1)
@@ -206,7 +213,8 @@ def _possible_values(data: Dataset, discount: float) -> tuple[float, float]:
 def _warnings(
     history: np.ndarray, impossible: float, low: float, high: float, margin: float, scale: float, horizons: float
 ) -> list[str]:
-    warnings, value = [], history[-1]
+    warnings = []
+    value = history[-1]
     if not low - margin <= value <= high + margin or impossible > 0.05:
         warnings.append(f"fitted Q-values leave the range that the rewards allow, {low:.4g} to {high:.4g}")
     drift = value - history[-_CHECKS // 4 - 1]

@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.estimators.statistic import Statistic, float64
+from jaxrl_offline.estimators.statistic import Statistic
+from jaxrl_offline.float64 import float64
 
 __all__ = ["Estimate", "bootstrap", "bootstrap_many", "lower_bound", "t_interval"]
 
@@ -60,7 +61,8 @@ def bootstrap_many(
             pairs = zip(statistics, jax.tree.unflatten(structure, means), strict=True)
             return np.array([jax.vmap(statistic.combine)(own) for statistic, own in pairs])
 
-    groups, draws = len(sizes), []
+    groups = len(sizes)
+    draws = []
     at_once = max(1, _COUNTS_AT_ONCE // groups)
     for first in range(0, resamples, at_once):
         count = min(at_once, resamples - first)
@@ -81,7 +83,8 @@ def _group_sums(term: np.ndarray, group: np.ndarray | None) -> np.ndarray:
 
 def _percentiles(value: float, draws: np.ndarray, confidence: float) -> Estimate:
     # A resample with no weight left says nothing, so it counts against both ends.
-    tail, undefined = (1 - confidence) / 2, np.isnan(draws)
+    tail = (1 - confidence) / 2
+    undefined = np.isnan(draws)
     low = np.quantile(np.where(undefined, -np.inf, draws), tail, method="lower")
     high = np.quantile(np.where(undefined, np.inf, draws), 1 - tail, method="higher")
     return Estimate(float(value), float(low), float(high))
@@ -122,7 +125,8 @@ def lower_bound(terms: ArrayLike, confidence: float = 0.95, seed: int = 0) -> fl
     log_term = math.log(2 / (1 - confidence))
 
     def bound(sample: np.ndarray, clip: float) -> float:
-        clipped, n = np.minimum(sample, clip), len(rest)
+        clipped = np.minimum(sample, clip)
+        n = len(rest)
         return clipped.mean() - math.sqrt(2 * clipped.var(ddof=1) * log_term / n) - 7 * clip * log_term / (3 * (n - 1))
 
     clip = max(np.quantile(tuning[tuning > 0], np.linspace(0, 1, 21)), key=lambda clip: bound(tuning, clip))

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from jaxrl_offline.data import columns
+from jaxrl_offline.data import checks
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators import models
 from jaxrl_offline.estimators.statistic import Estimator, Statistic, weighted_mean
@@ -70,8 +70,8 @@ def dr(log: Log) -> Statistic:
 
 def fit(log: Log, covariates: ArrayLike, seed: int = 0) -> Log:
     """Checks a log, and fills in whichever of the propensity and the prediction it lacks by cross-fitting."""
-    features = models.standardized(columns.vectors(covariates, "covariates", "log"))
-    read = columns.Reader("log", len(features), "covariates")
+    features = models.standardized(checks.vectors(covariates, "covariates", "log"))
+    read = checks.FieldChecker("log", len(features), "covariates")
     observed = read.flags(log.observed, "observed")
     if observed.sum() < models.FOLDS:
         raise InputError(f"log: fitting needs at least {models.FOLDS} observed outcomes, not {observed.sum()}")

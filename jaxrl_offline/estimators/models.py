@@ -81,8 +81,10 @@ def _second_moments(rows: Array, weight: Array, segment: Array, segments: int) -
 
 def _staged_ridge(moments: Array) -> Array:
     """Coefficients for each action, from its second moments of (1, features, reward)."""
-    actions, width = len(moments), moments.shape[1] - 1
-    gram, count = moments[:, :-1, :-1], moments[:, 0, 0].sum()
+    actions = len(moments)
+    width = moments.shape[1] - 1
+    gram = moments[:, :-1, :-1]
+    count = moments[:, 0, 0].sum()
 
     def leftover(coefficients: Array) -> tuple[Array, Array]:
         """X'e for each action, and e'e in all."""
@@ -124,7 +126,8 @@ def logistic(features: Any, label: Any, classes: int, weight: Any, iterations: i
 
     Bohning's 1992 bound on the Hessian gives steps that need no line search, and Nesterov's momentum speeds them.
     """
-    x, one_hot = _with_intercept(features), jax.nn.one_hot(label, classes)
+    x = _with_intercept(features)
+    one_hot = jax.nn.one_hot(label, classes)
     penalty = jnp.ones(x.shape[1]).at[0].set(1e-2)[:, None]
     inverse_bound = jnp.linalg.inv(0.5 * (weight[:, None] * x).T @ x + jnp.diag(penalty[:, 0]))
 

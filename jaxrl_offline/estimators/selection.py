@@ -12,7 +12,8 @@ from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators import behavior, diagnostics, fqe, intervals, models, sequential, targets
 from jaxrl_offline.estimators.diagnostics import Diagnostics
 from jaxrl_offline.estimators.intervals import Estimate
-from jaxrl_offline.estimators.statistic import Statistic, float64
+from jaxrl_offline.estimators.statistic import Statistic
+from jaxrl_offline.float64 import float64
 
 _MIN_EPISODES = 5
 _FEW_EPISODES = 30
@@ -58,7 +59,8 @@ def rank_policies(
     discrete actions. Discrete policies get weighted DR with Q cross-fitted over `fits` folds. Continuous ones are
     deterministic and have no density, so they get FQE refitted on `fits` resamples, unless `smoothing` adds noise.
     """
-    config, episodes = config or fqe.Config(), len(data.episode_ends)
+    config = config or fqe.Config()
+    episodes = len(data.episode_ends)
     intervals.check_confidence(confidence)
     discrete = isinstance(data.action_space, Discrete)
     if estimator == "auto":
@@ -113,7 +115,8 @@ def _by_fqe(data: Dataset, asked: fqe.Targets, config: fqe.Config, fits: int, co
     # A Bayesian bootstrap (Rubin 1981), which unlike the plain one keeps some weight on every episode.
     weights = episodes * np.random.default_rng(seed).dirichlet(np.ones(episodes), fits)
     fit = fqe.fit(data, asked, weights, config, seed)
-    values, own = fit.value[:-1], fit.value[-1]
+    values = fit.value[:-1]
+    own = fit.value[-1]
     best = values[np.nan_to_num(values.mean(axis=1), nan=-np.inf).argmax()]
 
     def spread(draws: np.ndarray) -> Estimate:
@@ -142,7 +145,8 @@ def _unsupported(data: Dataset, asked: fqe.Targets, seed: int) -> np.ndarray:
         )
     else:
         scale = data.steps.action.std(axis=0) + 1e-12
-        logged, own = data.steps.action / scale, asked.here[:-1, :, 0] / scale
+        logged = data.steps.action / scale
+        own = asked.here[:-1, :, 0] / scale
     rows = np.random.default_rng(seed).permutation(len(logged))[:20_000]
     observation = np.asarray(scaler.standard_observation(data.steps.observation[rows]))
     return diagnostics.unsupported_actions(observation, logged[rows], data.episode_of_step[rows], own[:, rows])

@@ -166,8 +166,10 @@ def snpdis(log: AnyLog, gamma: ArrayLike) -> Statistic:
 @Estimator
 def dr(log: AnyLog, gamma: ArrayLike) -> Statistic:
     """Doubly robust (Jiang and Li 2016), with its recursion unrolled into a sum."""
-    (q, v), weights = _q_and_v(log), _weights(log)
-    corrections, values = _discounted(log, log.reward - q, gamma), _discounted(log, v, gamma)
+    q, v = _q_and_v(log)
+    weights = _weights(log)
+    corrections = _discounted(log, log.reward - q, gamma)
+    values = _discounted(log, v, gamma)
     return Statistic(jnp.sum(weights * corrections + _previous(weights) * values, axis=1))
 
 

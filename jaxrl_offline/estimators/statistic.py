@@ -4,10 +4,9 @@ Writing it that way once gives the point estimate, the bootstrap with its normal
 and paired differences.
 """
 
-import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -67,10 +66,3 @@ def over_actions(probs: Array, values: Array) -> Array:
     if values.shape[-1] > 8:
         return jnp.sum(probs * values, axis=-1)
     return functools.reduce(jnp.add, (probs[..., i] * values[..., i] for i in range(values.shape[-1])))
-
-
-@contextlib.contextmanager
-def float64() -> Iterator[None]:
-    """Double precision on the CPU, for the analyses that run on the host."""
-    with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):
-        yield

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_offline.data import Box, Dataset, Discrete, columns
-from jaxrl_offline.data.bandit_table import check_targets
+from jaxrl_offline.data import Box, Dataset, Discrete, checks
+from jaxrl_offline.data.checks import check_targets
 from jaxrl_offline.data.noise import noisy_actions
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators.fqe import Targets
@@ -25,7 +25,8 @@ def query(
     Deterministic continuous policies have none. The logging policy is given one dummy action everywhere, which turns
     its Q into V and needs no next action where the log was cut off.
     """
-    steps, space = data.steps, data.action_space
+    steps = data.steps
+    space = data.action_space
     here, following = (
         np.stack([_ask(name, policy, data, successors) for name, policy in policies.items()]) for successors in (0, 1)
     )
@@ -33,13 +34,18 @@ def query(
     if isinstance(space, Discrete):
         with np.errstate(divide="ignore"):
             log_prob = np.log(here[:, np.arange(len(steps.action)), steps.action].astype(np.float64))
-        dummy, always = np.zeros_like(steps.action), np.arange(space.count) == 0
+        dummy = np.zeros_like(steps.action)
+        always = np.arange(space.count) == 0
     else:
         always = steps.action.mean(axis=0)
-        dummy, here, following = np.broadcast_to(always, steps.action.shape), here[:, :, None], following[:, :, None]
+        dummy = np.broadcast_to(always, steps.action.shape)
+        here = here[:, :, None]
+        following = following[:, :, None]
     if smoothing and not isinstance(space, Discrete):
-        box, rng = space or Box.of(steps.action.min(axis=0), steps.action.max(axis=0)), np.random.default_rng(seed)
-        logged, shape = np.clip(steps.action, box.low, box.high), (*here.shape[:2], _DRAWS, here.shape[3])
+        box = space or Box.of(steps.action.min(axis=0), steps.action.max(axis=0))
+        rng = np.random.default_rng(seed)
+        logged = np.clip(steps.action, box.low, box.high)
+        shape = (*here.shape[:2], _DRAWS, here.shape[3])
         log_prob = noisy_actions(here[:, :, 0], smoothing, box).logpdf(logged).sum(axis=-1)
         here, following = (noisy_actions(x, smoothing, box).rvs(shape, random_state=rng) for x in (here, following))
 
@@ -51,9 +57,11 @@ def query(
 def _ask(name: str, policy: PolicyFunction, data: Dataset, successors: int) -> np.ndarray:
     given = (data.steps.next_observation, data.next_legal) if successors else (data.steps.observation, data.legal)
     inputs = [x for x in given if x is not None]
-    rows, space = len(inputs[0]), data.action_space
+    rows = len(inputs[0])
+    space = data.action_space
     pieces = [policy(*(x[first : first + _ROWS_AT_ONCE] for x in inputs)) for first in range(0, rows, _ROWS_AT_ONCE)]
-    answer, read = np.concatenate(pieces), columns.Reader(name, rows)
+    answer = np.concatenate(pieces)
+    read = checks.FieldChecker(name, rows)
     if not isinstance(space, Discrete):
         return read.vectors(answer, "actions", data.steps.action.shape[1])
     if answer.ndim == 1:

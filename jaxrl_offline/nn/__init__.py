@@ -1,7 +1,7 @@
 """Networks, action distributions and optimiser state."""
 
 from jaxrl_offline.nn.distributions import Categorical, Draws, Normal, TanhNormal, pick
-from jaxrl_offline.nn.layout import blockwise, blockwise_grad, noise
+from jaxrl_offline.nn.fast_paths import blockwise, blockwise_grad, noise
 from jaxrl_offline.nn.learner import Learner, Params, polyak
 from jaxrl_offline.nn.networks import (
     Network,

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl_offline.nn import layout
+from jaxrl_offline.nn import fast_paths
 
 # Logged actions sit on their bounds, where the inverse tanh is infinite.
 _INSIDE_BOUND = 1 - 1e-5
@@ -36,7 +36,7 @@ class Normal(NamedTuple):
         return self._log_density((action - self.mean) * jnp.exp(-self.log_std))
 
     def draw(self, key: Array, count: int) -> Draws:
-        return self.from_noise(layout.noise(jax.random.normal, key, (count, *self.mean.shape)))
+        return self.from_noise(fast_paths.noise(jax.random.normal, key, (count, *self.mean.shape)))
 
     def expect(self, key: Array, count: int, function: Callable[[Array], Array]) -> Array:
         """The mean of `function` over `count` actions, which it takes on a leading axis, clipped to their bounds."""
@@ -44,7 +44,8 @@ class Normal(NamedTuple):
 
     def kl(self, other: "Normal") -> Array:
         """KL(self || other), which is also that of the two after a tanh."""
-        gap, log_ratio = (self.mean - other.mean) * jnp.exp(-other.log_std), self.log_std - other.log_std
+        gap = (self.mean - other.mean) * jnp.exp(-other.log_std)
+        log_ratio = self.log_std - other.log_std
         return jnp.sum(0.5 * (gap**2 + jnp.exp(2 * log_ratio) - 1) - log_ratio, axis=-1)
 
     def from_noise(self, noise: Array) -> Draws:

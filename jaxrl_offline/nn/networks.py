@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl_offline.nn import layout
+from jaxrl_offline.nn import fast_paths
 from jaxrl_offline.nn.distributions import Categorical, Normal, TanhNormal, pick
 from jaxrl_offline.nn.learner import Params
 from jaxrl_offline.nn.precision import hidden_product
@@ -38,14 +38,16 @@ class _MLP(linen.Module):
     @linen.compact
     def __call__(self, *inputs: Array) -> Array:
         leading = jnp.broadcast_shapes(*(x.shape[:-1] for x in inputs))
-        fan_in, x = sum(x.shape[-1] for x in inputs), None
+        fan_in = sum(x.shape[-1] for x in inputs)
+        x = None
         for depth, width in enumerate(self.hidden):
             kernel, bias = self._weights(str(depth), (fan_in, width), fan_in**-0.5, bias=0.1)
-            x = layout.joined_product(inputs, kernel).reshape(-1, width) if x is None else hidden_product(x, kernel)
-            x, fan_in = jax.nn.relu(x + bias), width
+            x = fast_paths.joined_product(inputs, kernel).reshape(-1, width) if x is None else hidden_product(x, kernel)
+            x = jax.nn.relu(x + bias)
+            fan_in = width
             x = linen.LayerNorm(name=f"norm_{depth}")(x) if self.layer_norm else x
         kernel, bias = self._weights("out", (fan_in, self.outputs), 3e-3, bias=0.0)
-        x = layout.joined_product(inputs, kernel) if x is None else x @ kernel
+        x = fast_paths.joined_product(inputs, kernel) if x is None else x @ kernel
         return x.reshape(*leading, self.outputs) + bias
 
     def _weights(self, name: str, shape: tuple[int, int], limit: float, bias: float) -> tuple[Array, Array]:
@@ -54,7 +56,7 @@ class _MLP(linen.Module):
             return self.variable("params", f"{role}_{name}", lambda: init(self.make_rng("params"))).value
 
         uniform = functools.partial(jax.random.uniform, dtype=jnp.float32, minval=-limit, maxval=limit)
-        kernel = parameter("kernel", lambda key: layout.noise(uniform, key, shape))
+        kernel = parameter("kernel", lambda key: fast_paths.noise(uniform, key, shape))
         return kernel, parameter("bias", lambda _: jnp.full(shape[1], bias, jnp.float32))
 
 
@@ -78,7 +80,7 @@ def _without_mask(observation_size: int, hidden: Sequence[int], outputs: int) ->
 
 
 def _ensemble(member: Network, count: int) -> Network:
-    apply = functools.partial(layout.map_members, member.apply)
+    apply = functools.partial(fast_paths.map_members, member.apply)
     return Network(lambda key: jax.vmap(member.init)(jax.random.split(key, count)), apply)
 
 

@@ -94,7 +94,8 @@ class Comparison:
 
     def _row(self, dataset: str, method: str, strata: list[list[Record]]) -> list[Any]:
         runs = [run for stratum in strata for run in stratum]
-        whole, alone = Summary.of(runs), len(strata) == 1
+        whole = Summary.of(runs)
+        alone = len(strata) == 1
         estimates = [run.estimate[0] for run in runs if run.estimate and alone]
         spread = (whole.mean, whole.std) if alone else (None, None)
         counts = len(whole.values), whole.diverged, whole.unfinished

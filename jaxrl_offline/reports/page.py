@@ -60,5 +60,6 @@ def write_report(comparison: Comparison, path: str | os.PathLike, title: str = "
 
 
 def _figure(image: Path, caption: str) -> str:
-    source, text = base64.b64encode(image.read_bytes()).decode(), html.escape(caption)
+    source = base64.b64encode(image.read_bytes()).decode()
+    text = html.escape(caption)
     return f'<figure><img src="data:image/png;base64,{source}" alt="{text}"><figcaption>{text}</figcaption></figure>'

@@ -56,7 +56,8 @@ def read_records(paths: Iterable[str | os.PathLike], best: bool = False) -> list
 
 
 def _read(folder: RunFolder, best: bool) -> Record:
-    description, result = folder.description(), folder.result()
+    description = folder.description()
+    result = folder.result()
     agent = registry.BUILT_IN.get(description["agent"])
     chosen = (dataclasses.asdict(agent.Config()) if agent else {}) | description["config"]
     chosen |= {"steps": description["spec"]["steps"]} | {x: description[x] for x in ("eval_episodes", "bfloat16")}

@@ -14,10 +14,10 @@ from jaxrl_offline.agents import registry
 from jaxrl_offline.data.sources import Source, load_dataset
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.training import Options, Result, RunFolder
+from jaxrl_offline.training.launch import train_stacks
 from jaxrl_offline.training.problem import Problem
 from jaxrl_offline.training.progress import progress_bar
 from jaxrl_offline.training.run import BusyError, Run
-from jaxrl_offline.training.trainer import train_stacks
 
 _log = logging.getLogger(__name__)
 
@@ -63,7 +63,8 @@ class Job:
         """Trains or resumes what remains, apart from runs that another process holds."""
         if not (trials := self.remaining()):
             return
-        module, options = registry.find(self.agent), self.options
+        module = registry.find(self.agent)
+        options = self.options
         problem = Problem.create(load_dataset(self.data, **self.reading), options, announce=False)
         if problem.data.fingerprint != self.fingerprint:
             raise InputError(f"{problem.data.source}: the data changed after the sweep was planned")

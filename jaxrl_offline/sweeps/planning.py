@@ -21,7 +21,7 @@ from jaxrl_offline.errors import InputError
 from jaxrl_offline.sweeps.jobs import Job, Trial
 from jaxrl_offline.sweeps.search import Search
 from jaxrl_offline.training import Options, Result, RunFolder
-from jaxrl_offline.training.description import check_seeds_unchanged, describe
+from jaxrl_offline.training.description import check_seeds_unchanged, describe_run
 from jaxrl_offline.training.problem import Problem
 
 _LONGEST_NAME = 200
@@ -58,17 +58,22 @@ def plan(
 
     `search` varies `config`, `reading` holds keywords of `load_dataset`, and the rest is as in `train`.
     """
-    module, chosen, out = registry.find(agent), Options(**options), Path(out).expanduser()
-    sources, name = list(data) if isinstance(data, list | tuple) else [data], registry.name_of(module)
+    module = registry.find(agent)
+    chosen = Options(**options)
+    out = Path(out).expanduser()
+    sources = list(data) if isinstance(data, list | tuple) else [data]
+    name = registry.name_of(module)
     chosen.check()
     base = settings.config_of(module.Config, config)
     points = (search or Search()).points(base, len(sources) * len(chosen.seeds))
     configs = [dataclasses.replace(base, **point) for point in points]
-    earlier, jobs = _folders_in(out, module), []
+    earlier = _folders_in(out, module)
+    jobs = []
     datasets: dict[str, str] = {}
     for source in sources:
         problem = Problem.create(load_dataset(source, **reading or {}), chosen)
-        dataset, fingerprint = short_name(problem.data.source), problem.data.fingerprint
+        dataset = short_name(problem.data.source)
+        fingerprint = problem.data.fingerprint
         if fingerprint in datasets:
             raise InputError(f"{problem.data.source} holds the same data as {datasets[fingerprint]}")
         if dataset in datasets.values():
@@ -80,7 +85,7 @@ def plan(
         for point, config in zip(points, configs, strict=True):
             if (program := jax.tree.structure(config)) not in programs:
                 jax.eval_shape(functools.partial(_refuse_if_meaningless, module, config, problem))
-            wanted = describe(module, config, problem, chosen)
+            wanted = describe_run(module, config, problem, chosen)
             folder = earlier.get(_identity(wanted, module)) or out / _quoted(dataset) / _quoted(name) / _name(point)
             if folder not in taken:
                 _check_folder(folder, wanted, config, chosen)

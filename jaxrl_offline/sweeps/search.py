@@ -53,7 +53,8 @@ class Search:
         return [dict(zip(names, choice, strict=True)) for choice in choices]
 
     def _draws(self, config: Any, name: str, ends: Sequence[Any]) -> list[Any]:
-        log, place = str(ends[0]).lower() == "log", f"--random {settings.flag(name)[2:]}"
+        log = str(ends[0]).lower() == "log"
+        place = f"--random {settings.flag(name)[2:]}"
         ends = [_value(config, name, end) for end in ends[log:]]
         if len(ends) != 2 or any(type(end) not in (int, float) for end in ends):
             raise InputError(f"{place} takes LOW:HIGH or log:LOW:HIGH of a number. For a list of values use --grid")
@@ -80,7 +81,8 @@ def _assignments(flag: str, words: Iterable[str], separator: str) -> dict[str, l
 
 
 def _field(typed: str, config: Any) -> str:
-    name, known = typed.strip().lstrip("-").lower().replace("-", "_"), {x.lower(): x for x in vars(config)}
+    name = typed.strip().lstrip("-").lower().replace("-", "_")
+    known = {x.lower(): x for x in vars(config)}
     if name in known:
         return known[name]
     if of_run := {name, f"{name}s"} & {"data", *vars(Options())}:
@@ -100,7 +102,8 @@ def _value(config: Any, name: str, given: Any) -> Any:
 
 
 def _parse(kind: Any, text: str) -> Any:
-    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    origin = typing.get_origin(kind)
+    parts = typing.get_args(kind)
     if origin in (typing.Union, types.UnionType):
         return None if text.lower() == "none" and type(None) in parts else _parse(parts[0], text)
     if origin is tuple:

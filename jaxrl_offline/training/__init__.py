@@ -3,9 +3,9 @@
 from jaxrl_offline.training.export import export_policy
 from jaxrl_offline.training.folder import Result, RunFolder, find_runs
 from jaxrl_offline.training.judging import candidates
+from jaxrl_offline.training.launch import train
 from jaxrl_offline.training.options import Options
 from jaxrl_offline.training.policy import Policy, load_policy
-from jaxrl_offline.training.trainer import train
 
 __all__ = [
     "Options",

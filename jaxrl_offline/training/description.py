@@ -18,7 +18,7 @@ from jaxrl_offline.training.options import Options
 from jaxrl_offline.training.problem import Problem
 
 
-def describe(agent: ModuleType, config: Any, problem: Problem, options: Options) -> dict[str, Any]:
+def describe_run(agent: ModuleType, config: Any, problem: Problem, options: Options) -> dict[str, Any]:
     """What the seeds of one setting share, wherever they are trained."""
     return {
         "format_version": FORMAT_VERSION,
@@ -86,7 +86,8 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any], config: Any, so
         }
         return own | bounds | {name: description[name] for name in ("env", "eval_episodes", "bfloat16")}
 
-    before, now = flags(stored), flags(wanted)
+    before = flags(stored)
+    now = flags(wanted)
     scheduled = {field.name for field in settings.scheduled_fields(config)}
     return [
         f"{settings.flag(name)} was {before.get(name)}, now {now[name]}"

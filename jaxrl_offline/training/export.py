@@ -22,7 +22,8 @@ def export_policy(policy: Policy, path: str | os.PathLike, mask: bool = False) -
 
     Observations and actions are in the user's units. With `mask`, a second argument marks the legal actions.
     """
-    sizes, [batch] = policy.interface, jax.export.symbolic_shape("batch")
+    sizes = policy.interface
+    [batch] = jax.export.symbolic_shape("batch")
     if mask and not sizes.discrete:
         raise InputError("A mask of legal actions needs a policy with discrete actions")
     example: Any = np.zeros(1, np.int32) if sizes.states else np.zeros((1, sizes.observation_size), np.float32)

@@ -21,7 +21,9 @@ def candidates(
     """The arguments of `rank_policies`: each run's policy by its path, and the data in the runs' spaces."""
     policies: dict[str, Callable[..., Any]] = {}
     for folder in (folder for path in paths for folder in find_runs(path)):
-        policy, result, description = load_policy(folder.path, agent), folder.result(), folder.description()
+        policy = load_policy(folder.path, agent)
+        result = folder.result()
+        description = folder.description()
         if not policies and policy.spec.discrete and data.steps.action[0].size == 1:
             # A log may lack some of the actions, or not say that its observations are numbered states.
             data = data.in_spaces(space_from_json(description["action_space"]), description["states"])

@@ -124,7 +124,8 @@ class Loop:
         program: Callable = stacked
         if self._mesh:
             by_run = PartitionSpec("run")
-            own, shared = jax.device_put(own, NamedSharding(self._mesh, by_run)), self.on_every_device(shared)
+            own = jax.device_put(own, NamedSharding(self._mesh, by_run))
+            shared = self.on_every_device(shared)
             specs = by_run, PartitionSpec()
             program = jax.shard_map(stacked, mesh=self._mesh, in_specs=specs, out_specs=by_run, check_vma=False)
 

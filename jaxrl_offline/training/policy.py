@@ -41,9 +41,12 @@ class Policy:
         scaler: Scaler,
         parts: layout.Layout | None = None,
     ) -> None:
-        self.spec, self.state, self.scaler = spec, state, scaler
+        self.spec = spec
+        self.state = state
+        self.scaler = scaler
         self.interface = Interface(len(scaler.observation_mean), scaler.states, spec.action_size, spec.discrete, parts)
-        self._agent, self._compute = make(config, spec), functools.partial(_compute, make, spec, config)
+        self._agent = make(config, spec)
+        self._compute = functools.partial(_compute, make, spec, config)
 
     def __call__(self, observation: ArrayLike, legal: ArrayLike | None = None) -> np.ndarray:
         return self._ask("act", observation, legal)

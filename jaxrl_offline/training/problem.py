@@ -43,7 +43,8 @@ class Problem:
         note(
             f"{'Action bounds' if isinstance(data.action_space, Box) else 'Using'} {data.action_space}, from {origin}."
         )
-        scaler, sizes = Scaler.fit(data, data.action_space), simulators.Interface.of_data(data)
+        scaler = Scaler.fit(data, data.action_space)
+        sizes = simulators.Interface.of_data(data)
         spec = Spec(
             observation_size=scaler.feature_size,
             action_size=sizes.action_size,
@@ -71,7 +72,7 @@ def _simulator(data: Dataset, asked: str | None) -> str | None:
     if asked is not None or data.env is None:
         return None if asked is None or asked.lower() == "none" else asked
     try:
-        simulators.describe(data.env)
+        simulators.interface_of(data.env)
     except InputError as error:
         _log.warning(f"Training without evaluation. {error}")
         return None
@@ -82,15 +83,19 @@ def _with_spaces(data: Dataset, env: str | None, options: Options) -> tuple[Data
     """The data in the spaces that the flags declare, or else the simulator, or else the data. Also says which."""
     action = data.steps.action.reshape(len(data.usable), -1)
     logged = Box.of(action.min(axis=0), action.max(axis=0))
-    space, states, origin = data.action_space or logged, data.states, "the dataset"
+    space = data.action_space or logged
+    states = data.states
+    origin = "the dataset"
     if env is not None:
-        sizes, space = simulators.describe(env)
+        sizes, space = simulators.interface_of(env)
         own = simulators.Interface.of_data(data)
         # The simulator decides what the numbers mean, so only their widths and their order have to agree.
         if action.shape[1] == (1 if sizes.discrete else sizes.action_size):
             own = sizes._replace(observation_size=own.observation_size, layout=own.layout)
         sizes.require(own, env, data.source)
-        data, states, origin = dataclasses.replace(data, layout=data.layout or sizes.layout), sizes.states, env
+        data = dataclasses.replace(data, layout=data.layout or sizes.layout)
+        states = sizes.states
+        origin = env
     elif data.action_space is None:
         origin = "the range of the logged actions"
 
@@ -107,7 +112,8 @@ def _with_spaces(data: Dataset, env: str | None, options: Options) -> tuple[Data
             raise InputError(
                 "--num-actions is for discrete actions, and --action-low and --action-high for continuous ones"
             )
-        space, origin = declared, "the flags"
+        space = declared
+        origin = "the flags"
     return data.in_spaces(space, states), origin
 
 

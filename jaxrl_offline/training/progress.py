@@ -22,7 +22,8 @@ def progress_bar(label: str, done: int, total: int, show: bool) -> Iterator[Call
 
     def advance(steps: int) -> None:
         nonlocal done, first_report, next_line
-        done, now = done + steps, time.monotonic()
+        done = done + steps
+        now = time.monotonic()
         text = f"{done:,}/{total:,} steps"
         first_report = first_report or (now, done)  # the rate leaves out compilation
         if done > first_report[1] and now > first_report[0]:

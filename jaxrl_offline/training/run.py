@@ -20,7 +20,7 @@ import numpy as np
 from jaxrl_offline import envs, files
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.training import arrays, trackers
-from jaxrl_offline.training.description import check_unchanged, describe, describe_machine
+from jaxrl_offline.training.description import check_unchanged, describe_machine, describe_run
 from jaxrl_offline.training.folder import RunFolder, Status
 from jaxrl_offline.training.loop import Carry
 from jaxrl_offline.training.options import Options
@@ -38,9 +38,12 @@ class Run:
     def __init__(
         self, agent: ModuleType, config: Any, seed: int, path: Path, problem: Problem, options: Options
     ) -> None:
-        self.folder, self.config, self.seed = RunFolder(path), config, int(seed)
-        self._problem, self._options = problem, options
-        self._description = describe(agent, config, problem, options) | {"seed": self.seed} | describe_machine()
+        self.folder = RunFolder(path)
+        self.config = config
+        self.seed = int(seed)
+        self._problem = problem
+        self._options = options
+        self._description = describe_run(agent, config, problem, options) | {"seed": self.seed} | describe_machine()
         self._policy = Policy(agent.make, config, problem.spec, None, problem.replay.scaler, problem.data.layout)
         self._trackers: list[Callable[[dict], None]] = []
         self._held = contextlib.ExitStack()
@@ -66,7 +69,8 @@ class Run:
             yield
 
     def _read_folder(self) -> None:
-        folder, steps = self.folder, self._problem.spec.steps
+        folder = self.folder
+        steps = self._problem.spec.steps
         if not folder.config_file.exists():
             if any(not entry.name.startswith(".") for entry in folder.path.iterdir()):
                 raise InputError(f"{folder.path} holds files that are not a run. Use another --out")
@@ -79,7 +83,8 @@ class Run:
             raise InputError(f"{folder.state_file} is missing, so the run cannot continue. Use another --out")
         if self.step > steps:
             raise InputError(f"{folder.path} is at step {self.step:,}, past --steps {steps:,}")
-        self.steps_per_second, self._warnings = result.steps_per_second, list(result.warnings)
+        self.steps_per_second = result.steps_per_second
+        self._warnings = list(result.warnings)
         if result.status == "diverged" or (result.status == "finished" and self.step == steps):
             self.status = result.status
 

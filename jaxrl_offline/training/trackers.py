@@ -41,7 +41,8 @@ def _tensorboard(folder: Path) -> Iterator[Send]:
 def _wandb(project: str, folder: Path, description: dict) -> Iterator[Send]:
     import wandb
 
-    place, shared = folder.resolve(), {name: description[name] for name in ("agent", "seed", "env", "data")}
+    place = folder.resolve()
+    shared = {name: description[name] for name in ("agent", "seed", "env", "data")}
     config = description["config"] | shared
     try:
         run = wandb.init(

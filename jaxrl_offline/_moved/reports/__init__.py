@@ -1,0 +1,1 @@
+"""Forwards from `jaxrl_offline.reports`."""

@@ -1,0 +1,54 @@
+"""jaxrl-offline ope bandit"""
+
+import dataclasses
+from pathlib import Path
+
+import tyro
+
+from jaxrl_offline import estimators
+from jaxrl_offline.cli import console
+from jaxrl_offline.cli.ope import Judging
+from jaxrl_offline.data.formats.tables.bandit import BanditColumns, read_bandit_table
+from jaxrl_offline.reports import ope, ope_bandit
+from jaxrl_offline.settings import static
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Bandit(Judging):
+    """Estimate a target policy's mean reward from a table of bandit logs."""
+
+    log: tyro.conf.Positional[Path]
+    """A CSV or Parquet file."""
+    columns: BanditColumns
+    resamples: int = static(1000, at_least=1, at_most=1_000_000)
+    """Bootstrap resamples."""
+    clip: float | None = None
+    """Cap on the weights of clipped_ips. Unset: chosen from the data."""
+    switch_threshold: float | None = None
+    """Largest weight that switch_dr corrects with. Unset: chosen from the data."""
+    shrinkage: float | None = None
+    """Lambda of dr_shrinkage. Unset: chosen from the data."""
+    reward_min: float | None = None
+    """The least reward possible, for the lower bound. Unset: 0, or the least logged if that is lower."""
+
+
+def main(args: list[str]) -> None:
+    flags = console.parse(_Bandit, "ope bandit", args)
+    flags.check()
+    table = read_bandit_table(flags.log, flags.columns)
+    given = {"clipped_ips": flags.clip, "switch_dr": flags.switch_threshold, "dr_shrinkage": flags.shrinkage}
+    analysis = estimators.analyze_bandit(
+        estimators.bandit.Log(*table[:5]),
+        table.context,
+        confidence=flags.confidence,
+        resamples=flags.resamples,
+        thresholds={name: value for name, value in given.items() if value is not None},
+        reward_min=flags.reward_min,
+        seed=flags.seed,
+    )
+    if flags.json:
+        console.print_json(ope_bandit.bandit_json(analysis, flags.confidence))
+    else:
+        print(ope_bandit.bandit_text(analysis, flags.confidence))
+    if flags.plot:
+        ope.plot_intervals(analysis.estimates, analysis.behavior, "mean reward", flags.plot)

@@ -1,0 +1,112 @@
+"""D4RL's datasets by name (Fu et al. 2020), downloaded once."""
+
+import dataclasses
+import itertools
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from jaxrl_offline.data.dataset import Dataset
+from jaxrl_offline.data.formats import d4rl
+from jaxrl_offline.errors import InputError, first_line, suggestion
+
+_log = logging.getLogger(__name__)
+
+_HOST = "http://rail.eecs.berkeley.edu/datasets/offline_rl"
+_RETRIES = 3
+_TIMEOUT_SECONDS = 30
+_SIMULATED = ("halfcheetah", "hopper", "walker2d")
+
+
+def _paths() -> dict[str, str]:
+    """Each dataset's place on the host, as d4rl/infos.py gives it."""
+    paths: dict[str, str] = {}
+    qualities = "random", "medium", "expert", "medium-replay", "medium-expert", "full-replay"
+    for body, quality in itertools.product((*_SIMULATED, "ant"), qualities):
+        stem = f"{body}_{quality.replace('-', '_')}"
+        paths |= {f"{body}-{quality}-{v}": f"gym_mujoco_{v}/{stem}-{v}" for v in ("v2", "v1")}
+        if quality != "full-replay":
+            paths[f"{body}-{quality}-v0"] = "gym_mujoco/" + (
+                f"{body.removesuffix('2d')}_mixed" if quality == "medium-replay" else stem
+            )
+    mazes = {"umaze": ("u", False, False), "umaze-diverse": ("u", True, True)}
+    for size, maze in ("medium", "big"), ("large", "hardest"):
+        mazes |= {f"{size}-play": (maze, True, False), f"{size}-diverse": (maze, True, True)}
+    for name, (maze, starts, goals) in mazes.items():
+        stem = f"Ant_maze_{maze}-maze_noisy_multistart_{starts}_multigoal_{goals}_sparse"
+        paths |= {f"antmaze-{name}-v2": f"ant_maze_v2/{stem}_fixed", f"antmaze-{name}-v0": f"ant_maze_new/{stem}"}
+    for size, (suffix, rewards) in itertools.product(
+        ("umaze", "medium", "large"), (("", "sparse"), ("-dense", "dense"))
+    ):
+        paths[f"maze2d-{size}{suffix}-v1"] = f"maze2d/maze2d-{size}-{rewards}-v1"
+    for task in "pen", "hammer", "door", "relocate":
+        first = {
+            "human": f"{task}-v0_demos_clipped",
+            "cloned": f"{task}-demos-v0-bc-combined",
+            "expert": f"{task}-v0_expert_clipped",
+        }
+        for kind, stem in first.items():
+            paths |= {f"{task}-{kind}-v1": f"hand_dapg_v1/{task}-{kind}-v1", f"{task}-{kind}-v0": f"hand_dapg/{stem}"}
+    paths["kitchen-complete-v0"] = "kitchen/mini_kitchen_microwave_kettle_light_slider-v0"
+    paths["kitchen-partial-v0"] = "kitchen/kitchen_microwave_kettle_light_slider-v0"
+    paths["kitchen-mixed-v0"] = "kitchen/kitchen_microwave_kettle_bottomburner_light-v0"
+    return {name: f"{path}.hdf5" for name, path in paths.items()}
+
+
+def read_named(name: str, mirror: str | None) -> Dataset:
+    paths = _paths()
+    name = name.lower()
+    if name not in paths:
+        raise InputError(f"D4RL has no dataset {name!r}. {suggestion(name, paths)}")
+    mirror = mirror or os.environ.get("JAXRL_OFFLINE_D4RL_MIRROR")
+    file_name = paths[name].rpartition("/")[2]
+    legacy = Path(os.environ.get("D4RL_DATASET_DIR", "~/.d4rl/datasets")).expanduser() / file_name
+    data = _read_if_whole(legacy) or _cached(
+        file_name, f"{mirror.rstrip('/')}/{file_name}" if mirror else f"{_HOST}/{paths[name]}"
+    )
+    family = name.partition("-")[0]
+    env, notes = (
+        (f"d4rl:{family}", ())
+        if family in _SIMULATED
+        else (None, (f"There is no simulator for {family} here, so it cannot be scored.",))
+    )
+    return dataclasses.replace(data, source=f"d4rl:{name}", env=env, notes=notes)
+
+
+def _read_if_whole(path: Path) -> Dataset | None:
+    try:
+        return d4rl.read_hdf5(path) if path.exists() else None
+    except d4rl.DamagedFile as error:
+        _log.warning(f"{error}. Passing over it.")
+        return None
+
+
+def _cached(file_name: str, url: str) -> Dataset:
+    import pooch
+
+    folder = Path(os.environ.get("JAXRL_OFFLINE_CACHE") or pooch.os_cache("jaxrl-offline")).expanduser() / "d4rl"
+    if data := _read_if_whole(folder / file_name):
+        return data
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def download_and_check(url: str, temporary: str, _: Any) -> None:
+        pooch.HTTPDownloader(progressbar=True, chunk_size=2**18, timeout=_TIMEOUT_SECONDS)(url, temporary, None)
+        # D4RL publishes no checksums. Reading the file catches a cut transfer and an error page alike.
+        d4rl.read_hdf5(Path(temporary))
+
+    # A job that waited here finds the file that another has downloaded meanwhile.
+    with filelock.FileLock(folder / f".{file_name}.lock"):
+        if data := _read_if_whole(folder / file_name):
+            return data
+        (folder / file_name).unlink(missing_ok=True)
+        store = pooch.Pooch(folder, "", registry={file_name: None}, urls={file_name: url}, retry_if_failed=_RETRIES)
+        try:
+            return d4rl.read_hdf5(Path(store.fetch(file_name, downloader=download_and_check)))
+        except (OSError, ValueError) as error:
+            if isinstance(error, OSError) and error.errno:  # the disk's fault, not the network's
+                raise
+            reason = "what arrived is not a whole dataset" if isinstance(error, InputError) else first_line(error)
+            raise InputError(f"Cannot download {url}: {reason}. Try --mirror, or put the file in {folder}") from None

@@ -1,0 +1,75 @@
+"""Joining the episodes of formats that store them one by one. Each is checked alone, so none can shift the next."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrl_offline.data import checks
+from jaxrl_offline.data.dataset import Dataset
+from jaxrl_offline.errors import InputError
+
+
+class Episode(NamedTuple):
+    """T steps. `observations` and `legal` have T + 1 rows if `has_final_observation`, and else T."""
+
+    name: object
+    observations: Any
+    actions: Any
+    rewards: Any
+    terminated: bool
+    has_final_observation: bool = True
+    log_probs: Any = None
+    legal: Any = None
+
+
+def join(episodes: Iterable[Episode], source: str, **declared: Any) -> Dataset:
+    """`declared` are the keywords of `Dataset.from_arrays`."""
+    rows: list[dict[str, Any]] = []
+    first: dict[str, Any] = {}
+    for episode in episodes:
+        fields, shape = _rows_of(episode, f"{source}: episode {episode.name}")
+        first = first or shape
+        for name in shape:
+            if shape[name] != first[name]:
+                raise InputError(f"{source}: episode {episode.name}: {name} differ in form from the first episode's")
+        rows.append(fields)
+    if not rows:
+        raise InputError(f"{source}: holds no steps")
+    joined: dict[str, Any] = {name: np.concatenate([x.pop(name) for x in rows]) for name in list(rows[0])}
+    usable = joined.pop("usable")
+    data = Dataset.from_arrays(**joined, source=source, **declared)
+    return dataclasses.replace(data, usable=usable, layout=first["observations"][1])
+
+
+def _rows_of(episode: Episode, source: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    observations, layout = checks.observations(episode.observations, "observations", source)
+    actions = checks.numeric(episode.actions, "actions", source)
+    read = checks.FieldChecker(source, len(actions), "actions")
+    steps = len(actions)
+    read.vectors(actions, "actions")
+    needed = steps + episode.has_final_observation
+    if len(observations) != needed:
+        raise InputError(f"{source}: {steps} actions need {needed} observations, but there are {len(observations)}")
+    last = np.arange(steps) == steps - 1
+    following = np.minimum(np.arange(steps) + 1, needed - 1)
+    fields = {
+        "observations": observations[:steps],
+        "next_observations": observations[following],
+        "actions": actions,
+        "rewards": read.scalars(episode.rewards, "rewards"),
+        "terminals": last & bool(episode.terminated),
+        "timeouts": last,
+        "usable": ~last | bool(episode.terminated or episode.has_final_observation),
+    }
+    if episode.log_probs is not None:
+        fields["action_log_probs"] = read.scalars(episode.log_probs, "action_log_probs")
+    if episode.legal is not None:
+        legal = checks.FieldChecker(source, needed).flag_rows(episode.legal, "action_mask")
+        fields |= {"legal_actions": legal[:steps], "next_legal_actions": legal[following]}
+    return fields, {
+        "observations": (observations.shape[1], layout),
+        "actions": actions.shape[1:],
+        "fields": list(fields),
+    }

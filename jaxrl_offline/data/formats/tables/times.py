@@ -1,0 +1,73 @@
+"""A table's column of times, as numbers that give the order of its rows."""
+
+import contextlib
+import functools
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxrl_offline.data.formats.tables.cells import UserTable
+from jaxrl_offline.errors import InputError
+
+# Dates, once their separators are spaces: how to recognise each spelling, and how to read it.
+_NUMBERS = r"\d\d? \d\d?"
+_DATES = {
+    "any": {
+        r"\d{4} \d\d? \d\d?": "%Y %m %d",
+        r"\d\d? \pL+ \d{4}": "%d %b %Y",
+        r"\d\d? \pL+ \d\d": "%d %b %y",
+        r"\pL+ \d\d? \d{4}": "%b %d %Y",
+    },
+    "dmy": {rf"{_NUMBERS} \d{{4}}": "%d %m %Y", rf"{_NUMBERS} \d\d": "%d %m %y"},
+    "mdy": {rf"{_NUMBERS} \d{{4}}": "%m %d %Y", rf"{_NUMBERS} \d\d": "%m %d %y"},
+}
+_CLOCK = r"^(?P<date>.*?)[ t]*(?:(?P<h>\d\d?):(?P<m>\d\d)(?::(?P<s>\d\d(?:[.,]\d+)?))? ?(?P<half>[ap])?m?)?$"
+
+
+def read_times(table: UserTable, name: str, date_order: str | None) -> np.ndarray:
+    column = table.column(name)
+    if pa.types.is_temporal(column.type) and not column.null_count:
+        return column.cast(pa.int32() if column.type.bit_width == 32 else pa.int64()).to_numpy()
+    text = table.text(name)
+    table.refuse(table.missing(name), text, name, "is no time")
+    # Whole numbers first, because nanoseconds since 1970 lose their last digits in a float.
+    for kind in pa.int64(), pa.timestamp("us"), pa.timestamp("ns", "UTC"):
+        with contextlib.suppress(pa.ArrowInvalid):
+            return pc.utf8_upper(text).cast(kind).cast(pa.int64()).to_numpy()
+    if not pc.any(pc.match_substring_regex(text, r":|\pL\pL|\d[-/]\d|\.\d\d?\.\d\d")).as_py():
+        return table.numbers(name)
+
+    readings = [_seconds(text, order) for order in ([date_order] if date_order else ["dmy", "mdy"])]
+    whole = [x for x in readings if not np.isnan(x).any()]
+    if not whole:
+        table.refuse(np.isnan(min(readings, key=lambda x: np.isnan(x).sum())), text, name, "is not a date or a time")
+    if not np.array_equal(whole[0].argsort(kind="stable"), whole[-1].argsort(kind="stable")):
+        row = int(np.argmax(whole[0] != whole[-1]))
+        raise InputError(
+            f"{table.source}: column {name}, {table.place(row)}: {text[row].as_py()!r} could start with the day or "
+            "the month, which changes the order. Pass --date-order dmy or --date-order mdy"
+        )
+    return whole[0]
+
+
+def _seconds(text: pa.ChunkedArray, order: str) -> np.ndarray:
+    """NaN where a cell cannot be read. A clock with no date counts from midnight."""
+    fields = pc.extract_regex(text, _CLOCK)
+    date = pc.utf8_trim_whitespace(pc.replace_substring_regex(pc.struct_field(fields, "date"), r"[-/., ]+", " "))
+    days = [
+        pc.strptime(
+            pc.if_else(pc.match_substring_regex(date, f"^{pattern}$"), date, None), form, "s", error_is_null=True
+        )
+        for pattern, form in (_DATES["any"] | _DATES[order]).items()
+    ]
+    midnight = functools.reduce(pc.coalesce, days).cast(pa.int64()).cast(pa.float64()).to_numpy()
+    hour, minute, second = (
+        pc.binary_join_element_wise("0", pc.replace_substring(pc.struct_field(fields, part), ",", "."), "")
+        .cast(pa.float64())
+        .to_numpy()
+        for part in "hms"
+    )
+    half = pc.struct_field(fields, "half").to_numpy()
+    hour = np.where(half == "", hour, hour % 12 + 12 * (half == "p"))
+    return (0 if pc.all(pc.equal(date, "")).as_py() else midnight) + 3600 * hour + 60 * minute + second

@@ -1,0 +1,34 @@
+"""Experiments whose results the docs quote. Each has a `Settings` and a `run(settings)` that gives a `Report`."""
+
+import importlib
+from types import ModuleType
+from typing import NamedTuple
+
+from jaxrl_offline.errors import InputError, suggestion
+
+__all__ = ["EXPERIMENTS", "find"]
+
+
+class _Entry(NamedTuple):
+    cost: str
+    summary: str
+
+
+EXPERIMENTS = {
+    "d4rl": _Entry("weeks", "D4RL's locomotion table beside the published one; --steps shortens it"),
+    "double-robustness": _Entry("10 s", "DR is unbiased if either of its two models is right"),
+    "dudik2011": _Entry("1 min", "Bias and RMSE of DM, IPS and DR on nine UCI sets (needs --data-dir)"),
+    "coverage": _Entry("8 min", "How often 95% intervals hold the exact value, as overlap shrinks"),
+    "sepsis": _Entry("1 min", "Errors of the sequential estimators on ICU-Sepsis (needs the sepsis extra)"),
+    "selection": _Entry("3 min", "Pendulum policies ranked from logs, against rollouts"),
+    "linear": _Entry("10 s", "Bellman residual against fixed point, and an iteration that diverges"),
+    "corridor": _Entry("10 s", "A support constraint reaches the goal where a tight KL does not"),
+    "conservatism": _Entry("10 s", "Overestimation, CQL's two lower bounds and ensemble deviation on a tabular MDP"),
+}
+
+
+def find(name: str) -> ModuleType:
+    """Any but d4rl, which is a sweep and lives in `locomotion`."""
+    if name not in EXPERIMENTS:
+        raise InputError(f"There is no experiment {name!r}. {suggestion(name, EXPERIMENTS)}")
+    return importlib.import_module(f"{__name__}.{name.replace('-', '_')}")

@@ -1,0 +1,86 @@
+"""How a formula is laid out for the device. Each function here equals a plain one, up to rounding."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl_offline.nn.learner import Params
+
+# Network evaluations per block: at 256 units a layer's activations then take 2 MB.
+_ROWS_PER_BLOCK = 2048
+# Beyond this many members, a sequence compiles longer and runs no faster.
+_MEMBERS_IN_SEQUENCE = 4
+# Up to this many columns, repeating a state for each action costs less than a product of its own.
+_JOINED_COLUMNS = 64
+
+
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def joined_product(inputs: Sequence[Array], kernel: Array) -> Array:
+    """`concatenate(inputs, -1) @ kernel`, where the inputs' leading axes broadcast."""
+    leading = jnp.broadcast_shapes(*(x.shape[:-1] for x in inputs))
+    if len(kernel) <= _JOINED_COLUMNS:
+        joined = jnp.concatenate([jnp.broadcast_to(x, (*leading, x.shape[-1])) for x in inputs], axis=-1)
+        return (joined.reshape(-1, len(kernel)) @ kernel).reshape(*leading, -1)
+    own_rows = jax.lax.split(kernel, [x.shape[-1] for x in inputs])
+    return sum(map(jnp.matmul, inputs[1:], own_rows[1:]), inputs[0] @ own_rows[0])
+
+
+def map_members(function: Callable[..., Array], params: Params, *shared: Array) -> Array:
+    """`function(own, *shared)` for each member along the leading axis of `params`, stacked."""
+    leaves, structure = jax.tree.flatten(params)
+    count = len(leaves[0])
+    if _on_cpu() and count <= _MEMBERS_IN_SEQUENCE:
+        members = zip(*map(jnp.unstack, leaves), strict=True)
+        return jnp.stack([function(jax.tree.unflatten(structure, own), *shared) for own in members])
+    # With shared inputs the first product would put the member on an inner axis, and need transposing.
+    return jax.vmap(function)(params, *(jnp.broadcast_to(x, (count, *jnp.shape(x))) for x in shared))
+
+
+def noise(draw: Callable[[Array, tuple[int, ...]], Array], key: Array, shape: Sequence[int]) -> Array:
+    """`draw(key, shape)`. XLA vectorises only long last axes, and would repeat the work for each use."""
+    return jax.lax.optimization_barrier(draw(key, (math.prod(shape),))).reshape(shape)
+
+
+def _in_blocks(batch: Any, rows_per_example: int) -> Any | None:
+    """The batch with a leading axis of blocks that fit a CPU's cache, or None where it is best taken whole."""
+    size = len(jax.tree.leaves(batch)[0])
+    fitting = [n for n in range(8, size + 1) if size % n == 0 and n * rows_per_example <= _ROWS_PER_BLOCK]
+    count = size // max(fitting, default=size)
+    return jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), batch) if count > 1 and _on_cpu() else None
+
+
+def blockwise(function: Callable[[Any], Array], batch: Any, rows_per_example: int) -> Array:
+    """`function(batch)`, which treats each example alone and keeps the example on the leading axis.
+
+    `rows_per_example` is how many network evaluations one example costs.
+    """
+    blocks = _in_blocks(batch, rows_per_example)
+    return function(batch) if blocks is None else jax.lax.collapse(jax.lax.map(function, blocks), 0, 2)
+
+
+def blockwise_grad(
+    loss: Callable[[Params, Any], tuple[Array, Any]], params: Params, batch: Any, rows_per_example: int
+) -> tuple[Params, Any]:
+    """`jax.grad(loss, has_aux=True)(params, batch)`, where loss and aux are means over the batch.
+
+    `rows_per_example` is how many network evaluations one example costs.
+    """
+    grad = jax.grad(loss, has_aux=True)
+    blocks = _in_blocks(batch, rows_per_example)
+    if blocks is None:
+        return grad(params, batch)
+
+    def add_block(total: Params, block: Any) -> tuple[Params, Any]:
+        grads, aux = grad(params, block)
+        return jax.tree.map(jnp.add, total, grads), aux
+
+    total, aux = jax.lax.scan(add_block, jax.tree.map(jnp.zeros_like, params), blocks)
+    count = len(jax.tree.leaves(blocks)[0])
+    return jax.tree.map(lambda g: g / count, total), jax.tree.map(lambda x: x.mean(axis=0), aux)
