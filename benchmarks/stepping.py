@@ -40,7 +40,7 @@ class Stepper:
         """Of the matrix products that one step needs, with a state multiplied once for all its actions."""
         agent = self._module.make(self._config, self._problem.spec)
         key = jax.random.key(0)
-        batch = self._problem.replay.sample(key, self._config.batch_size)
+        batch = agent.sample(key, self._problem.replay, self._config.batch_size)
         with mock.patch.object(fast_paths, "_JOINED_COLUMNS", 0):
             step = jax.make_jaxpr(agent.update)(key, jax.eval_shape(agent.init, key), batch).jaxpr
         return _product_flops(dce_jaxpr(step, [True] * len(step.outvars))[0])

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from jaxrl_offline.data import Dataset, load_dataset, save_dataset
     from jaxrl_offline.envs import collect, evaluate, make_env
     from jaxrl_offline.errors import InputError
-    from jaxrl_offline.training import Policy, load_policy, train
+    from jaxrl_offline.training import Policy, load_policy, results_frame, train
 
 __version__ = "0.1.0"
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "load_dataset",
     "load_policy",
     "make_env",
+    "results_frame",
     "save_dataset",
     "train",
 ]

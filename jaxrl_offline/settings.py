@@ -101,9 +101,9 @@ def check(config: Any) -> None:
     for field in dataclasses.fields(config):
         value = getattr(config, field.name)
         kind = types[field.name]
-        if typing.get_origin(kind) is Literal and value not in typing.get_args(kind):
-            choices = ", ".join(typing.get_args(kind))
-            raise InputError(f"{flag(field.name)} must be one of {choices}, not {value!r}")
+        if (choices := _choices(kind)) and value not in choices:
+            listed = ", ".join(map(spell, choices))
+            raise InputError(f"{flag(field.name)} must be one of {listed}, not {value!r}")
         if isinstance(value, tuple | list) and not value and field.default != ():
             raise InputError(f"{flag(field.name)} needs at least one value")
         if kind is int and not isinstance(value, numbers.Integral):
@@ -111,6 +111,14 @@ def check(config: Any) -> None:
         for item in value if isinstance(value, tuple | list) else [value]:
             if isinstance(item, numbers.Real):
                 _check_number(field, float(item))
+
+
+def _choices(kind: Any) -> tuple:
+    """The values of a `Literal`, which may be optional. Other types have none."""
+    parts = typing.get_args(kind)
+    if len(parts) == 2 and parts[1] is type(None) and (choices := _choices(parts[0])):
+        return (*choices, None)
+    return parts if typing.get_origin(kind) is Literal else ()
 
 
 def _check_number(field: dataclasses.Field, number: float) -> None:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import jaxrl_offline as jo
 from jaxrl_offline import nn
 from jaxrl_offline.agents import Batch, cql
-from jaxrl_offline.nn import fast_paths, precision
+from jaxrl_offline.nn import fast_paths, many_actions, precision
 
 
 @pytest.fixture(params=["cpu", "accelerator"])
@@ -101,7 +101,7 @@ def test_a_bfloat16_run_follows_the_exact_one_and_is_kept_apart_from_it(cli, dat
 def test_drawn_actions_stand_for_each_critics_own_weights(seed, count, spread):
     logits, values = normal_like([np.empty((2, 1, 7)), np.empty(7)], seed, scale=1)
     weights, offsets = np.asarray(jax.nn.softmax(spread * logits)), (np.arange(20_000) + 0.5) / 20_000
-    drawn, factors = cql.draw_by_weight(np.repeat(weights, len(offsets), axis=1), offsets, count)
+    drawn, factors = many_actions.draw_by_weight(np.repeat(weights, len(offsets), axis=1), offsets, count)
     mean = np.sum(factors * values[drawn], axis=-1).mean(axis=-1)
     np.testing.assert_allclose(mean, weights[:, 0] @ values, atol=2e-3)
 

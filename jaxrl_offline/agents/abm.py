@@ -20,7 +20,7 @@ __all__ = ["Config", "State", "make"]
 
 
 @struct.dataclass
-class Config:
+class Config(nn.NetworkSettings):
     """ABM: improvement within a KL bound of an advantage-filtered prior."""
 
     hidden: tuple[int, ...] = static((256, 256), at_least=1)
@@ -61,8 +61,8 @@ class State(NamedTuple):
 
 def make(config: Config, spec: Spec) -> Agent:
     spec.require_continuous("abm")
-    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, config.hidden)
-    critics = nn.critics(spec.observation_size, spec.action_size, config.hidden, count=2)
+    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
+    critics = nn.critics(spec.observation_size, spec.action_size, nn.critic_layers(config), count=2)
 
     def init(key: Array) -> State:
         actor_key, critic_key, filter_key = jax.random.split(key, 3)
@@ -85,30 +85,40 @@ def make(config: Config, spec: Spec) -> Agent:
         return actor(state.actor.params, observation).expect(key, config.value_samples, q)
 
     def refresh(state: State, replay: Replay) -> State:
-        key, later_key = jax.random.split(jax.random.wrap_key_data(state.filter_key))
-        here = replay.map(lambda batch: value(key, state, batch.observation))
+        here_key, later_key, next_key = jax.random.split(jax.random.wrap_key_data(state.filter_key), 3)
+
+        # The replay comes in blocks, and each block's first row gives it noise of its own.
+        def value_here(batch: Batch) -> Array:
+            return value(jax.random.fold_in(here_key, batch.row[0]), state, batch.observation)
+
+        def next_value(batch: Batch) -> Array:
+            return value(jax.random.fold_in(next_key, batch.row[0]), state, batch.next_observation)
+
+        here = replay.map(value_here)
         reward, terminal, last, row = replay.map(lambda batch: (batch.reward, batch.terminal, batch.last, batch.row))
         snippet_ends = jnp.maximum(last, (row + 1) % config.snippet_length == 0)
-        following = replay.map_where(snippet_ends, lambda batch: value(key, state, batch.next_observation))
+        following = replay.map_where(snippet_ends, next_value)
         returns = losses.lambda_returns(reward, terminal, snippet_ends, following, config.discount, td_lambda=1.0)
         return state._replace(kept=(returns >= here).astype(jnp.float32), filter_key=jax.random.key_data(later_key))
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
-        next_key, actor_key = jax.random.split(key)
+        next_key, actor_key, critic_dropout, prior_dropout, actor_dropout = jax.random.split(key, 5)
         multiplier = jnp.exp(state.log_multiplier.params)
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
             next_value = value(next_key, state, batch.next_observation)
             target = losses.td_target(batch.reward, batch.terminal, next_value, config.discount)
-            return losses.critic_regression(critics(params, batch.observation, batch.action), target)
+            q = critics(params, batch.observation, batch.action, key=critic_dropout)
+            return losses.critic_regression(q, target)
 
         def prior_loss(params: nn.Params) -> tuple[Array, Metrics]:
             kept = state.kept[batch.row]
-            loss, _ = losses.weighted_likelihood(actor(params, batch.observation).log_prob(batch.action), kept)
+            prior = actor(params, batch.observation, key=prior_dropout)
+            loss, _ = losses.weighted_likelihood(prior.log_prob(batch.action), kept)
             return loss, {"prior/loss": loss, "prior/kept": kept.mean()}
 
         def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
-            policy = actor(params, batch.observation)
+            policy = actor(params, batch.observation, key=actor_dropout)
             prior = actor(state.prior.params, batch.observation)
             kl = policy.unsquashed.kl(prior.unsquashed).mean()
             q = critics(state.critic.params, batch.observation, policy.draw(actor_key, 1).action[0]).min(axis=0)

@@ -19,7 +19,7 @@ __all__ = ["Config", "State", "make"]
 
 
 @struct.dataclass
-class Config:
+class Config(nn.NetworkSettings):
     """AWAC: cloning weighted by an off-policy critic's advantages."""
 
     hidden: tuple[int, ...] = static((256, 256), at_least=1)
@@ -47,9 +47,10 @@ class State(NamedTuple):
 
 
 def make(config: Config, spec: Spec) -> Agent:
-    sizes = spec.observation_size, spec.action_size, config.hidden
-    actor = nn.categorical_actor(*sizes) if spec.discrete else nn.gaussian_actor(*sizes)
-    critics = nn.critics(*sizes, count=2, discrete=spec.discrete)
+    sizes = spec.observation_size, spec.action_size
+    make_actor = nn.categorical_actor if spec.discrete else nn.gaussian_actor
+    actor = make_actor(*sizes, nn.actor_layers(config))
+    critics = nn.critics(*sizes, nn.critic_layers(config), count=2, discrete=spec.discrete)
 
     def init(key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
@@ -61,12 +62,12 @@ def make(config: Config, spec: Spec) -> Agent:
         return policy.expect(key, 1, lambda action: critics(critic_params, observation, action).min(axis=0))
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
-        next_key, here_key = jax.random.split(key)
+        next_key, here_key, critic_dropout, actor_dropout = jax.random.split(key, 4)
 
         def critic_loss(params: nn.Params) -> tuple[Array, tuple[Metrics, Array]]:
             next_value = value(next_key, state.actor.params, state.target_critic, batch.next_observation)
             target = losses.td_target(batch.reward, batch.terminal, next_value, config.discount)
-            q = critics(params, batch.observation, batch.action)
+            q = critics(params, batch.observation, batch.action, key=critic_dropout)
             loss, metrics = losses.critic_regression(q, target)
             return loss, (metrics, q.min(axis=0))
 
@@ -75,7 +76,8 @@ def make(config: Config, spec: Spec) -> Agent:
         weight = losses.advantage_weights(advantage, config.temperature, config.max_weight)
 
         def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
-            return losses.weighted_likelihood(actor(params, batch.observation).log_prob(batch.action), weight)
+            policy = actor(params, batch.observation, key=actor_dropout)
+            return losses.weighted_likelihood(policy.log_prob(batch.action), weight)
 
         new_actor, actor_metrics = state.actor.minimize(actor_loss, config.actor_lr)
         target_critic = nn.polyak(state.target_critic, critic.params, config.target_rate)
@@ -87,5 +89,6 @@ def make(config: Config, spec: Spec) -> Agent:
         lambda state, observation: actor(state.actor.params, observation),
         spec,
         q_values=lambda state, observation, action: critics(state.critic.params, observation, action),
+        masks_apart=True,
         policy_fields=("actor", "critic"),
     )

@@ -22,7 +22,7 @@ __all__ = ["Config", "State", "make"]
 
 
 @struct.dataclass
-class Config:
+class Config(nn.NetworkSettings):
     """AWR: cloning weighted by the advantages of TD(lambda) returns."""
 
     hidden: tuple[int, ...] = static((128, 64), at_least=1)
@@ -58,18 +58,18 @@ class State(NamedTuple):
 
 def make(config: Config, spec: Spec) -> Agent:
     if spec.discrete:
-        actor = nn.categorical_actor(spec.observation_size, spec.action_size, config.hidden)
+        actor = nn.categorical_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
     else:
-        actor = nn.mlp((spec.observation_size,), config.hidden, spec.action_size)
-    critic = nn.state_value(spec.observation_size, config.hidden)
+        actor = nn.mlp((spec.observation_size,), nn.actor_layers(config), spec.action_size)
+    critic = nn.state_value(spec.observation_size, nn.critic_layers(config))
     rule = optax.trace(decay=0.9) if config.optimizer == "sgd" else optax.scale_by_adam()
 
-    def policy(params: nn.Params, observation: Array) -> Any:
-        output = actor(params, observation)
+    def policy(params: nn.Params, observation: Array, key: Array | None = None) -> Any:
+        output = actor(params, observation, key=key)
         return output if spec.discrete else nn.Normal(output, jnp.log(config.action_std))
 
-    def value(params: nn.Params, observation: Array) -> Array:
-        return critic(params, observation) / (1 - config.discount)
+    def value(params: nn.Params, observation: Array, key: Array | None = None) -> Array:
+        return critic(params, observation, key=key) / (1 - config.discount)
 
     def init(key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
@@ -89,14 +89,16 @@ def make(config: Config, spec: Spec) -> Agent:
         return state._replace(returns=returns, advantages=(advantages - advantages.mean()) / (advantages.std() + 1e-5))
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
+        critic_dropout, actor_dropout = jax.random.split(key)
+
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
-            values = value(params, batch.observation)
+            values = value(params, batch.observation, critic_dropout)
             error, metrics = losses.critic_regression(values[None], state.returns[batch.row])
             return 0.5 * (1 - config.discount) ** 2 * error, metrics
 
         def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
             weight = losses.advantage_weights(state.advantages[batch.row], config.temperature, config.max_weight)
-            distribution = policy(params, batch.observation)
+            distribution = policy(params, batch.observation, actor_dropout)
             loss, metrics = losses.weighted_likelihood(distribution.log_prob(batch.action), weight)
             if spec.discrete:
                 return loss, metrics
@@ -115,5 +117,6 @@ def make(config: Config, spec: Spec) -> Agent:
         refresh=refresh,
         # A period that grows with the data keeps the cost of a step the same at any size.
         refresh_every=config.iteration_steps or max(200, spec.transitions // config.batch_size),
+        masks_apart=True,
         policy_fields=("actor",),
     )

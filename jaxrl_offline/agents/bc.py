@@ -8,13 +8,14 @@ from jax import Array
 
 from jaxrl_offline import nn
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.nn.layers import only_layers
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "State", "make"]
 
 
 @struct.dataclass
-class Config:
+class Config(nn.NetworkSettings):
     """Behaviour cloning."""
 
     hidden: tuple[int, ...] = static((256, 256), at_least=1)
@@ -31,14 +32,14 @@ class State(NamedTuple):
 
 def make(config: Config, spec: Spec) -> Agent:
     network = nn.categorical_actor if spec.discrete else nn.deterministic_actor
-    actor = network(spec.observation_size, spec.action_size, config.hidden)
+    actor = network(spec.observation_size, spec.action_size, only_layers(config, "actor"))
 
     def init(key: Array) -> State:
         return State(nn.Learner.create(actor.init(key)))
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
         def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
-            output = actor(params, batch.observation)
+            output = actor(params, batch.observation, key=key)
             loss = jnp.mean(-output.log_prob(batch.action) if spec.discrete else (output - batch.action) ** 2)
             return loss, {"actor/loss": loss}
 
@@ -46,5 +47,7 @@ def make(config: Config, spec: Spec) -> Agent:
         return State(new_actor), metrics
 
     if spec.discrete:
-        return Agent.from_policy(init, update, lambda state, observation: actor(state.actor.params, observation), spec)
+        return Agent.from_policy(
+            init, update, lambda state, observation: actor(state.actor.params, observation), spec, masks_apart=True
+        )
     return Agent(init, update, act=lambda key, state, observation: actor(state.actor.params, observation))

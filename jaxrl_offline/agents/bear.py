@@ -25,7 +25,7 @@ _KERNELS = {"laplacian": divergences.laplacian_kernel, "gaussian": divergences.g
 
 
 @struct.dataclass
-class Config:
+class Config(nn.NetworkSettings):
     """BEAR: a support constraint through few-sample MMD."""
 
     hidden: tuple[int, ...] = static((256, 256), at_least=1)
@@ -90,10 +90,11 @@ def make(config: Config, spec: Spec) -> Agent:
     spec.require_continuous("bear")
     warmup_steps = resolve(config, spec.steps).warmup_steps or 0
     latent_size = 2 * spec.action_size
-    encoder = nn.mlp((spec.observation_size, spec.action_size), config.vae_hidden, 2 * latent_size)
-    decoder = nn.mlp((spec.observation_size, latent_size), config.vae_hidden, spec.action_size)
-    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, config.hidden)
-    critics = nn.critics(spec.observation_size, spec.action_size, config.hidden, count=2)
+    vae_layers = nn.Layers(config.vae_hidden, config.activation, init=config.weight_init)
+    encoder = nn.mlp((spec.observation_size, spec.action_size), vae_layers, 2 * latent_size)
+    decoder = nn.mlp((spec.observation_size, latent_size), vae_layers, spec.action_size)
+    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
+    critics = nn.critics(spec.observation_size, spec.action_size, nn.critic_layers(config), count=2)
 
     def init(key: Array) -> State:
         encoder_key, decoder_key, actor_key, critic_key = jax.random.split(key, 4)
@@ -108,7 +109,7 @@ def make(config: Config, spec: Spec) -> Agent:
         )
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
-        vae_key, backup_key, latent_key, actor_key = jax.random.split(key, 4)
+        vae_key, backup_key, latent_key, actor_key, critic_dropout, actor_dropout = jax.random.split(key, 6)
         multiplier = jnp.exp(state.log_multiplier.params)
 
         def behavior_loss(params: nn.Params) -> tuple[Array, Metrics]:
@@ -123,13 +124,15 @@ def make(config: Config, spec: Spec) -> Agent:
             next_q = critics(state.target_critic, batch.next_observation, following.action)
             next_value = soft_clipped_value(next_q, config.min_weight)
             target = losses.td_target(batch.reward, batch.terminal, next_value, config.discount)
-            return losses.critic_regression(critics(params, batch.observation, batch.action), target)
+            q = critics(params, batch.observation, batch.action, key=critic_dropout)
+            return losses.critic_regression(q, target)
 
         def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
             # Both sets of samples are compared before the tanh.
             latent = nn.noise(jax.random.normal, latent_key, (config.mmd_samples, len(batch.reward), latent_size))
             behavior = decoder(state.vae.params["decoder"], batch.observation, jnp.clip(latent, -0.5, 0.5))
-            own = actor(params, batch.observation).unsquashed.draw(actor_key, config.mmd_samples).action
+            policy = actor(params, batch.observation, key=actor_dropout)
+            own = policy.unsquashed.draw(actor_key, config.mmd_samples).action
             squared = divergences.mmd_squared(behavior, own, _KERNELS[config.kernel], config.bandwidth)
             mmd = jnp.sqrt(jnp.maximum(squared, 0) + 1e-6).mean()
             q = critics(state.critic.params, batch.observation, jnp.tanh(own[0])).min(axis=0).mean()
@@ -155,7 +158,6 @@ def make(config: Config, spec: Spec) -> Agent:
             candidates = actor(state.actor.params, single).draw(key, config.act_samples).action
             return candidates[critics(state.critic.params, single, candidates)[0].argmax()]
 
-        # One key for all, so that an observation's action does not depend on the batch around it.
         return jnp.vectorize(best_candidate, signature="(o)->(a)")(observation)
 
     return Agent(

@@ -40,7 +40,7 @@ _CHI2_MAX_LOG_RATIO = 10.0
 
 
 @struct.dataclass
-class Config:
+class Config(nn.NetworkSettings):
     """BRAC: any distance to the data, estimated any way, in the actor, the value or the reward."""
 
     hidden: tuple[int, ...] = static((256, 256), at_least=1)
@@ -104,7 +104,8 @@ def _estimator(config: Config, spec: Spec) -> str:
         )
     if name == "support" and not spec.discrete:
         raise InputError("--divergence support thresholds probabilities, so it needs discrete actions. Try mmd")
-    if config.adaptive and config.alpha == 0:
+    # Inside the loop alpha is traced. It has been checked here by then, as a plain number.
+    if config.adaptive and isinstance(config.alpha, int | float) and config.alpha == 0:
         raise InputError("--adaptive multiplies alpha, so --alpha must be above 0")
     if "wasserstein" in name:
         allowed = ["dual"]
@@ -169,10 +170,11 @@ def make(config: Config, spec: Spec) -> Agent:
     by_witness = _estimator(config, spec) == "dual"
     warmup_steps = resolve(config, spec.steps).warmup_steps or 0
     first_alpha = (30.0 if config.divergence == "mmd" else 1.0) if config.alpha is None else config.alpha
-    sizes = spec.observation_size, spec.action_size, config.hidden
-    actor = nn.categorical_actor(*sizes) if spec.discrete else nn.tanh_gaussian_actor(*sizes)
-    critics = nn.critics(*sizes, count=2, discrete=spec.discrete)
-    model = nn.critics(*sizes, count=1, discrete=spec.discrete) if by_witness else actor
+    sizes = spec.observation_size, spec.action_size
+    make_actor = nn.categorical_actor if spec.discrete else nn.tanh_gaussian_actor
+    actor = make_actor(*sizes, nn.actor_layers(config))
+    critics = nn.critics(*sizes, nn.critic_layers(config), count=2, discrete=spec.discrete)
+    model = nn.critics(*sizes, nn.critic_layers(config), count=1, discrete=spec.discrete) if by_witness else actor
 
     def init(key: Array) -> State:
         actor_key, critic_key, model_key = jax.random.split(key, 3)
@@ -195,17 +197,20 @@ def make(config: Config, spec: Spec) -> Agent:
 
     def fit_model(key: Array, learner: nn.Learner, policy: Any, batch: Batch) -> tuple[nn.Learner, Array]:
         def clone_loss(params: nn.Params) -> tuple[Array, Array]:
-            loss = -model(params, batch.observation).log_prob(batch.action).mean()
+            loss = -model(params, batch.observation, key=key).log_prob(batch.action).mean()
             return loss, loss
 
         def witness_step(learner: nn.Learner, key: Array) -> tuple[nn.Learner, Array]:
             def witness_loss(params: nn.Params) -> tuple[Array, Array]:
                 draw_key, mix_key = jax.random.split(key)
-                loss = -distance(draw_key, params, policy, batch.observation, batch.action).mean()
-                if not spec.discrete:
-                    own = policy.draw(draw_key, 1).action[0]
-                    witness = functools.partial(model, params, batch.observation)
-                    loss += config.gradient_penalty * divergences.gradient_penalty(mix_key, witness, own, batch.action)
+                if spec.discrete:
+                    loss = -distance(draw_key, params, policy, batch.observation, batch.action).mean()
+                    return loss, loss
+                _, gain, cost = _distance(config)
+                witness = functools.partial(model, params, batch.observation)
+                own = policy.draw(draw_key, 1).action[0]
+                loss = jnp.mean(cost(witness(batch.action)) - gain(witness(own)))
+                loss += config.gradient_penalty * divergences.gradient_penalty(mix_key, witness, own, batch.action)
                 return loss, loss
 
             return learner.minimize(witness_loss, config.model_lr)
@@ -219,11 +224,11 @@ def make(config: Config, spec: Spec) -> Agent:
         return policy.expect(key, 1, lambda action: critics(params, observation, action).min(axis=0))
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
-        here_key, gain_key, next_key, backup_key, model_key = jax.random.split(key, 5)
+        here_key, gain_key, next_key, backup_key, model_key, actor_dropout, critic_dropout = jax.random.split(key, 7)
         alpha = first_alpha * jnp.exp(state.log_multiplier.params)
 
         def actor_loss(params: nn.Params) -> tuple[Array, tuple[Metrics, Array, Any]]:
-            policy = actor(params, batch.observation)
+            policy = actor(params, batch.observation, key=actor_dropout)
             here = distance(here_key, state.model.params, policy, batch.observation, batch.action)
             gain = value(gain_key, state.critic.params, policy, batch.observation).mean()
             loss = alpha * here.mean() - jnp.where(state.step < warmup_steps, 0, gain)
@@ -243,7 +248,8 @@ def make(config: Config, spec: Spec) -> Agent:
         target = losses.td_target(reward, batch.terminal, next_value, config.discount)
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
-            return losses.critic_regression(critics(params, batch.observation, batch.action), target)
+            q = critics(params, batch.observation, batch.action, key=critic_dropout)
+            return losses.critic_regression(q, target)
 
         critic, critic_metrics = state.critic.minimize(critic_loss, config.critic_lr)
         new_model, model_loss = fit_model(model_key, state.model, policy, batch)
@@ -265,5 +271,6 @@ def make(config: Config, spec: Spec) -> Agent:
         lambda state, observation: actor(state.actor.params, observation),
         spec,
         q_values=lambda state, observation, action: critics(state.critic.params, observation, action),
+        masks_apart=True,
         policy_fields=("actor", "critic"),
     )

@@ -7,6 +7,7 @@ With discrete actions there is no actor and nothing to sample: the soft maximum 
 Q-learning's, and the policy is the softmax of Q. The settings of the actor and the proposals then have no effect.
 """
 
+import functools
 import math
 from typing import Literal, NamedTuple
 
@@ -20,6 +21,8 @@ from jax.typing import ArrayLike
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.nn.layers import only_layers
+from jaxrl_offline.nn.many_actions import ManyActions, many_actions_grad
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "DiscreteState", "State", "make", "soft_maximum"]
@@ -28,7 +31,7 @@ _MAX_LOG_MULTIPLIER = math.log(1e6)
 
 
 @struct.dataclass
-class Config:
+class Config(nn.NetworkSettings):
     """Conservative Q-learning."""
 
     hidden: tuple[int, ...] = static((256, 256), at_least=1)
@@ -80,13 +83,6 @@ class DiscreteState(NamedTuple):
     log_multiplier: nn.Learner
 
 
-class _CriticInputs(NamedTuple):
-    observation: Array
-    actions: Array  # the logged action, then the proposals
-    log_density: Array  # of the last actions, which enter the soft maximum
-    target: Array
-
-
 def soft_maximum(q: Array, log_density: Array, temperature: ArrayLike) -> Array:
     """T logsumexp((Q - log density) / T) over sampled actions (Kumar et al. 2020, appendix F).
 
@@ -95,21 +91,6 @@ def soft_maximum(q: Array, log_density: Array, temperature: ArrayLike) -> Array:
     chex.assert_equal_shape_suffix([q, log_density], 2)
     corrected = q - jax.lax.stop_gradient(log_density)
     return jax.nn.logsumexp(corrected / temperature, axis=-1) * temperature
-
-
-def draw_by_weight(weights: Array, offset: Array, count: int) -> tuple[Array, Array]:
-    """Actions (batch, count) and factors (critics, batch, count) whose sum of factor * f(action) has the mean
-    sum(weights * f), for weights (critics, batch, actions) and a uniform `offset`.
-
-    Systematic resampling (Kitagawa 1996) from the critics' mean weights, so that they share the actions.
-    """
-    chex.assert_shape(offset, weights.shape[1:2])
-    shared = weights.mean(axis=0)
-    cumulative = shared.cumsum(axis=-1)
-    points = (jnp.arange(count) + offset[:, None]) / count * cumulative[:, -1:]
-    drawn = jnp.sum(cumulative[:, None, :-1] <= points[..., None], axis=-1)
-    own = jnp.take_along_axis(weights, drawn[None], axis=-1)
-    return drawn, own / jnp.maximum(count * own.mean(axis=0), 1e-30)
 
 
 def _ascend_multiplier(config: Config, log_multiplier: nn.Learner, metrics: Metrics) -> tuple[nn.Learner, Metrics]:
@@ -135,8 +116,8 @@ def make(config: Config, spec: Spec) -> Agent:
 
 
 def _continuous(config: Config, spec: Spec) -> Agent:
-    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, config.hidden)
-    critics = nn.critics(spec.observation_size, spec.action_size, config.hidden, count=2)
+    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
+    critics = nn.critics(spec.observation_size, spec.action_size, nn.critic_layers(config), count=2)
 
     def init(key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
@@ -150,7 +131,7 @@ def _continuous(config: Config, spec: Spec) -> Agent:
             log_multiplier=nn.Learner.create(jnp.zeros((), jnp.float32)),
         )
 
-    def critic_inputs(key: Array, state: State, batch: Batch) -> _CriticInputs:
+    def critic_inputs(key: Array, state: State, batch: Batch) -> ManyActions:
         """Everything that the critics treat as constant, so the penalty cannot train the actor."""
         uniform_key, here_key, next_key = jax.random.split(key, 3)
         count = config.action_samples
@@ -166,43 +147,16 @@ def _continuous(config: Config, spec: Spec) -> Agent:
         if not config.importance_sampling:
             log_density = jnp.zeros(actions.shape[:2])
         target = losses.td_target(batch.reward, batch.terminal, next_value, config.discount)
-        return _CriticInputs(batch.observation, actions.swapaxes(0, 1), log_density.T, target)
-
-    def exact_gradient(state: State, inputs: _CriticInputs) -> tuple[nn.Params, Metrics]:
-        def loss(params: nn.Params, block: _CriticInputs) -> tuple[Array, Metrics]:
-            q = critics(params, block.observation[:, None], block.actions)
-            pushed_down = soft_maximum(q[..., -block.log_density.shape[1] :], block.log_density, config.temperature)
-            return _conservative_loss(config, q[..., 0], pushed_down, block.target, state.log_multiplier)
-
-        return nn.blockwise_grad(loss, state.critic.params, inputs, 2 * inputs.actions.shape[1])
-
-    def sampled_gradient(key: Array, state: State, inputs: _CriticInputs) -> tuple[nn.Params, Metrics]:
-        """The soft maximum's gradient is Q's, averaged by softmax weights. A few actions stand for that average."""
-        observation = inputs.observation[:, None]
-        candidates = inputs.actions[:, -inputs.log_density.shape[1] :]
-        every_q = nn.blockwise(
-            lambda block: critics(state.critic.params, *block).swapaxes(0, 1),
-            (observation, candidates),
-            2 * candidates.shape[1],
-        ).swapaxes(0, 1)
-        value = soft_maximum(every_q, inputs.log_density, config.temperature)
-        weights = jax.nn.softmax((every_q - inputs.log_density) / config.temperature)
-        drawn, factors = draw_by_weight(weights, jax.random.uniform(key, inputs.target.shape), config.gradient_samples)
-        actions = jnp.hstack([inputs.actions[:, :1], jnp.take_along_axis(candidates, drawn[..., None], axis=1)])
-
-        def loss(params: nn.Params) -> tuple[Array, Metrics]:
-            q = critics(params, observation, actions)
-            pushed_down = value + jnp.sum(factors * (q - jax.lax.stop_gradient(q))[..., 1:], axis=-1)
-            return _conservative_loss(config, q[..., 0], pushed_down, inputs.target, state.log_multiplier)
-
-        return jax.grad(loss, has_aux=True)(state.critic.params)
+        return ManyActions(batch.observation, actions.swapaxes(0, 1), log_density.T, target)
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
-        critic_key, actor_key, gradient_key = jax.random.split(key, 3)
+        critic_key, actor_key, gradient_key, actor_dropout = jax.random.split(key, 4)
         alpha = jnp.exp(state.log_alpha.params)
+        pushed_down = functools.partial(soft_maximum, temperature=config.temperature)
+        critic_loss = functools.partial(_conservative_loss, config, log_multiplier=state.log_multiplier)
 
         def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
-            policy = actor(params, batch.observation)
+            policy = actor(params, batch.observation, key=actor_dropout)
             action, log_prob = policy.draw(actor_key, 1)
             gain = critics(state.critic.params, batch.observation, action[0]).min(axis=0)
             if config.warmup_steps:
@@ -211,10 +165,9 @@ def _continuous(config: Config, spec: Spec) -> Agent:
             return loss, {"actor/loss": loss, "actor/entropy": -log_prob.mean(), "actor/alpha": alpha}
 
         inputs = critic_inputs(critic_key, state, batch)
-        if config.gradient_samples:
-            grads, metrics = sampled_gradient(gradient_key, state, inputs)
-        else:
-            grads, metrics = exact_gradient(state, inputs)
+        grads, metrics = many_actions_grad(
+            gradient_key, critic_loss, pushed_down, critics, state.critic.params, inputs, config.gradient_samples
+        )
         critic = state.critic.descend(grads, config.critic_lr)
         new_actor, actor_metrics = state.actor.minimize(actor_loss, config.actor_lr)
         entropy = actor_metrics["actor/entropy"]
@@ -240,7 +193,7 @@ def _continuous(config: Config, spec: Spec) -> Agent:
 
 
 def _discrete(config: Config, spec: Spec) -> Agent:
-    critics = nn.critics(spec.observation_size, spec.action_size, config.hidden, count=2, discrete=True)
+    critics = nn.critics(spec.observation_size, spec.action_size, only_layers(config, "critic"), count=2, discrete=True)
 
     def init(key: Array) -> DiscreteState:
         params = critics.init(key)
@@ -256,7 +209,7 @@ def _discrete(config: Config, spec: Spec) -> Agent:
         target = losses.td_target(batch.reward, batch.terminal, next_value, config.discount)
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
-            q = critics(params, batch.observation)
+            q = critics(params, batch.observation, key=key)
             legal = nn.legal_actions(batch.observation, spec.observation_size)
             pushed_down = config.temperature * jax.nn.logsumexp(jnp.where(legal, q / config.temperature, -jnp.inf), -1)
             return _conservative_loss(config, nn.pick(q, batch.action), pushed_down, target, state.log_multiplier)
@@ -272,5 +225,6 @@ def _discrete(config: Config, spec: Spec) -> Agent:
         policy,
         spec,
         q_values=lambda state, observation, action: critics(state.critic.params, observation, action),
+        masks_apart=True,
         policy_fields=("critic",),
     )

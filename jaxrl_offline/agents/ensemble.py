@@ -19,13 +19,14 @@ from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.nn.layers import only_layers
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "DiscreteState", "State", "deviation", "gradient_similarity", "make"]
 
 
 @struct.dataclass
-class Config:
+class Config(nn.NetworkSettings):
     """Q-ensembles: SAC-N, EDAC and lower confidence bounds."""
 
     hidden: tuple[int, ...] = static((256, 256, 256), at_least=1)
@@ -101,8 +102,8 @@ def make(config: Config, spec: Spec) -> Agent:
 
 
 def _continuous(config: Config, spec: Spec) -> Agent:
-    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, config.hidden)
-    critics = nn.critics(spec.observation_size, spec.action_size, config.hidden, config.critics)
+    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
+    critics = nn.critics(spec.observation_size, spec.action_size, nn.critic_layers(config), config.critics)
 
     def init(key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
@@ -122,7 +123,7 @@ def _continuous(config: Config, spec: Spec) -> Agent:
         return jax.vmap(of_member)(params)
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
-        next_key, actor_key = jax.random.split(key)
+        next_key, actor_key, critic_dropout, actor_dropout = jax.random.split(key, 4)
         alpha = jnp.exp(state.log_alpha.params)
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
@@ -130,7 +131,7 @@ def _continuous(config: Config, spec: Spec) -> Agent:
             next_q = critics(state.target_critic, batch.next_observation, action[0])
             next_value = _backed_up(config, next_q) - alpha * log_prob[0]
             target = losses.td_target(batch.reward, batch.terminal, next_value, config.discount)
-            q = critics(params, batch.observation, batch.action)
+            q = critics(params, batch.observation, batch.action, key=critic_dropout)
             loss, metrics = losses.critic_regression(q, target)
             if config.edac:
                 metrics["critic/penalty"] = gradient_similarity(action_gradients(params, batch))
@@ -138,7 +139,7 @@ def _continuous(config: Config, spec: Spec) -> Agent:
             return loss, metrics | {"critic/std": deviation(q).mean()}
 
         def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
-            action, log_prob = actor(params, batch.observation).draw(actor_key, 1)
+            action, log_prob = actor(params, batch.observation, key=actor_dropout).draw(actor_key, 1)
             q = critics(state.critic.params, batch.observation, action[0])
             loss = alpha * log_prob.mean() - _pessimistic(config, q).mean()
             return loss, {"actor/loss": loss, "actor/entropy": -log_prob.mean(), "actor/alpha": alpha}
@@ -167,7 +168,9 @@ def _continuous(config: Config, spec: Spec) -> Agent:
 def _discrete(config: Config, spec: Spec) -> Agent:
     if config.edac:
         raise InputError("--edac needs continuous actions: it compares the critics' gradients in the action")
-    critics = nn.critics(spec.observation_size, spec.action_size, config.hidden, config.critics, discrete=True)
+    critics = nn.critics(
+        spec.observation_size, spec.action_size, only_layers(config, "critic"), config.critics, discrete=True
+    )
 
     def init(key: Array) -> DiscreteState:
         params = critics.init(key)
@@ -182,7 +185,7 @@ def _discrete(config: Config, spec: Spec) -> Agent:
         target = losses.td_target(batch.reward, batch.terminal, _backed_up(config, next_q), config.discount)
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
-            q = critics(params, batch.observation, batch.action)
+            q = critics(params, batch.observation, batch.action, key=key)
             loss, metrics = losses.critic_regression(q, target)
             return loss, metrics | {"critic/std": deviation(q).mean()}
 
@@ -195,5 +198,6 @@ def _discrete(config: Config, spec: Spec) -> Agent:
         policy,
         spec,
         q_values=lambda state, observation, action: critics(state.critic.params, observation, action),
+        masks_apart=True,
         policy_fields=("critic",),
     )

@@ -2,17 +2,20 @@
 
 Agents work in standard units: observations with mean 0 and deviation 1, and actions in [-1, 1].
 The training loop and `Policy` convert from and to the user's units. Discrete actions are integers, and a mask
-of the legal ones, where there is one, follows the observation in further columns, which `nn`'s networks apply.
+of the legal ones, where there is one, comes with the observation, so that `nn`'s networks apply it.
 """
 
 import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import jax
 from jax import Array
 
 from jaxrl_offline.data.replay import Batch, Replay
 from jaxrl_offline.errors import InputError
+
+__all__ = ["Agent", "Batch", "Memory", "Metrics", "Replay", "Spec"]
 
 Metrics = dict[str, Array]
 
@@ -41,15 +44,27 @@ class Spec:
 
 
 @dataclasses.dataclass(frozen=True)
+class Memory:
+    """How an agent acts on what it has seen. Each function is about one episode, so nothing has a batch axis."""
+
+    start: Callable[[Any], Any]
+    """state -> the memory before an episode's first step, as a tree of arrays"""
+    act: Callable[[Array, Any, Any, Array], tuple[Array, Any]]
+    """(key, state, memory, observation) -> (action, memory)"""
+    observe: Callable[[Any, Any, Array, Array], Any] = lambda state, memory, action, reward: memory
+    """(state, memory, the action that was really taken, its reward as training sees it) -> memory"""
+
+
+@dataclasses.dataclass(frozen=True)
 class Agent:
     """Pure functions over a state that holds only arrays."""
 
     init: Callable[[Array], Any]
     """key -> state"""
-    update: Callable[[Array, Any, Batch], tuple[Any, Metrics]]
+    update: Callable[[Array, Any, Any], tuple[Any, Metrics]]
     """(key, state, batch) -> (state, scalar metrics). The metric `critic/q` is watched for impossible values."""
     act: Callable[[Array, Any, Array], Array]
-    """(key, state, observations) -> the actions to deploy"""
+    """(key, state, observations) -> the actions to deploy. If it uses the key, each row of each step gets its own."""
     log_prob: Callable[[Any, Array, Array], Array] | None = None
     """(state, observations, actions) -> log density, where the policy has one"""
     q_values: Callable[[Any, Array, Array], Array] | None = None
@@ -63,6 +78,30 @@ class Agent:
     """The fields of the state that a stored policy needs; all of them if None."""
     refresh_at_start: bool = True
     """False leaves out the refresh before step 0."""
+    sampler: Callable[[Array, Replay], Any] | None = None
+    """(key, whole dataset) -> the batch for `update`, as from `data.samplers`. None draws uniform transitions."""
+    memory: Memory | None = None
+    """Takes the place of `act` wherever there are episodes."""
+    masks_apart: bool = False
+    """With legal actions, observations come as `nn.Masked`. If False, the mask fills further columns."""
+
+    def sample(self, key: Array, replay: Replay, batch_size: int) -> Any:
+        """A batch as the training loop draws it."""
+        replay = self.view_of(replay)
+        return self.sampler(key, replay) if self.sampler else replay.sample(key, batch_size)
+
+    def view_of(self, replay: Replay) -> Replay:
+        """The data with masks in the form that this agent takes."""
+        return replay._replace(masks_apart=self.masks_apart or None)
+
+    @classmethod
+    def from_memory(cls, init: Callable, update: Callable, memory: Memory, **others: Any) -> "Agent":
+        """An agent with a memory. Given an observation alone, it acts as at the start of an episode."""
+
+        def act(key: Array, state: Any, observations: Array) -> Array:
+            return jax.vmap(lambda single: memory.act(key, state, memory.start(state), single)[0])(observations)
+
+        return cls(init, update, act, memory=memory, **others)
 
     @classmethod
     def from_policy(

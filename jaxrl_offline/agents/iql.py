@@ -8,6 +8,7 @@ from typing import NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+import optax
 from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
@@ -21,7 +22,7 @@ __all__ = ["Config", "State", "expectile_loss", "make"]
 
 
 @struct.dataclass
-class Config:
+class Config(nn.NetworkSettings):
     """Implicit Q-learning."""
 
     hidden: tuple[int, ...] = static((256, 256), at_least=1)
@@ -43,7 +44,8 @@ class Config:
     max_weight: float = real(100.0, above=0)
     """Cap on a transition's weight."""
     scale_rewards: bool = static(True)
-    """Scale rewards inside so that the best and worst logged returns are 1,000 apart. Not for sparse rewards."""
+    """Scale rewards inside so that the best and worst logged returns are 1,000 apart, which undoes --reward-scale.
+    Not for sparse rewards."""
     decay_steps: int | None = share_of_run(1.0)
     """Steps over which the actor's learning rate falls along a cosine to zero; 0 keeps it. Unset: the whole run."""
 
@@ -65,10 +67,11 @@ def expectile_loss(difference: Array, expectile: ArrayLike) -> Array:
 def make(config: Config, spec: Spec) -> Agent:
     spec.require_continuous("iql")
     decay_steps = resolve(config, spec.steps).decay_steps
+    decay = optax.cosine_decay_schedule(1.0, decay_steps) if decay_steps else optax.constant_schedule(1.0)
     scale = 1000 / spec.return_range if config.scale_rewards and spec.return_range else 1.0
-    actor = nn.gaussian_actor(spec.observation_size, spec.action_size, config.hidden)
-    value = nn.state_value(spec.observation_size, config.hidden)
-    critics = nn.critics(spec.observation_size, spec.action_size, config.hidden, count=2)
+    actor = nn.gaussian_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
+    value = nn.state_value(spec.observation_size, nn.critic_layers(config))
+    critics = nn.critics(spec.observation_size, spec.action_size, nn.critic_layers(config), count=2)
 
     def init(key: Array) -> State:
         actor_key, value_key, critic_key = jax.random.split(key, 3)
@@ -82,10 +85,11 @@ def make(config: Config, spec: Spec) -> Agent:
         )
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
+        value_dropout, actor_dropout, critic_dropout = jax.random.split(key, 3)
         q = critics(state.target_critic, batch.observation, batch.action).min(axis=0)
 
         def value_loss(params: nn.Params) -> tuple[Array, Metrics]:
-            loss = expectile_loss(q - value(params, batch.observation), config.expectile)
+            loss = expectile_loss(q - value(params, batch.observation, key=value_dropout), config.expectile)
             return loss, {"value/loss": loss / scale**2}
 
         new_value, value_metrics = state.value.minimize(value_loss, config.critic_lr)
@@ -93,17 +97,17 @@ def make(config: Config, spec: Spec) -> Agent:
         def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
             advantage = q - value(new_value.params, batch.observation)
             weight = losses.advantage_weights(advantage, 1 / config.beta, config.max_weight)
-            return losses.weighted_likelihood(actor(params, batch.observation).log_prob(batch.action), weight)
+            policy = actor(params, batch.observation, key=actor_dropout)
+            return losses.weighted_likelihood(policy.log_prob(batch.action), weight)
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
             next_value = value(new_value.params, batch.next_observation)
             target = losses.td_target(scale * batch.reward, batch.terminal, next_value, config.discount)
-            q = critics(params, batch.observation, batch.action)
+            q = critics(params, batch.observation, batch.action, key=critic_dropout)
             in_users_units = losses.critic_regression(q / scale, target / scale)[1]
             return losses.critic_regression(q, target)[0], in_users_units
 
-        progress = jnp.minimum(state.step / decay_steps, 1) if decay_steps else 0.0
-        actor_lr = config.actor_lr * (1 + jnp.cos(jnp.pi * progress)) / 2
+        actor_lr = config.actor_lr * decay(state.step)
         new_actor, actor_metrics = state.actor.minimize(actor_loss, actor_lr)
         critic, critic_metrics = state.critic.minimize(critic_loss, config.critic_lr)
         target_critic = nn.polyak(state.target_critic, critic.params, config.target_rate)

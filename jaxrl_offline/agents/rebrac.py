@@ -10,13 +10,14 @@ from jax import Array
 
 from jaxrl_offline.agents import td3
 from jaxrl_offline.agents.interface import Agent, Batch, Spec
+from jaxrl_offline.nn.layers import NetworkSettingsBase
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "make"]
 
 
 @struct.dataclass
-class Config:
+class Config(NetworkSettingsBase):
     """ReBRAC: TD3 with cloning penalties in the actor and the backup, and layer norm."""
 
     hidden: tuple[int, ...] = static((256, 256, 256), at_least=1)
@@ -57,4 +58,4 @@ def make(config: Config, spec: Spec) -> Agent:
         distance = jnp.sum((action - batch.action) ** 2, axis=-1).mean()
         return config.actor_penalty * distance - td3.relative_value(q.min(axis=0))
 
-    return td3.make(config, spec, next_value, actor_loss, config.layer_norm)
+    return td3.make(config, spec, next_value, actor_loss)

@@ -27,30 +27,39 @@ def make(
     spec: Spec,
     next_value: Callable[[Array, Array, Batch], Array],
     actor_objective: Callable[[Array, Array, Batch], Array],
-    layer_norm: bool = False,
 ) -> Agent:
     """Both formulas take the two critics' values, the actions at which they were taken, and the batch."""
-    actor = nn.deterministic_actor(spec.observation_size, spec.action_size, config.hidden)
-    critics = nn.critics(spec.observation_size, spec.action_size, config.hidden, count=2, layer_norm=layer_norm)
+    actor = nn.deterministic_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
+    critics = nn.critics(spec.observation_size, spec.action_size, nn.critic_layers(config), count=2)
 
     def init(key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
-        params = actor.init(actor_key), critics.init(critic_key)
-        return State(jnp.zeros((), jnp.int32), nn.Learner.create(params[0]), nn.Learner.create(params[1]), *params)
+        actor_params = actor.init(actor_key)
+        critic_params = critics.init(critic_key)
+        return State(
+            step=jnp.zeros((), jnp.int32),
+            actor=nn.Learner.create(actor_params),
+            critic=nn.Learner.create(critic_params),
+            target_actor=actor_params,
+            target_critic=critic_params,
+        )
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
+        critic_dropout, actor_dropout = jax.random.split(key)
+
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
             noise = config.policy_noise * nn.noise(jax.random.normal, key, batch.action.shape)
             noise = jnp.clip(noise, -config.noise_clip, config.noise_clip)
             action = jnp.clip(actor(state.target_actor, batch.next_observation) + noise, -1, 1)
             following = next_value(critics(state.target_critic, batch.next_observation, action), action, batch)
             target = losses.td_target(batch.reward, batch.terminal, following, config.discount)
-            return losses.critic_regression(critics(params, batch.observation, batch.action), target)
+            q = critics(params, batch.observation, batch.action, key=critic_dropout)
+            return losses.critic_regression(q, target)
 
         critic, metrics = state.critic.minimize(critic_loss, config.critic_lr)
 
         def actor_loss(params: nn.Params) -> tuple[Array, Array]:
-            action = actor(params, batch.observation)
+            action = actor(params, batch.observation, key=actor_dropout)
             loss = actor_objective(critics(critic.params, batch.observation, action), action, batch)
             return loss, loss
 

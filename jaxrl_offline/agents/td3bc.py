@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxrl_offline import nn
 from jaxrl_offline.agents import td3
 from jaxrl_offline.agents.interface import Agent, Batch, Spec
 from jaxrl_offline.settings import real, static
@@ -12,7 +13,7 @@ __all__ = ["Config", "make"]
 
 
 @struct.dataclass
-class Config:
+class Config(nn.NetworkSettings):
     """TD3+BC: TD3 with a cloning term."""
 
     hidden: tuple[int, ...] = static((256, 256), at_least=1)

@@ -1,18 +1,20 @@
-"""What train and sweep share: the agent's name, a preset, and the flags that follow from them."""
+"""What train and sweep share: the agent's name, a preset or a stored run, and the flags that follow from them."""
 
-import argparse
 import dataclasses
 import logging
-from types import ModuleType
+from pathlib import Path
 from typing import Any
 
-from jaxrl_offline import training
+import tyro
+
+from jaxrl_offline import settings, training
 from jaxrl_offline.agents import registry
 from jaxrl_offline.cli import console
 from jaxrl_offline.data import Reading
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.experiments import presets
 from jaxrl_offline.reports import text_table
+from jaxrl_offline.training.request import StoredSettings
 
 _log = logging.getLogger(__name__)
 
@@ -21,33 +23,63 @@ _log = logging.getLogger(__name__)
 class Shared:
     preset: str | None = None
     """Start from the agent's published settings for a D4RL dataset, such as hopper-medium-v2. Other flags win."""
+    config: Path | None = None
+    """Repeat a stored run: its config.json or its folder gives the agent, the data and the flags. Other flags win."""
     json: bool = False
     """Print one JSON object in place of the table."""
 
 
-def parse(command: str, args: list[str], base: type, **groups: Any) -> tuple[ModuleType, Any]:
-    """The agent, and the flags with the groups `run`, `agent` and `reading`."""
-    if not args or args[0].startswith("-"):
-        agents = text_table(["AGENT", ""], [(name, agent.Config.__doc__) for name, agent in registry.BUILT_IN.items()])
-        usage = (
-            f"jaxrl-offline {command} AGENT --data DATA --out DIR [--help]\n\n{agents}\n\nAGENT may also be a .py file."
-        )
-        if not {"-h", "--help"} & set(args):
-            raise InputError(f"Name the agent first: {usage}")
-        print(f"Usage: {usage}")
-        raise SystemExit(0)
+@dataclasses.dataclass(frozen=True)
+class _Early:
+    """The flags that decide the others' defaults."""
 
-    agent = registry.find(args[0])
-    defaults = {}
-    early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    early.add_argument("--preset", nargs="?")
-    if dataset := early.parse_known_args(args)[0].preset:
-        preset = presets.preset(registry.name_of(agent), dataset)
-        defaults = {"run": training.Options(env=preset.env, steps=preset.steps), "agent": agent.Config(**preset.config)}
+    preset: str | None = None
+    config: str | None = None
+    env: str | None = None
+    data: str | None = None
+
+
+def parse(command: str, args: list[str], base: type, **groups: Any) -> tuple[str, Any]:
+    """The agent's name or file, and the flags with the groups `run`, `agent` and `reading`."""
+    early, _ = tyro.cli(_Early, args=args, return_unknown_args=True, add_help=False)
+    named = bool(args) and not args[0].startswith("-")
+    if not (named or early.config):
+        _ask_for_agent(command, args)
+    name = args[0] if named else StoredSettings.read(str(early.config)).agent
+    agent = registry.find(name)
+    args = args[named:]
+
+    groups = {"run": training.Options, "agent": agent.Config, **groups, "reading": Reading}
+    if early.config and not hasattr(agent.Config, "config"):
+        if early.preset:
+            raise InputError("--preset and --config each give all the settings. Choose one")
+        stored = StoredSettings.read(early.config)
+        data = stored.description["data"]
+        groups["run"] = stored.options(env_given=early.env is not None)
+        groups["agent"] = stored.config_for(agent)
+        groups["reading"] = settings.from_json(Reading, data["reading"], early.config)
+        args = args if early.data else [*args, "--data", data["source"]]
+    elif early.preset:
+        preset = presets.preset(registry.name_of(agent), early.preset)
+        groups["run"] = training.Options(env=preset.env, steps=preset.steps)
+        groups["agent"] = agent.Config(**preset.config)
         _log.info(f"Settings from {preset.source}.")
-    groups = {"run": training.Options, "agent": agent.Config, **groups, "reading": Reading} | defaults
-    arguments = console.with_groups(base, **groups)
-    return agent, console.parse(arguments, f"{command} {args[0]}", args[1:], agent.Config.__doc__)
+
+    # An outside agent may have had a flag, such as --reward-scale, before the library did. It keeps it.
+    own = {field.name for field in dataclasses.fields(agent.Config)}
+    groups = {title: x if title == "agent" else console.without(x, own) for title, x in groups.items()}
+    arguments = console.with_groups(console.without(base, own), **groups)
+    flags: Any = console.parse(arguments, f"{command} {name}", args, agent.Config.__doc__)
+    return name, flags
+
+
+def _ask_for_agent(command: str, args: list[str]) -> None:
+    agents = text_table(["AGENT", ""], [(name, agent.Config.__doc__) for name, agent in registry.BUILT_IN.items()])
+    usage = f"jaxrl-offline {command} AGENT --data DATA --out DIR [--help]\n\n{agents}\n\nAGENT may also be a .py file."
+    if not {"-h", "--help"} & set(args):
+        raise InputError(f"Name the agent first: {usage}")
+    print(f"Usage: {usage}")
+    raise SystemExit(0)
 
 
 def report(results: list[training.Result], as_json: bool) -> int:

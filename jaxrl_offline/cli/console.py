@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import tyro
 
@@ -20,6 +20,16 @@ def with_groups(base: type, **groups: Any) -> type:
     """A dataclass with the fields of `base` and a group of flags for each further one. An instance gives defaults."""
     fields: list[Any] = [(name, x) if isinstance(x, type) else (name, type(x), x) for name, x in groups.items()]
     return dataclasses.make_dataclass("Arguments", fields, bases=(base,), frozen=True, kw_only=True)
+
+
+def without(group: Any, names: set[str]) -> Any:
+    """A dataclass, or an instance of one, whose fields of these names keep their defaults and have no flags."""
+    kind = group if isinstance(group, type) else type(group)
+    hidden = [(x.name, Annotated[Any, tyro.conf.Suppress], x.default) for x in dataclasses.fields(kind) if x.name in names]
+    if not hidden:
+        return group
+    reduced = dataclasses.make_dataclass(kind.__name__, hidden, bases=(kind,), frozen=True, kw_only=True)
+    return reduced if group is kind else reduced(**vars(group))
 
 
 def print_json(content: dict[str, Any]) -> None:

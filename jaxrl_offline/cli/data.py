@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 from pathlib import Path
+from typing import Literal
 
 import tyro
 
@@ -32,13 +33,27 @@ class _Inspect:
 
 @dataclasses.dataclass(frozen=True)
 class _Convert:
-    """Write any dataset in D4RL's layout or Minari's."""
+    """Write any dataset in D4RL's layout or Minari's. It is joined, sampled, held out and filtered, in that order."""
 
     data: tyro.conf.Positional[str]
     """A file or folder, d4rl:NAME, tfds:NAME or minari:ID."""
     out: tyro.conf.Positional[str]
     """A .hdf5 or .npz file, or for Minari a folder such as my-data-v0, or minari:ID."""
     reading: Reading
+    join: tuple[str, ...] = ()
+    """Further datasets, whose episodes follow."""
+    subsample: float | None = None
+    """Keep a random share of the episodes."""
+    holdout: float | None = None
+    """Move this share of the episodes, or of the clusters, to --holdout-out."""
+    holdout_by: Literal["random", "time"] = "random"
+    """time holds out the episodes that began last."""
+    holdout_out: str | None = None
+    """Where the held-out episodes go."""
+    best_share: float | None = None
+    """Keep this share of the episodes, those with the highest returns."""
+    seed: int = 0
+    """Fixes the random choices."""
     overwrite: bool = False
     """Replace it if it exists."""
     json: bool = False
@@ -81,12 +96,34 @@ def inspect(args: list[str]) -> None:
 
 def convert(args: list[str]) -> None:
     flags = console.parse(_Convert, "data convert", args)
-    destination = check_destination(flags.out, flags.overwrite)
-    if flags.data == flags.out or destination.resolve() == Path(flags.data).expanduser().resolve():
-        raise InputError(f"{flags.out} is the source itself, whose other fields would be lost. Choose another name")
-    logged = data.load_dataset(flags.data, **vars(flags.reading))
+    if (flags.holdout is None) != (flags.holdout_out is None) or (flags.holdout_by == "time" and not flags.holdout):
+        raise InputError("A split takes both --holdout SHARE and --holdout-out FILE")
+    sources = [flags.data, *flags.join]
+    _check_destinations(sources, [flags.out, *filter(None, [flags.holdout_out])], flags.overwrite)
+    logged, *others = (data.load_dataset(source, **vars(flags.reading)) for source in sources)
+    if others:
+        logged = data.join(logged, *others)
+    if flags.subsample is not None:
+        logged = data.subsample(logged, flags.subsample, flags.seed)
+    held_out = None
+    if flags.holdout is not None:
+        logged, held_out = data.split(logged, flags.holdout, flags.holdout_by, flags.seed)
+    if flags.best_share is not None:
+        logged = data.best_episodes(logged, flags.best_share)
     data.save_dataset(logged, flags.out, flags.overwrite)
+    if held_out is not None:
+        data.save_dataset(held_out, str(flags.holdout_out), flags.overwrite)
+        _log.info(f"Wrote {len(held_out.episode_ends):,} held-out episodes to {flags.holdout_out}.")
     _print_summary(logged, flags.out, flags.json)
+
+
+def _check_destinations(sources: list[str], outputs: list[str], overwrite: bool) -> None:
+    places = [check_destination(output, overwrite).resolve() for output in outputs]
+    if len(set(places)) < len(places):
+        raise InputError("--holdout-out needs a name of its own")
+    for output, place in zip(outputs, places, strict=True):
+        if output in sources or place in (Path(source).expanduser().resolve() for source in sources):
+            raise InputError(f"{output} is the source itself, whose other fields would be lost. Choose another name")
 
 
 def collect(args: list[str]) -> None:
@@ -102,7 +139,7 @@ def collect(args: list[str]) -> None:
         envs.simulators.interface_of(flags.env)[0].require(policy.interface, flags.env, flags.policy)
     logged = envs.collect(flags.env, flags.episodes, policy, flags.noise, flags.seed)
     if logged.behavior_log_prob is None:
-        _log.warning("Without --noise the policy is deterministic, so its actions have no density to record.")
+        _log.warning("Without --noise the policy's actions have no density to record.")
     data.save_dataset(logged, flags.out, flags.overwrite)
     _print_summary(logged, flags.out, flags.json)
 

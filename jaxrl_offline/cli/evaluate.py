@@ -6,10 +6,11 @@ from pathlib import Path
 import tyro
 
 from jaxrl_offline import envs, training
-from jaxrl_offline.cli import console
-from jaxrl_offline.envs import simulators
+from jaxrl_offline.cli import console, steps
+from jaxrl_offline.envs import simulators, video
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.reports import text_table
+from jaxrl_offline.training.judging import chosen_steps
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +25,10 @@ class _Arguments:
     """Episodes for each run."""
     seed: int | None = None
     """Fixes the start states. Unset: the run's seed, as in training."""
+    step: tuple[str, ...] = ()
+    """The steps of kept policies, or all. Unset: the latest."""
+    video: Path | None = None
+    """Film the first episode in this .mp4 or .gif file. Several policies get numbered files."""
     agent: Path | None = None
     """The file of the agent, if it is not built in."""
     json: bool = False
@@ -32,7 +37,12 @@ class _Arguments:
 
 def main(args: list[str]) -> None:
     flags = console.parse(_Arguments, "evaluate", args)
-    runs = [_evaluate(folder, flags) for folder in training.find_runs(flags.run)]
+    if flags.video:
+        video.check_video_path(flags.video)
+        video.draw_without_screen()
+    wanted = steps.parse(flags.step)
+    chosen = [(folder, step) for folder in training.find_runs(flags.run) for step in chosen_steps(folder, wanted)]
+    runs = [_evaluate(*policy, flags, _film_of(flags.video, i, len(chosen))) for i, policy in enumerate(chosen)]
     if flags.json:
         # A single run's figures also stand at the top level.
         console.print_json((runs[0] if len(runs) == 1 else {}) | {"runs": runs})
@@ -40,25 +50,35 @@ def main(args: list[str]) -> None:
         names = "path", "status", "step", "env", "return_mean", "return_std", "normalized_score"
         header = ["run", "status", "step", "env", "return", "std", "score"]
         print(text_table(header, [[run[name] for name in names] for run in runs]))
+        for run in runs if flags.video else ():
+            print(f"Wrote {run['video']}: {run['path']} at step {run['step']:,}")
 
 
-def _evaluate(folder: training.RunFolder, flags: _Arguments) -> dict:
+def _film_of(path: Path | None, index: int, count: int) -> Path | None:
+    return path.with_stem(f"{path.stem}-{index + 1}") if path and count > 1 else path
+
+
+def _evaluate(folder: training.RunFolder, step: int, flags: _Arguments, film: Path | None) -> dict:
     stored = folder.result()
     description = folder.description()
     env = flags.env or description["env"]
     if env is None:
         raise InputError(f"{folder.path} was trained without a simulator. Name one with --env")
-    policy = training.load_policy(folder.path, flags.agent)
+    policy = training.load_policy(folder.path, flags.agent, step)
     simulators.interface_of(env)[0].require(policy.interface, env, folder.path)
-    result = envs.evaluate(policy, env, flags.episodes, stored.seed if flags.seed is None else flags.seed)
+    seed = stored.seed if flags.seed is None else flags.seed
+    result = envs.evaluate(policy, env, flags.episodes, seed)
+    if film:
+        envs.record_video(policy, env, film, seed)
     reference = description["reference_returns"] if env == description["env"] else None
     return {
         "path": stored.path,
         "status": stored.status,
-        "step": stored.step,
+        "step": step,
         "env": env,
         "return_mean": result.return_mean,
         "return_std": result.return_std,
         "normalized_score": envs.normalized_score(env, result.return_mean, reference),
         "returns": result.returns.tolist(),
+        "video": film and str(film),
     }

@@ -20,9 +20,13 @@ class _Arguments:
     run: tyro.conf.Positional[Path]
     """The run."""
     out: Path | None = None
-    """The file. Unset: policy.jaxexport in the run's folder."""
+    """The file. Unset: policy.jaxexport, or with --step policy-N.jaxexport, in the run's folder."""
     mask: bool = False
     """Take a mask of the legal actions as a second argument."""
+    key: bool = False
+    """Take a random key as a further argument, for an agent that acts with noise."""
+    step: int | None = None
+    """The step of a kept policy. Unset: the latest."""
     overwrite: bool = False
     """Replace an --out that exists."""
     agent: Path | None = None
@@ -33,16 +37,16 @@ class _Arguments:
 
 def main(args: list[str]) -> None:
     flags = console.parse(_Arguments, "export", args)
-    policy = training.load_policy(flags.run, flags.agent)
+    policy = training.load_policy(flags.run, flags.agent, flags.step)
     [folder] = training.find_runs(flags.run)
     if flags.out and flags.out.exists() and not flags.overwrite:
         raise InputError(f"{flags.out} exists. Choose another name, or pass --overwrite")
-    if (result := folder.result()).status != "finished":
+    if (result := folder.result()).status != "finished" and flags.step is None:
         _log.warning(f"{folder.path} is {result.status}; exporting its policy of step {result.step:,}.")
-    path = flags.out or folder.path / "policy.jaxexport"
-    exported = training.export_policy(policy, path, flags.mask)
+    path = flags.out or folder.path / ("policy.jaxexport" if flags.step is None else f"policy-{flags.step}.jaxexport")
+    exported = training.export_policy(policy, path, flags.mask, flags.key)
     inputs = [x.str_short() for x in exported.in_avals]
-    [output] = [x.str_short() for x in exported.out_avals]
+    output = ", ".join(x.str_short() for x in exported.out_avals)
     if flags.json:
         console.print_json({"path": str(path), "inputs": inputs, "output": output})
     else:

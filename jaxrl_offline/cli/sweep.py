@@ -67,11 +67,11 @@ class _Arguments(agents.Shared):
 
 
 def main(args: list[str]) -> int:
-    _, flags = agents.parse("sweep", args, _Arguments, sweep=Sweeping)
+    agent, flags = agents.parse("sweep", args, _Arguments, sweep=Sweeping)
     how: Sweeping = flags.sweep
     part = how.part
     options = vars(flags.run) | {"reading": vars(flags.reading)}
-    jobs = sweeps.shard(sweeps.plan(args[0], flags.data, flags.out, flags.agent, how.search, **options), *part)
+    jobs = sweeps.shard(sweeps.plan(agent, flags.data, flags.out, flags.agent, how.search, **options), *part)
     if how.dry_run or how.slurm:
         how.show_or_submit(jobs, flags.out, flags.json)
         return 0

@@ -53,6 +53,12 @@ class Dataset:
     """The returns in `env` that score 0 and 100, if the data bring their own."""
     notes: tuple[str, ...] = ()
     """What the reader found or decided, for the user to check."""
+    episode_times: np.ndarray | None = None
+    """When each episode began, if a table said so. Otherwise the episodes' order stands for time."""
+    episode_clusters: np.ndarray | None = None
+    """A number for each episode, shared by episodes that depend on each other, such as one user's."""
+    reading: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The keywords with which `load_dataset` reads `source` again."""
 
     @classmethod
     def from_arrays(

@@ -38,3 +38,5 @@ class Reading:
     """The split of a TFDS dataset. Unset: the only one, or train."""
     mirror: str | None = None
     """The address of a folder with D4RL's files. Unset: JAXRL_OFFLINE_D4RL_MIRROR, or else D4RL's own host."""
+    cluster: str | None = None
+    """A column, such as a user id, whose episodes depend on each other. They are held out and resampled together."""

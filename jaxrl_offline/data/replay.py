@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxrl_offline.data.dataset import Dataset, Transitions
 from jaxrl_offline.data.scaling import Scaler
+from jaxrl_offline.nn.masks import with_mask
 
 _ROWS_AT_ONCE = 2048
 
@@ -32,43 +33,77 @@ class Batch(NamedTuple):
 
 
 class Replay(NamedTuple):
-    """Rows stay as logged and are scaled batch by batch, so the data are never held twice."""
+    """The usable transitions, in order. They stay as logged and are scaled batch by batch, so they are held once."""
 
     transitions: Transitions
     last: Array
     legal: tuple[Any, Any]
     scaler: Scaler
+    episode_ends: Any = None
+    """One past each episode's last row."""
+    episode_returns: Any = None
+    """Undiscounted, in the user's units."""
+    masks_apart: bool | None = None
+    """If set, an observation with a mask is an `nn.Masked`. None and not False, which would be traced."""
+    reward_transform: tuple[Any, Any] | None = None
+    """The scale and the shift of the rewards in a batch."""
 
     @classmethod
-    def create(cls, data: Dataset, scaler: Scaler) -> "Replay":
+    def create(cls, data: Dataset, scaler: Scaler, reward_scale: float = 1.0, reward_shift: float = 0.0) -> "Replay":
         episode = data.episode_of_step[data.usable]
         last = np.append(episode[1:] != episode[:-1], True)
-        legal = tuple(mask if mask is None else mask[data.usable] for mask in (data.legal, data.next_legal))
-        return cls(*jax.device_put((data.transitions, last, legal, scaler)))
+        unchanged = reward_scale == 1 and reward_shift == 0
+        on_host = cls(
+            transitions=data.transitions,
+            last=last,  # type: ignore[arg-type]
+            legal=jax.tree.map(lambda mask: mask[data.usable], (data.legal, data.next_legal)),
+            scaler=scaler,
+            episode_ends=(np.flatnonzero(last) + 1).astype(np.int32),
+            episode_returns=data.episode_returns[episode[last]].astype(np.float32),
+            reward_transform=None if unchanged else (np.float32(reward_scale), np.float32(reward_shift)),
+        )
+        return jax.device_put(on_host)
 
     @property
     def size(self) -> int:
         return len(self.last)
 
+    def bounds(self, row: Array) -> tuple[Array, Array]:
+        """The first row of each row's episode, and one past its last."""
+        episode = jnp.searchsorted(self.episode_ends, row, side="right", method="scan_unrolled")
+        return jnp.where(episode > 0, self.episode_ends[episode - 1], 0), self.episode_ends[episode]
+
     def take(self, row: Array) -> Batch:
-        observation, _, reward, next_observation, terminal = (field[row] for field in self.transitions)
+        """The transitions at an array of rows, of any shape."""
         legal, next_legal = jax.tree.map(lambda mask: mask[row], self.legal)
         return Batch(
-            observation=self.scaler.standard_observation(observation, legal),
+            observation=self._observation(self.transitions.observation[row], legal),
             action=self._action(row),
-            reward=reward,
-            next_observation=self.scaler.standard_observation(next_observation, next_legal),
-            terminal=terminal.astype(jnp.float32),
+            reward=self.reward(row),
+            next_observation=self._observation(self.transitions.next_observation[row], next_legal),
+            terminal=jnp.asarray(self.transitions.terminal[row], jnp.float32),
             last=self.last[row].astype(jnp.float32),
             row=row,
             next_action=self._action(row + ~self.last[row]),
         )
+
+    def reward(self, row: Array) -> Array:
+        """As training sees it."""
+        logged = jnp.asarray(self.transitions.reward)[row]
+        if self.reward_transform is None:
+            return logged
+        scale, shift = self.reward_transform
+        return scale * logged + shift
+
+    def _observation(self, logged: Any, legal: Array | None) -> Any:
+        return with_mask(self.scaler.standard_observation(logged), legal, apart=self.masks_apart is not None)
 
     def _action(self, row: Array) -> Array:
         action = self.scaler.standard_action(jnp.asarray(self.transitions.action)[row])
         return action if self.scaler.action_low is None else jnp.clip(action, -1, 1)
 
     def sample(self, key: Array, batch_size: int) -> Batch:
+        """Uniform transitions."""
         return self.take(jax.random.randint(key, (batch_size,), 0, self.size))
 
     def map(self, function: Callable[[Batch], Any]) -> Any:

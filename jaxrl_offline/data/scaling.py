@@ -34,9 +34,12 @@ class Scaler:
     """If set, an observation is the number of one of this many states, and becomes one-hot."""
 
     @classmethod
-    def fit(cls, data: Dataset, space: Space | None = None) -> "Scaler":
+    def fit(cls, data: Dataset, space: Space | None = None, standardize: bool = True) -> "Scaler":
         bounds = np.array([space.low, space.high], np.float32) if isinstance(space, Box) else (None, None)
         mean, scale = mean_and_scale(data.transitions.observation)
+        if not standardize:
+            mean = np.zeros_like(mean)
+            scale = np.ones_like(scale)
         return cls(mean, scale, bounds[0], bounds[1], data.states)
 
     @property
@@ -50,15 +53,10 @@ class Scaler:
         half = (self.action_high - self.action_low) / 2
         return jnp.where(half > 0, half, 1)
 
-    def standard_observation(self, observation: Any, legal: Any = None) -> Array:
-        """A mask of legal actions is part of the state, and travels in the last columns."""
+    def standard_observation(self, observation: Any) -> Array:
         if self.states:
-            features = jax.nn.one_hot(observation[..., 0].astype(jnp.int32), self.states, dtype=jnp.float32)
-        else:
-            features = (observation - self.observation_mean) / self.observation_scale
-        if legal is None:
-            return features
-        return jnp.concatenate([features, jnp.broadcast_to(legal, (*features.shape[:-1], legal.shape[-1]))], axis=-1)
+            return jax.nn.one_hot(observation[..., 0].astype(jnp.int32), self.states, dtype=jnp.float32)
+        return (observation - self.observation_mean) / self.observation_scale
 
     def standard_action(self, action: Array) -> Array:
         if self.action_low is None:

@@ -1,6 +1,8 @@
 """Choosing the reader or writer for whatever a user names as data."""
 
+import dataclasses
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -23,12 +25,18 @@ def load_dataset(source: Source, **choices: Any) -> Dataset:
     `source` is a file in D4RL's layout (.hdf5, .npz), a d3rlpy dump, a step table (.csv, .parquet, a DataFrame), a
     TFDS or Minari folder, a name (d4rl:NAME, tfds:NAME, minari:ID), or a mapping with D4RL's fields.
     """
-    from jaxrl_offline.data.formats import d4rl
-
     choices |= {name: (x,) for name, x in choices.items() if name.endswith("columns") and isinstance(x, str)}
     reading = Reading(**choices)
-    if isinstance(source, Dataset):
-        return source
+    data = source if isinstance(source, Dataset) else _read(source, reading)
+    if reading.cluster and data.episode_clusters is None:
+        raise InputError(f"{data.source}: --cluster names a column of a step table, and this is no table")
+    chosen = {name: value for name, value in vars(reading).items() if value and name != "mirror"}
+    return data if data is source else dataclasses.replace(data, reading=chosen)
+
+
+def _read(source: Source, reading: Reading) -> Dataset:
+    from jaxrl_offline.data.formats import d4rl
+
     if isinstance(source, Mapping):
         return d4rl.from_mapping(source, "data")
     if not isinstance(source, str | os.PathLike):
@@ -82,7 +90,9 @@ def _read_folder(path: Path, reading: Reading) -> Dataset:
 
 
 def short_name(source: str) -> str:
-    """hopper-medium-v2 for that name, or for a file of that name."""
+    """hopper-medium-v2 for that name, or for a file of that name. What was done to the data stays in the name."""
+    if derived := re.fullmatch(r"(.+?)( \[[^/]*\])", source):
+        return short_name(derived[1]) + derived[2]
     scheme, _, name = source.partition(":")
     if name and scheme in ("d4rl", "tfds", "minari"):
         return name.replace("/", "-")

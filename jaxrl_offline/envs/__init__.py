@@ -4,5 +4,6 @@ from jaxrl_offline.envs.collection import collect
 from jaxrl_offline.envs.rollouts import Evaluation, evaluate
 from jaxrl_offline.envs.scores import normalized_score
 from jaxrl_offline.envs.simulators import make_env
+from jaxrl_offline.envs.video import record_video
 
-__all__ = ["Evaluation", "collect", "evaluate", "make_env", "normalized_score"]
+__all__ = ["Evaluation", "collect", "evaluate", "make_env", "normalized_score", "record_video"]

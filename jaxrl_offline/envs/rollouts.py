@@ -2,16 +2,16 @@
 
 import contextlib
 import dataclasses
-import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
+from jaxrl_offline.acting import Player
 from jaxrl_offline.data import gym_spaces, layout
 from jaxrl_offline.envs.scores import normalized_score
-from jaxrl_offline.envs.simulators import make_env
+from jaxrl_offline.envs.simulators import Simulator, make_env, name_of
 from jaxrl_offline.errors import InputError
 
 # Episodes are cut here in an environment that has no time limit of its own.
@@ -33,26 +33,44 @@ class Step(NamedTuple):
     note: Any
 
 
-Actor = Callable[[np.ndarray, np.ndarray | None], tuple[Any, Any]]
+Explorer = Callable[[np.ndarray, np.ndarray | None], tuple[Any, Any]]
+"""(the policy's actions, their masks) -> (the actions to take, a note on each to pass on)"""
 
 
-def roll_out(env: str, act: Actor, episodes: int, seed: int, time_limit: int | None = None) -> Iterator[Step]:
-    """Yields the steps of interleaved episodes.
+def as_chosen(actions: np.ndarray, legal: np.ndarray | None) -> tuple[np.ndarray, Any]:
+    return actions, [None] * len(actions)
 
-    `act` takes a batch of observations, and their masks if the environment's info has an `action_mask`. It gives
-    the actions, and a note on each to pass on.
-    """
+
+def episode_seeds(episodes: int, seed: int) -> list[int]:
+    """Hashed, so that neighbouring seeds share no episode."""
     if episodes < 1 or seed < 0:
         raise InputError(f"--episodes must be at least 1 and --seed at least 0, not {episodes} and {seed}")
-    # Hashed, so that neighbouring seeds share no episode.
-    reset_seeds = np.random.SeedSequence(seed).generate_state(episodes).tolist()
+    return np.random.SeedSequence(seed).generate_state(episodes).tolist()
+
+
+def roll_out(
+    env: Simulator,
+    policy: Callable[..., Any],
+    episodes: int,
+    seed: int,
+    time_limit: int | None = None,
+    explore: Explorer = as_chosen,
+) -> Iterator[Step]:
+    """Yields the steps of interleaved episodes. The policy gets masks if the environment's info has `action_mask`."""
+    seeds = episode_seeds(episodes, seed)
     with contextlib.ExitStack() as stack:
         copies = [stack.enter_context(make_env(env, time_limit)) for _ in range(min(episodes, _MAX_SIDE_BY_SIDE))]
+        if len({id(copy.unwrapped) for copy in copies}) < len(copies):
+            raise InputError("Episodes run side by side, so the function must make a new environment at each call")
         for first in range(0, episodes, len(copies)):
-            yield from _side_by_side(copies, act, first, reset_seeds[first : first + len(copies)])
+            for step in side_by_side(copies, policy, seeds[first : first + len(copies)], explore):
+                yield step._replace(episode=first + step.episode)
 
 
-def _side_by_side(copies: list[gymnasium.Env], act: Actor, first: int, seeds: list[int]) -> Iterator[Step]:
+def side_by_side(
+    copies: list[gymnasium.Env], policy: Callable[..., Any], seeds: list[int], explore: Explorer = as_chosen
+) -> Iterator[Step]:
+    """One episode for each seed."""
     parts = gym_spaces.observations_of(copies[0].observation_space, copies[0].unwrapped).layout
 
     def seen(observation: Any, info: dict) -> tuple[np.ndarray, Any]:
@@ -60,33 +78,37 @@ def _side_by_side(copies: list[gymnasium.Env], act: Actor, first: int, seeds: li
         mask = info.get("action_mask")
         return np.array(observation, np.float32).ravel(), None if mask is None else np.array(mask, bool)
 
-    limit = (copies[0].spec and copies[0].spec.max_episode_steps) or DEFAULT_TIME_LIMIT
+    limit = _time_limit_of(copies[0])
     shape = copies[0].action_space.shape or ()
+    player = Player(policy, seeds)
     current = [seen(*copy.reset(seed=seed)) for copy, seed in zip(copies, seeds, strict=False)]
     running = list(range(len(seeds)))
     time = 0
     while running:
         # Finished episodes stay in the batch, so that a jitted policy sees one shape.
         observations, masks = zip(*current, strict=True)
-        actions, notes = act(np.array(observations), None if masks[0] is None else np.array(masks))
+        legal = None if masks[0] is None else np.array(masks)
+        actions, notes = explore(player.act(np.array(observations), legal), legal)
+        rewards = np.zeros(len(seeds), np.float32)
         for i in list(running):
             observation, reward, terminal, timeout, info = copies[i].step(actions[i].reshape(shape)[()])
+            rewards[i] = float(reward)
             following, mask = seen(observation, info)
             ending = (bool(terminal), bool(timeout or time + 1 == limit))
             transition = observations[i], actions[i], float(reward), following
-            yield Step(first + i, time, *transition, *ending, masks[i], mask, notes[i])
+            yield Step(i, time, *transition, *ending, masks[i], mask, notes[i])
             if any(ending):
                 running.remove(i)
             else:
                 current[i] = following, mask
+        player.observe(actions, rewards)
         time += 1
 
 
-def call_policy(policy: Callable[..., Any], observations: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
-    """Passes the mask to a policy that has a `legal` argument."""
-    if legal is not None and "legal" in inspect.signature(policy).parameters:
-        return np.array(policy(observations, legal=legal))
-    return np.array(policy(observations))
+def _time_limit_of(env: gymnasium.Env) -> int:
+    return (
+        env.get_wrapper_attr("_max_episode_steps") if env.has_wrapper_attr("_max_episode_steps") else DEFAULT_TIME_LIMIT
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,23 +132,20 @@ class Evaluation:
 
 def evaluate(
     policy: Callable[..., Any],
-    env: str,
+    env: Simulator,
     episodes: int = 10,
     seed: int = 0,
     discount: float = 1.0,
     time_limit: int | None = None,
 ) -> Evaluation:
-    """Returns of a policy that maps a batch of observations to actions. The seed fixes the resets.
+    """Returns of a policy that maps a batch of observations to actions. The seed fixes the resets and the noise.
 
+    A function with an argument `key` gets a fresh one at each step, and one with `legal` gets the action masks.
     To compare with an off-policy estimate, give its `discount` and a `time_limit` that is long beside its horizon.
     """
-
-    def act(observations: np.ndarray, legal: np.ndarray | None) -> tuple[np.ndarray, Any]:
-        return call_policy(policy, observations, legal), [None] * len(observations)
-
     returns = np.zeros(max(episodes, 0))
     lengths = np.zeros(max(episodes, 0), int)
-    for step in roll_out(env, act, episodes, seed, time_limit):
+    for step in roll_out(env, policy, episodes, seed, time_limit):
         returns[step.episode] += discount**step.time * step.reward
         lengths[step.episode] += 1
-    return Evaluation(env, returns, lengths)
+    return Evaluation(name_of(env), returns, lengths)

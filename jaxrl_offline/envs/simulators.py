@@ -1,6 +1,12 @@
-"""Making a Gymnasium environment from its name."""
+"""Making a Gymnasium environment from its name, or from a function."""
 
+import functools
+import importlib.metadata
 import json
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import gymnasium
@@ -18,22 +24,47 @@ _D4RL = {
 }
 
 
-def make_env(name: str, time_limit: int | None = None) -> gymnasium.Env:
-    """A Gymnasium id, or d4rl:hopper, d4rl:halfcheetah or d4rl:walker2d with the physics of their data.
+Simulator = str | Callable[[], gymnasium.Env]
+"""An id, or a function that makes a new environment at each call."""
+
+_FROM_FUNCTION = " from a function"
+
+
+def make_env(name: Simulator, time_limit: int | None = None, *, render_mode: str | None = None) -> gymnasium.Env:
+    """A Gymnasium id, d4rl:hopper, d4rl:halfcheetah or d4rl:walker2d with the physics of their data, or a factory.
 
     An id may be followed by its arguments as JSON: Pendulum-v1{"g": 5}.
     """
+    if not isinstance(name, str):
+        return _from_function(name, time_limit)
+    if name.endswith(_FROM_FUNCTION):
+        raise InputError(f"The simulator was a {name}, which is not stored. Give it again with --env or env=")
     if name.lower().startswith("d4rl:"):
-        return _make_d4rl(name.lower(), time_limit)
+        return _make_d4rl(name.lower(), time_limit, render_mode)
     env_id, brace, rest = name.partition("{")
+    asked = {"max_episode_steps": time_limit, "render_mode": render_mode}
     try:
-        arguments = json.loads(brace + rest or "{}") | ({"max_episode_steps": time_limit} if time_limit else {})
+        arguments = json.loads(brace + rest or "{}") | {key: value for key, value in asked.items() if value}
         return gymnasium.make(env_id, **arguments)
     except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
         raise InputError(f"Cannot make the environment {name!r}: {error}") from None
 
 
-def _make_d4rl(name: str, time_limit: int | None) -> gymnasium.Env:
+def _from_function(factory: Callable[[], gymnasium.Env], time_limit: int | None) -> gymnasium.Env:
+    if isinstance(factory, gymnasium.Env) or not isinstance(env := factory(), gymnasium.Env):
+        raise InputError("A simulator is an id, or a function that makes a Gymnasium environment: lambda: MyEnv()")
+    if not time_limit:
+        return env
+    # The new limit replaces the old, as it does for an id.
+    inner = env
+    while isinstance(inner, gymnasium.Wrapper):
+        if isinstance(inner, gymnasium.wrappers.TimeLimit):
+            inner._max_episode_steps = time_limit
+        inner = inner.env
+    return gymnasium.wrappers.TimeLimit(env, time_limit)
+
+
+def _make_d4rl(name: str, time_limit: int | None, render_mode: str | None) -> gymnasium.Env:
     if name not in _D4RL:
         raise InputError(f"There is no simulator {name!r}. {suggestion(name, _D4RL)}")
     require_extra("mujoco", "mujoco", name)
@@ -41,9 +72,44 @@ def _make_d4rl(name: str, time_limit: int | None) -> gymnasium.Env:
 
     env_id, margin = _D4RL[name]
     with physics.without_deprecations():
-        env = make_env(env_id, time_limit)
+        env = make_env(env_id, time_limit, render_mode=render_mode)
         physics.restore_d4rl_physics(env.unwrapped, margin)
     return env
+
+
+def name_of(simulator: Simulator) -> str:
+    """The id, or else a description that `make_env` refuses, since a function may change anything."""
+    if isinstance(simulator, str):
+        return simulator
+    with make_env(simulator) as env:
+        kind = type(env.unwrapped)
+    return kind.__name__ + _FROM_FUNCTION
+
+
+def versions_of(simulator: Simulator) -> dict[str, str]:
+    """The installed packages that the environment's classes come from, and MuJoCo if it steps them."""
+    with make_env(simulator) as env:
+        parts = [*type(env.unwrapped).__mro__, type(getattr(env.unwrapped, "model", None))]
+    modules = {part.__module__.partition(".")[0] for part in parts}
+    packages = {package for module in modules for package in _packages().get(module, ())}
+    return {package: importlib.metadata.version(package) for package in sorted(packages)}
+
+
+_packages = functools.cache(importlib.metadata.packages_distributions)
+
+
+def refuse_import(name: str, file: object) -> None:
+    """Gymnasium imports the module in an id such as module:Env-v0, and a file must never choose what is imported."""
+    module, colon, _ = name.partition("{")[0].partition(":")
+    if colon and module.lower() != "d4rl" and module not in sys.modules:
+        raise InputError(f"{file} names the simulator {name}, which imports {module}. To allow that pass it as --env")
+
+
+def implied_by_name(source: str) -> str | None:
+    """The simulator of a file that is named as D4RL names them, such as hopper_medium-v2.hdf5."""
+    match = re.match(r"([a-z2]+)[_-](random|medium|expert|mixed|full)", Path(source).name.lower())
+    name = f"d4rl:{match[1]}" if match else None
+    return name if name in _D4RL else None
 
 
 class Interface(NamedTuple):
@@ -73,10 +139,11 @@ class Interface(NamedTuple):
             raise InputError(f"{own_name} observes {dict(self.layout)}, but {other_name} observes {dict(other.layout)}")
 
 
-def interface_of(name: str) -> tuple[Interface, Space]:
+def interface_of(name: Simulator) -> tuple[Interface, Space]:
     """The environment's sizes and its action space."""
     with make_env(name) as env:
-        seen = gym_spaces.observations_of(env.observation_space, name)
-        space = gym_spaces.actions_of(env.action_space, name)
+        label = name if isinstance(name, str) else type(env.unwrapped).__name__
+        seen = gym_spaces.observations_of(env.observation_space, label)
+        space = gym_spaces.actions_of(env.action_space, label)
     size = space.count if isinstance(space, Discrete) else len(space.low)
     return Interface(seen.size, seen.states, size, isinstance(space, Discrete), seen.layout), space

@@ -34,7 +34,8 @@ def cross_fit_log_probs(data: Dataset, episode_fold: np.ndarray, seed: int = 0) 
 
     def log_prob(params: nn.Params, steps: tuple) -> Array:
         observation, legal, action = steps
-        output = network(params, scaler.standard_observation(observation, legal))
+        features = scaler.standard_observation(observation)
+        output = network(params, features if legal is None else nn.Masked(features, legal))
         if isinstance(space, Discrete):
             return output.log_prob(action)
         mean, log_std = jnp.split(output, 2, axis=-1)

@@ -2,14 +2,15 @@
 
 from jaxrl_offline.nn.distributions import Categorical, Draws, Normal, TanhNormal, pick
 from jaxrl_offline.nn.fast_paths import blockwise, blockwise_grad, noise
+from jaxrl_offline.nn.layers import Layers, NetworkSettings, actor_layers, critic_layers
 from jaxrl_offline.nn.learner import Learner, Params, polyak
+from jaxrl_offline.nn.masks import Masked, legal_actions
 from jaxrl_offline.nn.networks import (
     Network,
     categorical_actor,
     critics,
     deterministic_actor,
     gaussian_actor,
-    legal_actions,
     mlp,
     state_value,
     tanh_gaussian_actor,
@@ -19,15 +20,20 @@ from jaxrl_offline.nn.precision import bfloat16_products
 __all__ = [
     "Categorical",
     "Draws",
+    "Layers",
     "Learner",
+    "Masked",
     "Network",
+    "NetworkSettings",
     "Normal",
     "Params",
     "TanhNormal",
+    "actor_layers",
     "bfloat16_products",
     "blockwise",
     "blockwise_grad",
     "categorical_actor",
+    "critic_layers",
     "critics",
     "deterministic_actor",
     "gaussian_actor",

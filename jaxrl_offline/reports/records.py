@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from jaxrl_offline import settings
-from jaxrl_offline.agents import registry
 from jaxrl_offline.data.sources import short_name
 from jaxrl_offline.training import Result, RunFolder, find_runs
+from jaxrl_offline.training.description import settings_of
 
 T = TypeVar("T")
 
@@ -58,15 +58,10 @@ def read_records(paths: Iterable[str | os.PathLike], best: bool = False) -> list
 def _read(folder: RunFolder, best: bool) -> Record:
     description = folder.description()
     result = folder.result()
-    agent = registry.BUILT_IN.get(description["agent"])
-    chosen = (dataclasses.asdict(agent.Config()) if agent else {}) | description["config"]
-    chosen |= {"steps": description["spec"]["steps"]} | {x: description[x] for x in ("eval_episodes", "bfloat16")}
-    chosen |= {f"action_{name}": bound for name, bound in description["action_space"].items()}
-    chosen = {name: tuple(x) if isinstance(x, list) else x for name, x in chosen.items()}
     env = description["env"]
     normalised = env and (env.lower().startswith("d4rl:") or description["reference_returns"])
     measure, value = ("score", result.normalized_score) if normalised else ("return", result.return_mean)
-    record = Record(folder, description, result, chosen, measure, value, warnings=result.warnings)
+    record = Record(folder, description, result, settings_of(description), measure, value, warnings=result.warnings)
     if best and value is not None:
         scores = filter(math.isfinite, (row[record.metric] for row in folder.metrics(record.metric)))
         return dataclasses.replace(record, value=max([value, *scores]))
@@ -104,7 +99,7 @@ def _with_methods(records: list[Record]) -> list[Record]:
             method = " ".join([agent, *settings.assignments({name: run.settings.get(name) for name in varied})])
             named.append(dataclasses.replace(run, method=method, varied=varied))
 
-    # One seed twice means two experiments that the settings do not tell apart, such as two versions of an agent.
+    # One seed twice means two experiments that the settings do not tell apart.
     apart = []
     for runs in grouped(named, lambda x: (x.dataset, x.method)).values():
         repeated = len({run.result.seed for run in runs}) < len(runs)

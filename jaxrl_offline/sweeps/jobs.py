@@ -6,7 +6,6 @@ import itertools
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from jaxrl_offline import settings
@@ -15,9 +14,11 @@ from jaxrl_offline.data.sources import Source, load_dataset
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.training import Options, Result, RunFolder
 from jaxrl_offline.training.launch import train_stacks
+from jaxrl_offline.training.locking import BusyError
+from jaxrl_offline.training.monitoring import Callback
 from jaxrl_offline.training.problem import Problem
 from jaxrl_offline.training.progress import progress_bar
-from jaxrl_offline.training.run import BusyError, Run
+from jaxrl_offline.training.run import Run
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ class Job:
     """Plain values only, so that another machine can run it."""
 
     name: str
-    agent: str | ModuleType
+    agent: str | registry.Definition
     data: Source
     reading: dict[str, Any]
     fingerprint: str
@@ -59,7 +60,7 @@ class Job:
     def remaining(self) -> list[Trial]:
         return [trial for trial in self.trials if self._result(trial).status == "unfinished"]
 
-    def run(self, progress: bool = False) -> None:
+    def run(self, progress: bool = False, callback: Callback | None = None) -> None:
         """Trains or resumes what remains, apart from runs that another process holds."""
         if not (trials := self.remaining()):
             return
@@ -68,12 +69,10 @@ class Job:
         problem = Problem.create(load_dataset(self.data, **self.reading), options, announce=False)
         if problem.data.fingerprint != self.fingerprint:
             raise InputError(f"{problem.data.source}: the data changed after the sweep was planned")
-        runs = [
-            Run(module, settings.config_of(module.Config, x.config), x.seed, x.path, problem, options) for x in trials
-        ]
+        runs = [Run(module, settings.config_of(module.Config, x.config), x.seed, x.path, problem) for x in trials]
         done = sum(self._result(trial).step for trial in trials)
         with progress_bar(self.name, done, options.steps * len(runs), progress) as report:
-            train_stacks(module, runs, problem, options, report, _claim_free)
+            train_stacks(module, runs, problem, report, _claim_free, callback)
 
 
 @contextlib.contextmanager

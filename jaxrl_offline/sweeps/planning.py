@@ -4,48 +4,59 @@ import collections
 import dataclasses
 import functools
 import json
+import logging
 import os
 import urllib.parse
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import jax
 
 from jaxrl_offline import settings
 from jaxrl_offline.agents import registry
+from jaxrl_offline.data import Dataset
 from jaxrl_offline.data.sources import Source, load_dataset, short_name
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.sweeps.jobs import Job, Trial
 from jaxrl_offline.sweeps.search import Search
-from jaxrl_offline.training import Options, Result, RunFolder
+from jaxrl_offline.training import Options, Result, RunFolder, request
 from jaxrl_offline.training.description import check_seeds_unchanged, describe_run
-from jaxrl_offline.training.problem import Problem
+from jaxrl_offline.training.monitoring import Callback
+from jaxrl_offline.training.options import LEARNING_OPTIONS
+from jaxrl_offline.training.problem import Problem, as_before
+
+_log = logging.getLogger(__name__)
 
 _LONGEST_NAME = 200
 
+Point = dict[str, Any]
+
 
 def sweep(
-    agent: str | ModuleType,
+    agent: str | registry.Definition,
     data: Source | list[Source],
     out: str | os.PathLike,
     config: Any = None,
     search: Search | None = None,
     *,
     progress: bool = False,
+    callback: Callback | None = None,
     **options: Any,
 ) -> list[Result]:
-    """Trains every run of `plan` on this machine, and skips or resumes those that are in `out`."""
+    """Trains every run of `plan` on this machine, and skips or resumes those that are in `out`.
+
+    `results_frame` turns the results into a DataFrame.
+    """
     jobs = plan(agent, data, out, config, search, **options)
     for job in jobs:
-        job.run(progress)
+        job.run(progress, callback)
     return [result for job in jobs for result in job.results()]
 
 
 def plan(
-    agent: str | ModuleType,
+    agent: str | registry.Definition,
     data: Source | list[Source],
     out: str | os.PathLike,
     config: Any = None,
@@ -58,48 +69,88 @@ def plan(
 
     `search` varies `config`, `reading` holds keywords of `load_dataset`, and the rest is as in `train`.
     """
-    module = registry.find(agent)
-    chosen = Options(**options)
-    out = Path(out).expanduser()
+    definition = registry.find(agent)
+    base, chosen = request.resolve(definition, config, options)
     sources = list(data) if isinstance(data, list | tuple) else [data]
-    name = registry.name_of(module)
-    chosen.check()
-    base = settings.config_of(module.Config, config)
     points = (search or Search()).points(base, len(sources) * len(chosen.seeds))
-    configs = [dataclasses.replace(base, **point) for point in points]
-    earlier = _folders_in(out, module)
+    planner = _Planner(definition, base, Path(out).expanduser())
     jobs = []
-    datasets: dict[str, str] = {}
     for source in sources:
-        problem = Problem.create(load_dataset(source, **reading or {}), chosen)
-        dataset = short_name(problem.data.source)
-        fingerprint = problem.data.fingerprint
-        if fingerprint in datasets:
-            raise InputError(f"{problem.data.source} holds the same data as {datasets[fingerprint]}")
-        if dataset in datasets.values():
-            dataset += f"-{fingerprint[:8]}"
-        datasets[fingerprint] = dataset
-
-        programs: dict[Any, list[Trial]] = collections.defaultdict(list)
-        taken = set()
-        for point, config in zip(points, configs, strict=True):
-            if (program := jax.tree.structure(config)) not in programs:
-                jax.eval_shape(functools.partial(_refuse_if_meaningless, module, config, problem))
-            wanted = describe_run(module, config, problem, chosen)
-            folder = earlier.get(_identity(wanted, module)) or out / _quoted(dataset) / _quoted(name) / _name(point)
-            if folder not in taken:
-                _check_folder(folder, wanted, config, chosen)
-                taken.add(folder)
-                programs[program] += [Trial(folder / f"seed-{x}", x, settings.to_json(config)) for x in chosen.seeds]
-        for trials in programs.values():
-            static = [x.name for x in dataclasses.fields(base) if x.name in points[0] and not settings.is_traced(x)]
-            label = " ".join([name, dataset, *settings.assignments({x: trials[0].config[x] for x in static})])
-            jobs.append(Job(label, agent, source, reading or {}, fingerprint, chosen, tuple(trials)))
+        logged = load_dataset(source, **reading or {})
+        own = as_before(chosen, logged, planner.earlier_runs)
+        dataset = None
+        for preprocessing, its_points in _by_preprocessing(points, base).items():
+            problem = Problem.create(logged, dataclasses.replace(own, **dict(preprocessing)), announce=dataset is None)
+            if dataset is None and problem.env is None and chosen.env is None:
+                _log.warning(
+                    f"{logged.source} names no simulator, so its runs get no score. See --env and table --ope."
+                )
+            dataset = dataset or planner.name_dataset(problem.data)
+            for label, trials in planner.programs(problem, dataset, its_points):
+                jobs.append(Job(label, agent, source, reading or {}, problem.data.fingerprint, problem.options, trials))
     return jobs
 
 
-def _refuse_if_meaningless(module: ModuleType, config: Any, problem: Problem) -> None:
-    module.make(config, problem.spec)
+def _by_preprocessing(points: list[Point], config: Any) -> dict[tuple, list[Point]]:
+    groups = collections.defaultdict(list)
+    for point in points:
+        groups[tuple((name, value) for name, value in point.items() if name not in vars(config))].append(point)
+    return groups
+
+
+class _Planner:
+    """Gives each setting on each dataset a folder."""
+
+    def __init__(self, agent: registry.Definition, base: Any, out: Path) -> None:
+        self._agent = agent
+        self._agent_name = registry.name_of(agent)
+        self._base = base
+        self._out = out
+        self._datasets: dict[str, str] = {}
+        self._taken: set[Path] = set()
+        stored = (RunFolder(file.parent) for file in sorted(out.glob("**/seed-*/config.json")))
+        self.earlier_runs = [run for run in stored if run.description()["agent"] == self._agent_name]
+        # Earlier runs are found by what they are, because a wider grid would give them other names.
+        self._earlier = {self._identity(run.description()): run.path.parent for run in self.earlier_runs}
+
+    def name_dataset(self, data: Dataset) -> str:
+        if data.fingerprint in self._datasets:
+            raise InputError(f"{data.source} holds the same data as {self._datasets[data.fingerprint]}")
+        name = short_name(data.source)
+        if name in self._datasets.values():
+            name += f"-{data.fingerprint[:8]}"
+        self._datasets[data.fingerprint] = name
+        return name
+
+    def programs(self, problem: Problem, dataset: str, points: list[Point]) -> Iterator[tuple[str, tuple[Trial, ...]]]:
+        """The trials that can share a compiled program, under a label."""
+        traced = {field.name for field in dataclasses.fields(self._base) if settings.is_traced(field)}
+        labels: dict[Any, str] = {}
+        trials: dict[Any, list[Trial]] = collections.defaultdict(list)
+        for point in points:
+            config = dataclasses.replace(self._base, **{k: x for k, x in point.items() if k in vars(self._base)})
+            jax.eval_shape(functools.partial(self._refuse_if_meaningless, config, problem))
+            if (program := jax.tree.structure(config)) not in labels:
+                problem.check_warm_start(self._agent, config)
+                static = settings.assignments({name: x for name, x in point.items() if name not in traced})
+                labels[program] = " ".join([self._agent_name, dataset, *static])
+            wanted = describe_run(self._agent, config, problem, problem.options)
+            new = self._out / _quoted(dataset) / _quoted(self._agent_name) / _name(point)
+            if (folder := self._earlier.get(self._identity(wanted), new)) not in self._taken:
+                _check_folder(folder, wanted, config, problem.options)
+                self._taken.add(folder)
+                trials[program] += [
+                    Trial(folder / f"seed-{x}", x, settings.to_json(config)) for x in problem.options.seeds
+                ]
+        return ((labels[program], tuple(own)) for program, own in trials.items())
+
+    def _refuse_if_meaningless(self, config: Any, problem: Problem) -> None:
+        self._agent.make(config, problem.spec)
+
+    def _identity(self, description: dict[str, Any]) -> str:
+        config = settings.to_json(self._agent.Config()) | description["config"]
+        options = [settings.spell(description["options"][name]) for name in LEARNING_OPTIONS]
+        return json.dumps([description["data"]["fingerprint"], description["env"], config, options], sort_keys=True)
 
 
 def _check_folder(folder: Path, wanted: dict[str, Any], config: Any, options: Options) -> None:
@@ -107,18 +158,6 @@ def _check_folder(folder: Path, wanted: dict[str, Any], config: Any, options: Op
     for run in (RunFolder(folder / f"seed-{seed}") for seed in options.seeds):
         if run.config_file.exists() and (step := run.result().step) > options.steps:
             raise InputError(f"{run.path} is at step {step:,}, past --steps {options.steps:,}")
-
-
-def _folders_in(out: Path, module: ModuleType) -> dict[str, Path]:
-    """Earlier runs are found by what they are, because a wider grid would give them other names."""
-    runs: Iterable[RunFolder] = (RunFolder(file.parent) for file in sorted(out.glob("**/seed-*/config.json")))
-    described = ((run.description(), run.path.parent) for run in runs)
-    return {_identity(x, module): folder for x, folder in described if x["agent"] == registry.name_of(module)}
-
-
-def _identity(description: dict[str, Any], module: ModuleType) -> str:
-    config = settings.to_json(module.Config()) | description["config"]
-    return json.dumps([description["data"]["fingerprint"], description["env"], config], sort_keys=True)
 
 
 def _name(point: dict[str, Any]) -> str:

@@ -15,13 +15,17 @@ import numpy as np
 from jaxrl_offline import settings
 from jaxrl_offline.errors import InputError, suggestion
 from jaxrl_offline.training import Options
+from jaxrl_offline.training.options import Preprocessing
 
 MAX_RUNS = 20_000
 
 
 @dataclasses.dataclass(frozen=True)
 class Search:
-    """Names are an agent's settings. Values may be text, as on the command line."""
+    """Names are an agent's settings, or reward_scale, reward_shift, standardize or best_share.
+
+    Values may be text, as on the command line.
+    """
 
     grid: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     random: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
@@ -82,7 +86,7 @@ def _assignments(flag: str, words: Iterable[str], separator: str) -> dict[str, l
 
 def _field(typed: str, config: Any) -> str:
     name = typed.strip().lstrip("-").lower().replace("-", "_")
-    known = {x.lower(): x for x in vars(config)}
+    known = {x.lower(): x for x in vars(Preprocessing()) | vars(config)}
     if name in known:
         return known[name]
     if of_run := {name, f"{name}s"} & {"data", *vars(Options())}:
@@ -92,6 +96,7 @@ def _field(typed: str, config: Any) -> str:
 
 
 def _value(config: Any, name: str, given: Any) -> Any:
+    config = config if name in vars(config) else Preprocessing()
     kind = settings.types_of(type(config))[name]
     try:
         value = _parse(kind, settings.spell(given).strip())

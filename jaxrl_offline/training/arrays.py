@@ -1,5 +1,6 @@
 """Trees of arrays as .npz files whose entries are named by tree path. Nothing is pickled."""
 
+import re
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -15,27 +16,53 @@ def _name(path: jax.tree_util.KeyPath) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
+def named(tree: Any) -> dict[str, Any]:
+    return {_name(key): leaf for key, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def replaced(tree: Any, leaves: dict[str, Any]) -> Any:
+    """The tree with these named leaves in place of its own."""
+    return jax.tree.map_with_path(lambda key, leaf: leaves.get(_name(key), leaf), tree)
+
+
 def save(path: Path, tree: Any) -> None:
     with files.replacing(path) as file:
-        named = {_name(key): np.asarray(leaf) for key, leaf in jax.tree.leaves_with_path(tree)}
-        np.savez(file, allow_pickle=False, **named)
+        np.savez(file, allow_pickle=False, **{name: np.asarray(leaf) for name, leaf in named(tree).items()})
+
+
+def read(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
+            return dict(file)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path}: cannot be read: {error}") from None
 
 
 def load(path: Path, template: Any) -> Any:
     """A tree like `template`, every leaf of which must be in the file with the same shape."""
-    try:
-        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
-            stored = dict(file)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path}: cannot be read: {error}") from None
+    return filled(template, read(path), path)
 
-    def fill(key: jax.tree_util.KeyPath, leaf: Any) -> np.ndarray:
-        name = _name(key)
+
+def filled(template: Any, stored: dict[str, np.ndarray], path: Path) -> Any:
+    template = _without_absent_norms(template, stored)
+    for name, leaf in named(template).items():
         if name not in stored or stored[name].shape != np.shape(leaf):
             raise InputError(f"{path}: does not match the run's settings: no {name} of shape {np.shape(leaf)}")
-        return stored[name]
+    return replaced(template, stored)
 
-    return jax.tree.map_with_path(fill, template)
+
+def _without_absent_norms(template: Any, stored: dict[str, np.ndarray]) -> Any:
+    """Discrete critics in runs of format 1 have no layer norm, whatever their agent asked for, and go on without."""
+
+    def is_network(node: Any) -> bool:
+        return isinstance(node, dict) and "norm_0" in node and "kernel_0" in node
+
+    def prune(key: jax.tree_util.KeyPath, node: Any) -> Any:
+        if not is_network(node) or f"{_name(key)}/norm_0/scale" in stored:
+            return node
+        return {name: part for name, part in node.items() if not re.fullmatch(r"norm_\d+", name)}
+
+    return jax.tree.map_with_path(prune, template, is_leaf=is_network)
 
 
 def without_training_state(state: Any, fields: tuple[str, ...] | None) -> Any:

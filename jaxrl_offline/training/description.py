@@ -1,10 +1,11 @@
 """The contents of config.json, and whether a folder's stored one allows a run to continue."""
 
+import dataclasses
 import functools
 import importlib.metadata
+import logging
 import platform
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import jax
@@ -12,24 +13,35 @@ import jax
 import jaxrl_offline
 from jaxrl_offline import settings
 from jaxrl_offline.agents import registry
+from jaxrl_offline.agents.code_hash import code_hash
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.training.folder import FORMAT_VERSION, RunFolder
-from jaxrl_offline.training.options import Options
+from jaxrl_offline.training.folder import ACTION_FLAGS, FORMAT_VERSION, RunFolder
+from jaxrl_offline.training.options import LEARNING_OPTIONS, Options
 from jaxrl_offline.training.problem import Problem
 
+_log = logging.getLogger(__name__)
 
-def describe_run(agent: ModuleType, config: Any, problem: Problem, options: Options) -> dict[str, Any]:
+# These have places of their own, or say only where a process sends its metrics and how it packs its runs.
+_NOT_AMONG_OPTIONS = ("env", "steps", "seeds", "eval_episodes", "bfloat16", "matmul_precision", "stack", "wandb")
+
+
+def describe_run(agent: registry.Definition, config: Any, problem: Problem, options: Options) -> dict[str, Any]:
     """What the seeds of one setting share, wherever they are trained."""
+    given = settings.to_json(dataclasses.replace(options, env=None))
     return {
         "format_version": FORMAT_VERSION,
         "agent": registry.name_of(agent),
+        "agent_hash": code_hash(agent),
         "config": settings.to_json(settings.resolve(config, options.steps)),
+        "scheduled": [field.name for field in settings.scheduled_fields(config)],
+        "options": {name: value for name, value in given.items() if name not in _NOT_AMONG_OPTIONS},
         "spec": settings.to_json(problem.spec),
         "action_space": settings.to_json(problem.action_space),
         "states": problem.data.states,
         "layout": problem.data.layout,
         "data": {
             "source": problem.data.source,
+            "reading": problem.data.reading,
             "fingerprint": problem.data.fingerprint,
             "return_mean": float(problem.data.episode_returns.mean()),
         },
@@ -37,6 +49,7 @@ def describe_run(agent: ModuleType, config: Any, problem: Problem, options: Opti
         "reference_returns": problem.reference_returns,
         "eval_episodes": int(options.eval_episodes),
         "bfloat16": bool(options.bfloat16),
+        "matmul_precision": options.matmul_precision,
     }
 
 
@@ -46,20 +59,38 @@ def _versions() -> dict[str, str]:
     return {"jaxrl-offline": jaxrl_offline.__version__, "python": platform.python_version(), **versions}
 
 
-def describe_machine() -> dict[str, Any]:
-    return {
-        "versions": _versions(),
-        "device": jax.devices()[0].device_kind,
-        "matmul_precision": jax.default_matmul_precision.value or "default",
-    }
+def describe_machine(problem: Problem) -> dict[str, Any]:
+    return {"versions": _versions() | problem.simulator_versions, "device": jax.devices()[0].device_kind}
+
+
+def settings_of(description: dict[str, Any]) -> dict[str, Any]:
+    """Everything that tells one method from another, in one flat dict. An agent's own names win."""
+    built_in = registry.BUILT_IN.get(description["agent"])
+    own = (dataclasses.asdict(built_in.Config()) if built_in else {}) | description["config"]
+    others = {name: description["options"][name] for name in LEARNING_OPTIONS}
+    others |= {"steps": description["spec"]["steps"]} | {x: description[x] for x in ("eval_episodes", "bfloat16")}
+    others |= {f"action_{name}": bound for name, bound in description["action_space"].items()}
+    if not built_in:
+        others["code"] = description["agent_hash"] and "+".join(x[:8] for x in description["agent_hash"].split("+"))
+    merged = own | {f"run_{name}" if name in own else name: value for name, value in others.items()}
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in merged.items()}
 
 
 def check_seeds_unchanged(out: Path, wanted: dict[str, Any], config: Any) -> None:
     """Every seed in `out` counts, asked for or not, because what stands side by side gets averaged."""
     if (out / "config.json").exists():
         raise InputError(f"{out} is a single run. Give --out the folder that holds its seed-N folders")
-    for existing in sorted(out.glob("seed-*/config.json")):
-        check_unchanged(RunFolder(existing.parent), wanted, config)
+    folders = seeds_in(out)
+    for folder in folders:
+        check_unchanged(folder, wanted, config)
+    if any(folder.description()["agent_hash"] not in (None, wanted["agent_hash"]) for folder in folders):
+        _log.warning(
+            f"{wanted['agent']} has changed since it trained the runs in {out}. For new runs use another --out."
+        )
+
+
+def seeds_in(out: Path) -> list[RunFolder]:
+    return [RunFolder(file.parent) for file in sorted(out.glob("seed-*/config.json"))]
 
 
 def check_unchanged(folder: RunFolder, wanted: dict[str, Any], config: Any) -> None:
@@ -78,20 +109,19 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any], config: Any, so
             f"the data in {wanted['data']['source']} differ from those it was trained on ({stored['data']['source']})"
         ]
 
-    def flags(description: dict[str, Any]) -> dict[str, Any]:
+    def flags(description: dict[str, Any]) -> dict[tuple[str, str], Any]:
         own = settings.to_json(settings.from_json(type(config), description["config"], source))
-        bounds = {
-            "num_actions" if name == "count" else f"action_{name}": bound
-            for name, bound in description["action_space"].items()
-        }
-        return own | bounds | {name: description[name] for name in ("env", "eval_episodes", "bfloat16")}
+        run = {ACTION_FLAGS[name]: bound for name, bound in description["action_space"].items()}
+        run |= {name: description["options"][name] for name in LEARNING_OPTIONS}
+        run |= {name: description[name] for name in ("env", "eval_episodes", "bfloat16")}
+        if wanted["matmul_precision"]:
+            run["matmul_precision"] = description["matmul_precision"]
+        return {("agent", name): x for name, x in own.items()} | {("run", name): x for name, x in run.items()}
 
     before = flags(stored)
-    now = flags(wanted)
-    scheduled = {field.name for field in settings.scheduled_fields(config)}
-    return [
-        f"{settings.flag(name)} was {before.get(name)}, now {now[name]}"
-        + (f" (it follows --steps; pass {settings.flag(name)} {before[name]} to extend)" if name in scheduled else "")
-        for name in now
-        if before.get(name) != now[name]
-    ]
+    differences = []
+    for (owner, name), now in flags(wanted).items():
+        if (was := before.get((owner, name))) != now:
+            hint = f" (it follows --steps; pass {settings.flag(name)} {was} to extend)"
+            differences.append(f"{settings.flag(name)} was {was}, now {now}{hint * (name in wanted['scheduled'])}")
+    return differences

@@ -1,6 +1,7 @@
 """A policy as a serialised JAX program, which needs nothing from this package."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,33 +15,64 @@ from jaxrl_offline.data import layout
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.training.policy import Policy
 
+_log = logging.getLogger(__name__)
+
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 
-def export_policy(policy: Policy, path: str | os.PathLike, mask: bool = False) -> jax.export.Exported:
+def export_policy(
+    policy: Policy, path: str | os.PathLike, mask: bool = False, key: bool = False
+) -> jax.export.Exported:
     """Writes what `jax.export.deserialize(bytes).call(observations)` turns into actions, for a batch of any size.
 
-    Observations and actions are in the user's units. With `mask`, a second argument marks the legal actions.
+    Observations and actions are in the user's units. With `mask`, a further argument marks the legal actions. With
+    `key`, another takes `jax.random.PRNGKey(seed)`, from which each row gets its own noise.
+
+    An agent with a memory takes one more, (first, previous action, previous reward, *memory), and gives (actions,
+    memory). In rows where `first` is true the rest of it is ignored, so zeros will do.
     """
     sizes = policy.interface
     [batch] = jax.export.symbolic_shape("batch")
     if mask and not sizes.discrete:
         raise InputError("A mask of legal actions needs a policy with discrete actions")
-    example: Any = np.zeros(1, np.int32) if sizes.states else np.zeros((1, sizes.observation_size), np.float32)
+    if policy.uses_noise and not key:
+        _log.warning("This agent acts with noise, and without --key the export repeats one draw for ever.")
+
+    def for_any_batch(example: Any) -> Any:
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct((batch, *x.shape[1:]), x.dtype), example)
+
+    observation: Any = np.zeros(1, np.int32) if sizes.states else np.zeros((1, sizes.observation_size), np.float32)
     if sizes.layout and not sizes.states:
-        example = layout.unflatten(example, sizes.layout)
-    examples = (example, np.ones((1, sizes.action_size), bool))[: 1 + mask]
-    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((batch, *x.shape[1:]), x.dtype), examples)
+        observation = layout.unflatten(observation, sizes.layout)
+    shapes = {"observation": for_any_batch(observation)}
+    if mask:
+        shapes["legal"] = for_any_batch(np.ones((1, sizes.action_size), bool))
+    if key:
+        shapes["key"] = jax.ShapeDtypeStruct((2,), np.uint32)
+    if policy.has_memory:
+        history = np.ones(1, bool), policy(observation), np.zeros(1, np.float32), *jax.tree.leaves(policy.start(1))
+        shapes["history"] = for_any_batch(history)
+
+    def program(*inputs: Any) -> Any:
+        named = dict(zip(shapes, inputs, strict=True))
+        if not policy.has_memory:
+            return policy(**named)
+        action, memory = policy.step(_remembered(policy, *named.pop("history")), **named)
+        return action, tuple(jax.tree.leaves(memory))
 
     # The name is stored, and is the format's version.
-    def jaxrl_offline_policy_v1(*inputs: Any) -> Any:
-        return policy(*inputs)
-
+    program.__name__ = f"jaxrl_offline_policy_v{2 if key or policy.has_memory else 1}"
     with _without_source_paths():
-        exported = jax.export.export(jax.jit(jaxrl_offline_policy_v1), platforms=_PLATFORMS)(*shapes)
+        exported = jax.export.export(jax.jit(program), platforms=_PLATFORMS)(*shapes.values())
     with files.replacing(Path(path).expanduser()) as file:
         file.write(exported.serialize())
     return exported
+
+
+def _remembered(policy: Policy, first: Any, action: Any, reward: Any, *leaves: Any) -> Any:
+    fresh = policy.start(first.shape[0])
+    observed = policy.observe(jax.tree.unflatten(jax.tree.structure(fresh), leaves), action, reward)
+    return jax.tree.map(lambda new, old: jax.vmap(jax.numpy.where)(first, new, old), fresh, observed)
 
 
 @contextlib.contextmanager

@@ -3,12 +3,16 @@
 import dataclasses
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any, Literal
 
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.training.options import LEARNING_OPTIONS, Options
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+ACTION_FLAGS = {"low": "action_low", "high": "action_high", "count": "num_actions"}
 
 Status = Literal["unfinished", "finished", "diverged"]
 
@@ -39,6 +43,25 @@ class RunFolder:
         self.policy_file = self.path / "policy.npz"
         self.state_file = self.path / "state.npz"
         self.status_file = self.path / "status.json"
+        self.episodes_file = self.path / "episodes.npz"
+
+    def kept_file(self, step: int) -> Path:
+        return self.path / "checkpoints" / f"step-{step}.npz"
+
+    def steps(self) -> list[int]:
+        """The steps whose policies are stored: those of --keep-every, and the latest."""
+        latest = self.result().step
+        names = (re.fullmatch(r"step-(\d+)\.npz", file.name) for file in self.path.glob("checkpoints/*"))
+        # A crash can leave a kept policy past the step from which the run resumes.
+        return sorted({latest, *(int(name[1]) for name in names if name and int(name[1]) < latest)})
+
+    def policy_file_at(self, step: int | None) -> Path:
+        if step is None or step == self.result().step:
+            return self.policy_file
+        if step not in (steps := self.steps()):
+            listed = ", ".join(map(str, steps if len(steps) <= 12 else [*steps[:3], "...", *steps[-2:]]))
+            raise InputError(f"{self.path} has no policy of step {step}, only of {listed}. Train with --keep-every")
+        return self.kept_file(step)
 
     def description(self) -> dict[str, Any]:
         """The contents of config.json."""
@@ -48,7 +71,7 @@ class RunFolder:
             raise InputError(f"{self.config_file}: not the settings of a jaxrl-offline run")
         if version > FORMAT_VERSION:
             raise InputError(f"{self.config_file}: written by a newer jaxrl-offline (format {version}); upgrade")
-        return {"bfloat16": False} | description
+        return _migrated(description)
 
     def result(self) -> Result:
         description = self.description()
@@ -61,6 +84,15 @@ class RunFolder:
         lines = self.metrics_file.read_bytes().split(b"\n")[:-1] if self.metrics_file.exists() else []
         key = b"" if having is None else json.dumps(having).encode()
         return [_parse_object(x, f"{self.metrics_file}, line {i + 1}") for i, x in enumerate(lines) if key in x]
+
+
+def _migrated(description: dict[str, Any]) -> dict[str, Any]:
+    """Whatever was added after a run was stored takes the value that stands for how it was trained."""
+    options = {name: getattr(Options, name) for name in LEARNING_OPTIONS} | description.get("options", {})
+    if description["format_version"] == 1:
+        options |= {flag: description["action_space"].get(name) for name, flag in ACTION_FLAGS.items()}
+    data = {"reading": {}} | description["data"]
+    return {"bfloat16": False, "agent_hash": None} | description | {"options": options, "data": data}
 
 
 def find_runs(path: str | os.PathLike) -> list[RunFolder]:

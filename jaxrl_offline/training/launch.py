@@ -6,79 +6,87 @@ import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from jaxrl_offline import settings
+import jax
+
 from jaxrl_offline.agents import registry
 from jaxrl_offline.data.sources import Source, load_dataset
-from jaxrl_offline.training import placement
-from jaxrl_offline.training.chunks import Driver
-from jaxrl_offline.training.description import check_seeds_unchanged, describe_run
+from jaxrl_offline.training import placement, request
+from jaxrl_offline.training.chunks import StackTrainer
+from jaxrl_offline.training.description import check_seeds_unchanged, describe_run, seeds_in
 from jaxrl_offline.training.folder import Result
 from jaxrl_offline.training.loop import Loop
-from jaxrl_offline.training.options import Options
-from jaxrl_offline.training.problem import Problem
+from jaxrl_offline.training.monitoring import Callback, Progress
+from jaxrl_offline.training.problem import Problem, as_before
 from jaxrl_offline.training.progress import progress_bar
 from jaxrl_offline.training.run import Run
 
 
 def train(
-    agent: str | ModuleType,
+    agent: str | registry.Definition,
     data: Source,
     out: str | os.PathLike,
     config: Any = None,
     *,
     progress: bool = False,
+    callback: Callback | None = None,
     **options: Any,
 ) -> list[Result]:
     """Trains one run for each seed in `out`/seed-N, or resumes the runs that are there.
 
-    `agent` is a built-in name, the path of a .py file or a module, and `config` is that module's `Config` or
-    a dict of its settings. The keywords, such as `steps`, `seeds` and `env`, are the fields of `Options`.
+    `agent` is a built-in name, the path of a .py file, or a module or class with a `Config` and a `make`. `config` is
+    that `Config`, a dict of its settings, or the path of a stored run to repeat. The keywords, such as `steps`,
+    `seeds` and `env`, are the fields of `Options` and of the `Config`. `callback` gets a `Progress` at each row of
+    metrics, one call at a time.
     """
-    module = registry.find(agent)
-    chosen = Options(**options)
+    definition = registry.find(agent)
     out = Path(out).expanduser()
-    config = settings.config_of(module.Config, config)
-    chosen.check()
-    problem = Problem.create(load_dataset(data), chosen)
-    runs = [Run(module, config, seed, out / f"seed-{seed}", problem, chosen) for seed in chosen.seeds]
-    check_seeds_unchanged(out, describe_run(module, config, problem, chosen), config)
+    config, chosen = request.resolve(definition, config, options)
+    logged = load_dataset(data)
+    problem = Problem.create(logged, as_before(chosen, logged, seeds_in(out)))
+    runs = [Run(definition, config, seed, out / f"seed-{seed}", problem) for seed in chosen.seeds]
+    check_seeds_unchanged(out, describe_run(definition, config, problem, chosen), config)
+    problem.check_warm_start(definition, config)
 
     with contextlib.ExitStack() as held:
         for run in runs:
             held.enter_context(run.claimed())
-        done = sum(run.step if run.status == "unfinished" else chosen.steps for run in runs)
+        done = sum(run.step if run.waiting else chosen.steps for run in runs)
         total = chosen.steps * len(runs)
-        if any(run.status == "unfinished" for run in runs):
-            with progress_bar(registry.name_of(module), done, total, progress) as report:
-                train_stacks(module, runs, problem, chosen, report)
+        if any(run.waiting for run in runs):
+            with progress_bar(registry.name_of(definition), done, total, progress) as report:
+                train_stacks(definition, runs, problem, report, callback=callback)
     return [run.folder.result() for run in runs]
 
 
 def train_stacks(
-    module: ModuleType,
+    definition: registry.Definition,
     runs: list[Run],
     problem: Problem,
-    options: Options,
     report: Callable[[int], None],
     claim: Callable[[list[Run]], contextlib.AbstractContextManager[list[Run]]] = contextlib.nullcontext,
+    callback: Callback | None = None,
 ) -> None:
     """Trains runs that can share a compiled program. `claim` holds a stack while it trains, and may leave runs out."""
     config = runs[0].config
+    options = problem.options
     stop = threading.Event()
-    agent = module.make(config, problem.spec)
+    agent = definition.make(config, problem.spec)
     devices, width, threads = placement.place(
         len(runs), lambda: placement.bytes_per_run(agent, config.batch_size, problem.replay), options.stack
     )
-    loop = Loop(module.make, problem.spec, devices=devices, bfloat16=options.bfloat16)
-    driver = Driver(loop, agent, loop.on_every_device(problem.replay), options, report, stop, width)
+    loop = Loop(definition.make, problem.spec, devices=devices, bfloat16=options.bfloat16)
+    replay = loop.on_every_device(problem.replay)
+    precision = options.matmul_precision or _usual_precision(runs)
+    trainer = StackTrainer(
+        loop, agent, replay, options, report, stop, width, precision, callback and _in_turn(callback)
+    )
 
     def train_stack(stack: list[Run]) -> None:
         with claim([] if stop.is_set() else stack) as held:
-            if not stop.is_set() and any(run.status == "unfinished" for run in held):
-                driver.drive(held)
+            if not stop.is_set() and any(run.waiting for run in held):
+                trainer.train(held)
 
     # Training happens off the main thread, so Ctrl-C never lands in the middle of a save.
     with concurrent.futures.ThreadPoolExecutor(threads) as pool:
@@ -88,3 +96,19 @@ def train_stacks(
                 job.result()
         finally:
             stop.set()
+
+
+def _usual_precision(runs: list[Run]) -> str:
+    """That of the runs that have begun, or else JAX's in the caller's thread."""
+    stored = (run.folder.description()["matmul_precision"] for run in runs if run.folder.config_file.exists())
+    return next(stored, None) or jax.default_matmul_precision.value or "default"
+
+
+def _in_turn(callback: Callback) -> Callback:
+    lock = threading.Lock()
+
+    def call(progress: Progress) -> bool | None:
+        with lock:
+            return callback(progress)
+
+    return call

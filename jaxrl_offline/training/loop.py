@@ -75,14 +75,16 @@ class Loop:
 
     def _start(self, config: Any, seed: Array, replay: Replay) -> Carry:
         key = jax.random.fold_in(jax.random.key(seed), 0)
-        state = self._make(config).init(key)
-        _, metrics = jax.eval_shape(lambda: self._update(config, key, state, replay.sample(key, config.batch_size)))
+        agent = self._make(config)
+        state = agent.init(key)
+        batch = agent.sample(key, replay, config.batch_size)
+        _, metrics = jax.eval_shape(lambda: self._update(config, key, state, batch))
         return Carry(state, {name: jnp.zeros((), jnp.float32) for name in metrics}, jnp.zeros((), jnp.int32))
 
     def _refresh(self, config: Any, carry: Carry, active: Array, replay: Replay) -> Carry:
-        refresh = self._make(config).refresh
-        assert refresh is not None
-        return _where(active, carry._replace(state=refresh(carry.state, replay)), carry)
+        agent = self._make(config)
+        assert agent.refresh is not None
+        return _where(active, carry._replace(state=agent.refresh(carry.state, agent.view_of(replay))), carry)
 
     def _advance(
         self,
@@ -96,10 +98,12 @@ class Loop:
         length: int,
     ) -> tuple[Carry, Array]:
         run_key = jax.random.key(seed)
+        agent = self._make(config)
 
         def one_step(carry: Carry, step: Array) -> tuple[Carry, None]:
             batch_key, update_key = jax.random.split(jax.random.fold_in(run_key, step + 1))
-            state, metrics = self._update(config, update_key, carry.state, replay.sample(batch_key, config.batch_size))
+            batch = agent.sample(batch_key, replay, config.batch_size)
+            state, metrics = self._update(config, update_key, carry.state, batch)
             sums = {name: total + metrics[name].astype(total.dtype) for name, total in carry.metric_sums.items()}
             return Carry(state, sums, carry.metric_count + 1), None
 
@@ -130,7 +134,7 @@ class Loop:
             program = jax.shard_map(stacked, mesh=self._mesh, in_specs=specs, out_specs=by_run, check_vma=False)
 
         # Threads that arrive together wait for one compilation rather than each starting their own.
-        name = (function.__name__, runs, *static.values())
+        name = (function.__name__, runs, jax.tree.structure(own), *static.values())
         with self._compiling, nn.bfloat16_products(self._bfloat16):
             if name not in self._programs:
                 self._programs[name] = jax.jit(program).lower(own, shared).compile(self._compiler_options)

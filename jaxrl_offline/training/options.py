@@ -1,6 +1,7 @@
 """The settings of a run that do not belong to its agent."""
 
 import dataclasses
+from typing import Literal
 
 from jaxrl_offline import settings
 from jaxrl_offline.errors import InputError, require_extra
@@ -19,6 +20,8 @@ class Recording:
     """Episodes in each evaluation."""
     checkpoint_every: int | None = static(None, at_least=1)
     """Steps between checkpoints. Unset: once a minute."""
+    keep_every: int | None = static(None, at_least=1)
+    """Also keep the policy of every Nth step, for --step in evaluate, export and ope policy."""
     stack: int | None = static(None, at_least=1)
     """Runs under one vmap on each device. Unset: as many as fit on a GPU or TPU, and one on a CPU."""
     tensorboard: bool = False
@@ -28,12 +31,26 @@ class Recording:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(Recording):
-    """Length, seeds, evaluation and saving."""
+class Preprocessing:
+    """What training sees of the data. A sweep can vary these like an agent's settings."""
+
+    reward_scale: float = static(1.0, above=0)
+    """Training sees this times the reward, plus --reward-shift. Reported returns stay in the data's units."""
+    reward_shift: float = static(0.0)
+    """Added to every reward after scaling. AntMaze papers use -1."""
+    standardize: bool = True
+    """Give each observation value mean 0 and deviation 1 over the training data."""
+    best_share: float = static(1.0, above=0, at_most=1)
+    """Train on this share of the episodes, those with the highest returns."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options(Preprocessing, Recording):
+    """Length, seeds, data, evaluation and saving."""
 
     env: str | None = None
     """Simulator to evaluate in: a Gymnasium id, d4rl:hopper, d4rl:halfcheetah, d4rl:walker2d or none. Unset: the
-    one that the data name, if any."""
+    one that the data name, if any. In Python, also a function that makes an environment."""
     steps: int = static(1_000_000, at_least=1, at_most=2_000_000_000)
     """Gradient steps. A larger number extends a finished run."""
     seeds: tuple[int, ...] = static((0,), at_least=0, below=2**32)
@@ -47,10 +64,27 @@ class Options(Recording):
     bfloat16: bool = False
     """Train with the products between hidden layers in bfloat16, which is faster where the hardware has it."""
 
+    matmul_precision: Literal["default", "high", "highest"] | None = None
+    """Of float32 products on a GPU or TPU. Unset: what a resumed run had, or else JAX's current setting."""
+    holdout: float = static(0.0, at_least=0, below=1)
+    """Keep this share of the episodes out of training, for ope policy. With --cluster, whole clusters are kept."""
+    holdout_by: Literal["random", "time"] = "random"
+    """time holds out the episodes that began last."""
+    holdout_seed: int = static(0, at_least=0)
+    """Fixes the random choice, which all seeds and agents share."""
+    init_from: str | None = None
+    """Start from the weights and normalisers of this run, or of each seed's own among these runs."""
+
     def check(self) -> None:
         settings.check(self)
+        if self.holdout_by != "random" and not self.holdout:
+            raise InputError("--holdout-by needs a --holdout, such as 0.2")
         if len(set(self.seeds)) < len(self.seeds):
             raise InputError("--seeds names a seed twice")
         for tracker in "tensorboard", "wandb":
             if getattr(self, tracker):
                 require_extra(tracker, tracker, f"--{tracker}")
+
+
+LEARNING_OPTIONS = (*vars(Preprocessing()), "holdout", "holdout_by", "holdout_seed", "init_from")
+"""Beside the agent's settings, the simulator and the action space, these make one run differ from another."""

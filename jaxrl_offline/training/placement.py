@@ -44,9 +44,9 @@ def bytes_per_run(agent: Agent, batch_size: int, replay: Replay) -> int:
     def step(replay: Replay) -> Any:
         key = jax.random.key(0)
         state = agent.init(key)
-        return agent.update(
-            key, agent.refresh(state, replay) if agent.refresh else state, replay.sample(key, batch_size)
-        )
+        if agent.refresh:
+            state = agent.refresh(state, agent.view_of(replay))
+        return agent.update(key, state, agent.sample(key, replay, batch_size))
 
     def size(jaxpr: core.Jaxpr) -> int:
         results: list[Any] = [variable.aval for equation in jaxpr.eqns for variable in equation.outvars]

@@ -2,30 +2,36 @@
 
 import copy
 import functools
+import logging
 import os
-from collections.abc import Callable, Mapping
-from types import ModuleType
+from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxrl_offline import settings
+from jaxrl_offline.acting import SteppedPolicy
 from jaxrl_offline.agents import Agent, Spec, registry
+from jaxrl_offline.agents.code_hash import code_hash
 from jaxrl_offline.data import layout
 from jaxrl_offline.data.scaling import Scaler
 from jaxrl_offline.envs.simulators import Interface
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.training import arrays
+from jaxrl_offline.training import arrays, policy_functions, policy_inputs
 from jaxrl_offline.training.folder import RunFolder, find_runs
+
+_log = logging.getLogger(__name__)
 
 _LACKS = {"probs": "probabilities of discrete actions", "log_prob": "density", "q_values": "Q-function"}
 
 
-class Policy:
+class Policy(SteppedPolicy):
     """`policy(observation)` gives the action for one observation or a batch, and the same one every time.
+
+    An agent that acts with noise draws it afresh from `key=`: one key, or one for each row. One that keeps a memory
+    goes through episodes with `start`, `step` and `observe`.
 
     One that was trained on dict or tuple observations takes them in that form, or flattened as its data were.
     With discrete actions, `legal` is an optional mask of the actions allowed. Methods return NumPy arrays, or
@@ -40,16 +46,59 @@ class Policy:
         state: Any,
         scaler: Scaler,
         parts: layout.Layout | None = None,
+        reward_transform: tuple[float, float] = (1.0, 0.0),
     ) -> None:
         self.spec = spec
         self.state = state
         self.scaler = scaler
         self.interface = Interface(len(scaler.observation_mean), scaler.states, spec.action_size, spec.discrete, parts)
         self._agent = make(config, spec)
-        self._compute = functools.partial(_compute, make, spec, config)
+        self._deploy = functools.partial(policy_functions.Deployed, make, spec, config)
+        self._reward_transform = reward_transform
+        # Shared by the copies from `with_state`, which then trace the agent only once.
+        self._traits: dict[str, bool] = {}
 
-    def __call__(self, observation: ArrayLike, legal: ArrayLike | None = None) -> np.ndarray:
-        return self._ask("act", observation, legal)
+    @property
+    def _deployed(self) -> policy_functions.Deployed:
+        return self._deploy(self.state, self.scaler)
+
+    @property
+    def uses_noise(self) -> bool:
+        """Whether a key changes its actions."""
+        if "noise" not in self._traits:
+            self._traits["noise"] = policy_functions.uses_noise(self._deployed)
+        return self._traits["noise"]
+
+    @property
+    def has_memory(self) -> bool:
+        return self._agent.memory is not None
+
+    def __call__(self, observation: ArrayLike, legal: ArrayLike | None = None, *, key: Any = None) -> np.ndarray:
+        return self.step(None, observation, legal, key)[0]
+
+    def start(self, episodes: int | None = None) -> Any:
+        """The memory before the first step, of one episode or of a batch of them. None if the agent keeps none."""
+        if not self.has_memory:
+            return None
+        return policy_functions.start(self._deployed, () if episodes is None else (episodes,))
+
+    def step(self, memory: Any, observation: Any, legal: Any = None, key: Any = None) -> tuple[np.ndarray, Any]:
+        """The action, and the memory to hand to `observe`."""
+        observation = policy_inputs.observations(observation, self.interface)
+        legal = policy_inputs.masks(legal, self.interface)
+        key = policy_inputs.keys(key, observation.shape[:-1])
+        if not (self.has_memory or self.uses_noise):
+            return _on_host(policy_functions.act_on_batch(self._deployed, observation, legal)), None
+        action, memory = policy_functions.act_by_row(self._deployed, memory, observation, legal, key)
+        return _on_host(action), memory if self.has_memory else None
+
+    def observe(self, memory: Any, action: Any, reward: Any) -> Any:
+        """The memory for the next step, given the action that was really taken and its reward."""
+        if not self.has_memory:
+            return None
+        scale, shift = self._reward_transform
+        reward = scale * jax.numpy.asarray(reward, np.float32) + shift
+        return policy_functions.observe(self._deployed, memory, policy_inputs.actions(action, self.interface), reward)
 
     def probs(self, observation: ArrayLike, legal: ArrayLike | None = None) -> np.ndarray:
         """The probability of each discrete action. Calling the policy takes the likeliest."""
@@ -60,7 +109,7 @@ class Policy:
         return self._ask("log_prob", observation, legal, action)
 
     def q_values(self, observation: ArrayLike, action: ArrayLike) -> np.ndarray:
-        """Every critic's value, with the critic first. Pessimistic by design, so no estimate of the return."""
+        """Every critic's value, with the critic first, for the rewards that training saw. No estimate of the return."""
         return self._ask("q_values", observation, None, action)
 
     def q_mean_and_std(self, observation: ArrayLike, action: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -77,79 +126,28 @@ class Policy:
     def _ask(self, name: str, observation: Any, legal: Any, *action: Any) -> np.ndarray:
         if getattr(self._agent, name) is None:
             raise InputError(f"This agent's policy has no {_LACKS[name]}")
-        sizes = self.interface
-        if sizes.layout and isinstance(observation, Mapping | tuple):
-            observation = layout.flatten(observation, sizes.layout)
-        elif isinstance(observation, Mapping):
-            raise InputError("This policy was trained on flat observations, not on dicts")
-        if sizes.states:
-            observation = _ids(observation, "observation", sizes.states)
-            # A state's number may come bare, or in a column as datasets keep it.
-            observation = observation if observation.ndim > 1 and observation.shape[-1] == 1 else observation[..., None]
-        else:
-            observation = _vectors(observation, "observation", sizes.observation_size)
-        if legal is not None:
-            legal = _vectors(legal, "mask of legal actions", sizes.action_size) != 0
-            if not sizes.discrete or (isinstance(legal, np.ndarray) and not legal.any(axis=-1).all()):
-                raise InputError("A mask needs discrete actions, and at least one legal action in each row")
-        action = tuple((_ids if sizes.discrete else _vectors)(x, "action", sizes.action_size) for x in action)
-        return _on_host(self._compute(name, self.state, self.scaler, observation, legal, *action))
-
-
-@functools.partial(jax.jit, static_argnames=("make", "spec", "name"))
-def _compute(
-    make: Callable,
-    spec: Spec,
-    config: Any,
-    name: str,
-    state: Any,
-    scaler: Scaler,
-    observed: Any,
-    legal: Any,
-    *action: Any,
-) -> jax.Array:
-    """The config is an argument, so that all the policies of a sweep share one compilation."""
-    agent = make(config, spec)
-    inputs = state, scaler.standard_observation(observed, legal), *map(scaler.standard_action, action)
-    if name == "act":
-        return scaler.user_action(agent.act(jax.random.key(0), *inputs))
-    return getattr(agent, name)(*inputs) - (jnp.log(scaler.half_range).sum() if name == "log_prob" else 0)
-
-
-def _vectors(values: Any, name: str, size: int) -> Any:
-    if not isinstance(values, jax.core.Tracer):
-        values = np.atleast_1d(np.asarray(values, np.float32))
-        _refuse(~np.isfinite(values), name, "is not finite")
-    if values.shape[-1:] != (size,):
-        raise InputError(f"Each {name} has {size} values for this policy, but the array's shape is {values.shape}")
-    return values
-
-
-def _ids(values: Any, name: str, count: int) -> Any:
-    if not isinstance(values, jax.core.Tracer):
-        values = np.asarray(values)
-        _refuse(
-            ~((values >= 0) & (values < count) & (values == np.floor(values))), name, f"is not one of 0 to {count - 1}"
-        )
-    return values.astype(np.int32)
-
-
-def _refuse(bad: np.ndarray, name: str, reason: str) -> None:
-    if bad.any():
-        raise InputError(f"{name}[{', '.join(map(str, np.argwhere(bad)[0]))}] {reason}")
+        observation = policy_inputs.observations(observation, self.interface)
+        legal = policy_inputs.masks(legal, self.interface)
+        action = tuple(policy_inputs.actions(x, self.interface) for x in action)
+        return _on_host(policy_functions.ask(self._deployed, name, observation, legal, *action))
 
 
 def _on_host(values: Any) -> Any:
     return values if isinstance(values, jax.core.Tracer) else np.array(values)[()]
 
 
-def load_policy(run: str | os.PathLike, agent: str | os.PathLike | ModuleType | None = None) -> Policy:
-    """Loads a run's latest policy. A run never names code to execute: for an agent of your own, pass its file."""
+def load_policy(
+    run: str | os.PathLike, agent: str | os.PathLike | registry.Definition = None, step: int | None = None
+) -> Policy:
+    """Loads a run's latest policy, or the one kept at `step`.
+
+    A run never names code to execute: for an agent of your own, pass its file, module or class.
+    """
     folder, *others = find_runs(run)
     if others:
         raise InputError(f"{run} holds {len(others) + 1} runs. Name one, such as {folder.path}")
     description = folder.description()
-    module = _agent_of(folder, description["agent"], agent)
+    module = _agent_of(folder, description, agent)
     spec = Spec(**description["spec"])
     config = settings.from_json(module.Config, description["config"], str(folder.config_file))
     made = module.make(config, spec)
@@ -158,14 +156,21 @@ def load_policy(run: str | os.PathLike, agent: str | os.PathLike | ModuleType | 
     observation = np.empty(1 if states else spec.observation_size)
     action = None if spec.discrete else np.empty(spec.action_size)
     scaler = Scaler(observation, observation, action, action, states)
-    stored = arrays.load(folder.policy_file, {"state": state, "scaler": scaler})
+    stored = arrays.load(folder.policy_file_at(step), {"state": state, "scaler": scaler})
     stored = jax.device_put(stored)
-    return Policy(module.make, config, spec, stored["state"], stored["scaler"], layout.from_json(description["layout"]))
+    parts = layout.from_json(description["layout"])
+    rewards = description["options"]["reward_scale"], description["options"]["reward_shift"]
+    return Policy(module.make, config, spec, stored["state"], stored["scaler"], parts, rewards)
 
 
-def _agent_of(folder: RunFolder, stored: str, given: Any) -> ModuleType:
-    if not stored.endswith(".py"):
-        return registry.find(stored)
+def _agent_of(folder: RunFolder, description: dict[str, Any], given: Any) -> registry.Definition:
+    name = description["agent"]
+    if name in registry.BUILT_IN:
+        return registry.BUILT_IN[name]
     if given is None:
-        raise InputError(f"{folder.path} was trained by the agent in {stored}. Give that file with --agent or agent=")
-    return registry.find(given)
+        wanted = f"in {name}. Give that file" if name.endswith(".py") else f"{name}. Give it"
+        raise InputError(f"{folder.path} was trained by the agent {wanted} with --agent or agent=")
+    agent = registry.find(given)
+    if (stored := description["agent_hash"]) and stored.rpartition("+")[2] != code_hash(agent):
+        _log.warning(f"{name} has changed since it trained {folder.path}.")
+    return agent

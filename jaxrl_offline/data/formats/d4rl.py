@@ -25,6 +25,7 @@ _REQUIRED = ("observations", "actions", "rewards", "terminals")
 _LOG_PROBS = "infos/action_log_probs"
 _HEADER = "metadata/jaxrl_offline"
 _USABLE = "infos/usable"
+_OF_EPISODES = {"episode_times": "metadata/episode_times", "episode_clusters": "metadata/episode_clusters"}
 # Each field under the names that it commonly has. An optional field that went unrecognised would be a misread.
 _SPELLINGS = {
     "observations": ("observation", "obs"),
@@ -38,6 +39,7 @@ _SPELLINGS = {
     "next_legal_actions": ("next_action_mask", "next_action_masks"),
     _USABLE: (),
     _HEADER: (),
+    **dict.fromkeys(_OF_EPISODES.values(), ()),
 }
 
 
@@ -67,6 +69,7 @@ def from_mapping(arrays: Mapping[str, Any], source: str) -> Dataset:
     if header.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
         raise InputError(f"{source}: written by a newer jaxrl-offline (format {header['format_version']}); upgrade")
     usable = fields.pop(_USABLE, None)
+    of_episodes = {name: np.asarray(fields.pop(field)) for name, field in _OF_EPISODES.items() if field in fields}
     log_probs = fields.pop(_LOG_PROBS, None)
     space = space_from_json(header["action_space"]) if header.get("action_space") else None
     data = Dataset.from_arrays(
@@ -80,6 +83,12 @@ def from_mapping(arrays: Mapping[str, Any], source: str) -> Dataset:
     reference = header.get("reference_returns")
     parts = layout.from_json(header.get("layout")) or data.layout
     data = dataclasses.replace(data, layout=parts, reference_returns=reference and tuple(reference))
+    for name, values in of_episodes.items():
+        if values.shape != data.episode_ends.shape:
+            raise InputError(
+                f"{source}: {name} has shape {values.shape}, but there are {len(data.episode_ends)} episodes"
+            )
+        data = dataclasses.replace(data, **{name: values})  # type: ignore[arg-type]
     if usable is None:
         return data
     if np.shape(usable) != data.usable.shape:
@@ -94,7 +103,7 @@ def read_hdf5(path: Path) -> Dataset:
                 return d3rlpy.read(file, str(path))
             if "episode_0" in file:
                 raise InputError(f"{path} is part of a Minari dataset. Name its folder, {path.resolve().parents[1]}")
-            names = [name for name in (*file, _LOG_PROBS, _USABLE, _HEADER) if name in file]
+            names = [name for name in (*file, _LOG_PROBS, _USABLE, _HEADER, *_OF_EPISODES.values()) if name in file]
             stored = {name: file[name] for name in _match(names, str(path)).values()}
             check_fits(path, sum(hdf5_bytes(array) for _, array in layout.parts(stored)))
             arrays = _contents(stored)
@@ -141,6 +150,7 @@ def to_mapping(data: Dataset) -> dict[str, Any]:
         "next_legal_actions": data.next_legal,
         _LOG_PROBS: data.behavior_log_prob,
         _USABLE: None if data.usable.all() else data.usable,
+        **{field: getattr(data, name) for name, field in _OF_EPISODES.items()},
         _HEADER: json.dumps({"format_version": FORMAT_VERSION, "action_space": space, **declared}),
     }
     return {name: array for name, array in arrays.items() if array is not None}

@@ -24,6 +24,7 @@ FORMAT_VERSION = 1
 # What Minari has no place for is kept under these keys, which other readers ignore.
 _HEADER = "jaxrl_offline"
 _LOG_PROBS = "jaxrl_offline_log_probs"
+_OF_EPISODES = ("episode_times", "episode_clusters")
 
 
 def folder_of(dataset_id: str) -> Path:
@@ -58,6 +59,7 @@ def read(folder: Path, source: str) -> Dataset:
         env, notes = (
             (header["env"], ()) if header else _environment(metadata.get("eval_env_spec") or metadata.get("env_spec"))
         )
+        of_episodes: dict[str, Any] = {name: np.array(header[name]) for name in _OF_EPISODES if name in header}
         low = metadata.get("ref_min_score")
         high = metadata.get("ref_max_score")
         reference = None if low is None or high is None or low == high else (float(low), float(high))
@@ -65,7 +67,7 @@ def read(folder: Path, source: str) -> Dataset:
         raise
     except (OSError, ValueError, KeyError, TypeError, AssertionError, RuntimeError) as error:
         raise InputError(f"{source}: cannot be read as Minari data: {first_line(error)}") from None
-    return dataclasses.replace(data, env=env, reference_returns=reference, notes=notes)
+    return dataclasses.replace(data, env=env, reference_returns=reference, notes=notes, **of_episodes)
 
 
 def _episodes(storage: Any, space: Any, source: str) -> Iterator[episodes.Episode]:
@@ -151,6 +153,7 @@ def write(data: Dataset, folder: Path, dataset_id: str) -> None:
 
     buffers, cut_rows = _buffers(data)
     header = {"format_version": FORMAT_VERSION, "env": data.env, "cut_rows": cut_rows}
+    header |= {name: values.tolist() for name in _OF_EPISODES if (values := getattr(data, name)) is not None}
     metadata = {"dataset_id": dataset_id, "minari_version": minari.__version__, _HEADER: header}
     metadata |= dict(zip(("ref_min_score", "ref_max_score"), data.reference_returns or (), strict=False))
     folder.mkdir(parents=True, exist_ok=True)

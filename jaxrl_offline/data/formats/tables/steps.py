@@ -1,6 +1,7 @@
 """A table with one row for each step. Episodes may be interleaved, and their rows in any order."""
 
 import dataclasses
+import hashlib
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -40,6 +41,8 @@ def read(source: Any, reading: Reading) -> Dataset:
         reading.decimal,
     )
     single = {field: _single(table, field, getattr(reading, f"{field}_column")) for field in _NAMES}
+    calendar = single["time"]
+    single["cluster"] = reading.cluster and table.require([reading.cluster], "--cluster")[0]
     if reading.time_column and not reading.step_column:
         single["step"] = None
     elif single["step"]:
@@ -88,9 +91,41 @@ def read(source: Any, reading: Reading) -> Dataset:
         kind, other = ("discrete", "continuous") if action.dtype.kind == "i" else ("continuous", "discrete")
         notes += [f"The actions are whole numbers, read as {kind}. If they are not, pass --action-type {other}."]
     notes += [f"Not used: {_listed(ignored)}."] if ignored else []
+    data = Dataset.from_arrays(**arrays, source=table.source)
     return dataclasses.replace(
-        Dataset.from_arrays(**arrays, source=table.source), usable=usable[order], notes=tuple(notes)
+        data,
+        usable=usable[order],
+        notes=tuple(notes),
+        episode_times=_start_times(table, calendar, reading, order[data.episode_starts]),
+        episode_clusters=_clusters(table, single["cluster"], order, data),
     )
+
+
+def _start_times(table: UserTable, name: str | None, reading: Reading, first_rows: np.ndarray) -> np.ndarray | None:
+    if name is None:
+        return None
+    try:
+        times = read_times(table, name, reading.date_order)
+    except InputError:
+        if reading.time_column:
+            raise
+        return None  # a step column orders the rows, so this one was never needed
+    # A clock that starts again in each episode says nothing about their order.
+    return times.ticks[first_rows] * times.tick if np.ptp(times.ticks[first_rows]) else None
+
+
+def _clusters(table: UserTable, name: str | None, order: np.ndarray, data: Dataset) -> np.ndarray | None:
+    """Hashes of the ids, so that a user is one cluster in all the files that are joined."""
+    if name is None:
+        return None
+    labels, label_of_row = _ids(table, name, "names no cluster")
+    digests = b"".join(hashlib.blake2b(label.encode(), digest_size=8).digest() for label in labels)
+    cluster = np.frombuffer(digests, "<i8")[label_of_row]
+    of_episode = cluster[order[data.episode_starts]]
+    changed = np.zeros(len(table), bool)
+    changed[order] = cluster[order] != of_episode[data.episode_of_step]
+    table.refuse(changed, table.text(name, lower=False), name, "differs from its episode's first row")
+    return of_episode
 
 
 def _listed(names: list[str]) -> str:
@@ -178,7 +213,7 @@ def _order(
     """The rows by episode and time, and which rows of the table end an episode."""
     episode = _episode_numbers(table, single["episode"]) if single["episode"] else np.cumsum(flagged) - flagged
     clock = single["step"] or single["time"]
-    time = read_times(table, clock, reading.date_order) if clock else np.arange(len(table))
+    time = read_times(table, clock, reading.date_order).ticks if clock else np.arange(len(table))
     order = np.lexsort((time, episode))
 
     def in_table(of_pairs: np.ndarray, row_of_pair: slice) -> np.ndarray:
@@ -208,11 +243,17 @@ def _order(
 
 
 def _episode_numbers(table: UserTable, name: str) -> np.ndarray:
-    """Ids are compared as written, and ranked in natural order so that the order of rows does not matter."""
+    """Ids are ranked in natural order, so that the order of rows does not matter."""
+    labels, label_of_row = _ids(table, name, "names no episode")
+    rank = {label: i for i, label in enumerate(sorted(set(labels), key=lambda label: (natural_order(label), label)))}
+    return np.array([rank[label] for label in labels])[label_of_row]
+
+
+def _ids(table: UserTable, name: str, if_missing: str) -> tuple[list[str], np.ndarray]:
+    """The labels as written, except that 7.0 is 7, and each row's place among them."""
     ids = table.text(name, lower=False).combine_chunks().dictionary_encode()
-    table.refuse(table.missing(name), table.text(name), name, "names no episode")
+    table.refuse(table.missing(name), table.text(name), name, if_missing)
     labels = [
         re.sub(r"^(\d+)[.,]0+$", r"\1", unicodedata.normalize("NFC", label)) for label in ids.dictionary.to_pylist()
     ]
-    rank = {label: i for i, label in enumerate(sorted(set(labels), key=lambda label: (natural_order(label), label)))}
-    return np.array([rank[label] for label in labels])[ids.indices.to_numpy()]
+    return labels, ids.indices.to_numpy()

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,20 +24,29 @@ _DATES = {
     "mdy": {rf"{_NUMBERS} \d{{4}}": "%m %d %Y", rf"{_NUMBERS} \d\d": "%m %d %y"},
 }
 _CLOCK = r"^(?P<date>.*?)[ t]*(?:(?P<h>\d\d?):(?P<m>\d\d)(?::(?P<s>\d\d(?:[.,]\d+)?))? ?(?P<half>[ap])?m?)?$"
+_SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 
 
-def read_times(table: UserTable, name: str, date_order: str | None) -> np.ndarray:
+class Times(NamedTuple):
+    ticks: np.ndarray
+    tick: float = 1.0
+    """Times the ticks, dates are seconds since 1970 however they were spelled. Plain numbers stay as they are."""
+
+
+def read_times(table: UserTable, name: str, date_order: str | None) -> Times:
     column = table.column(name)
     if pa.types.is_temporal(column.type) and not column.null_count:
-        return column.cast(pa.int32() if column.type.bit_width == 32 else pa.int64()).to_numpy()
+        column = column.cast(pa.timestamp("ms")) if pa.types.is_date(column.type) else column
+        ticks = column.cast(pa.int32() if column.type.bit_width == 32 else pa.int64()).to_numpy()
+        return Times(ticks, _SECONDS_IN[column.type.unit])
     text = table.text(name)
     table.refuse(table.missing(name), text, name, "is no time")
     # Whole numbers first, because nanoseconds since 1970 lose their last digits in a float.
-    for kind in pa.int64(), pa.timestamp("us"), pa.timestamp("ns", "UTC"):
+    for kind, unit in (pa.int64(), "s"), (pa.timestamp("us"), "us"), (pa.timestamp("ns", "UTC"), "ns"):
         with contextlib.suppress(pa.ArrowInvalid):
-            return pc.utf8_upper(text).cast(kind).cast(pa.int64()).to_numpy()
+            return Times(pc.utf8_upper(text).cast(kind).cast(pa.int64()).to_numpy(), _SECONDS_IN[unit])
     if not pc.any(pc.match_substring_regex(text, r":|\pL\pL|\d[-/]\d|\.\d\d?\.\d\d")).as_py():
-        return table.numbers(name)
+        return Times(table.numbers(name))
 
     readings = [_seconds(text, order) for order in ([date_order] if date_order else ["dmy", "mdy"])]
     whole = [x for x in readings if not np.isnan(x).any()]
@@ -48,7 +58,7 @@ def read_times(table: UserTable, name: str, date_order: str | None) -> np.ndarra
             f"{table.source}: column {name}, {table.place(row)}: {text[row].as_py()!r} could start with the day or "
             "the month, which changes the order. Pass --date-order dmy or --date-order mdy"
         )
-    return whole[0]
+    return Times(whole[0])
 
 
 def _seconds(text: pa.ChunkedArray, order: str) -> np.ndarray:

@@ -1,0 +1,159 @@
+"""Making datasets from datasets. Episodes stay whole and in order, and the result's name says what was done."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxrl_offline.data.dataset import Dataset, Transitions
+from jaxrl_offline.data.sources import short_name
+from jaxrl_offline.data.spaces import Box, Discrete, Space
+from jaxrl_offline.errors import InputError
+
+_log = logging.getLogger(__name__)
+
+SplitBy = Literal["random", "time"]
+
+_OF_STEPS = ("usable", "behavior_log_prob", "legal", "next_legal")
+_OF_EPISODES = ("episode_times", "episode_clusters")
+
+
+def select_episodes(data: Dataset, episodes: ArrayLike, label: str | None = "selected") -> Dataset:
+    """The episodes that a mask or an array of their numbers picks. `label` joins the dataset's name."""
+    chosen = np.zeros(len(data.episode_ends), bool)
+    chosen[np.asarray(episodes)] = True
+    if not chosen.any():
+        raise InputError(f"{data.source}: no episode is selected")
+    rows = chosen[data.episode_of_step]
+    fields: dict[str, Any] = {}
+    for names, kept in (_OF_STEPS, rows), (_OF_EPISODES, chosen):
+        fields |= {name: values[kept] for name in names if (values := getattr(data, name)) is not None}
+    return dataclasses.replace(
+        data,
+        steps=Transitions(*(field[rows] for field in data.steps)),
+        episode_ends=np.cumsum(data.episode_lengths[chosen]),
+        source=f"{data.source} [{label}]" if label else data.source,
+        **fields,
+    )
+
+
+def subsample(data: Dataset, share: float, seed: int = 0) -> Dataset:
+    """A random share of the episodes. With one seed, a smaller share is part of a larger one."""
+    order = _generator(seed).permutation(len(data.episode_ends))
+    label = f"sample {_percent(share)}" + (f", seed {seed}" if seed else "")
+    return select_episodes(data, order[: _count(len(order), share, "--subsample")], label)
+
+
+def best_episodes(data: Dataset, share: float) -> Dataset:
+    """The share of the episodes with the highest returns. Cloning the best tenth is "10% BC" (Chen et al. 2021)."""
+    order = np.argsort(-data.episode_returns, kind="stable")
+    return select_episodes(data, order[: _count(len(order), share, "--best-share")], f"best {_percent(share)}")
+
+
+def split(data: Dataset, holdout: float, by: SplitBy = "random", seed: int = 0) -> tuple[Dataset, Dataset]:
+    """The episodes to train on, and the share `holdout` to judge on: random ones, or those that began last.
+
+    Where the data have clusters, each stays on one side and the share counts clusters.
+    """
+    held = held_out(data, holdout, by, seed)
+    label = f"{'latest' if by == 'time' else 'held-out'} {_percent(holdout)}"
+    return select_episodes(data, ~held, f"without {label}"), select_episodes(data, held, label)
+
+
+def held_out(data: Dataset, share: float, by: SplitBy = "random", seed: int = 0) -> np.ndarray:
+    """Which episodes `split` holds out."""
+    if by not in ("random", "time"):
+        raise InputError(f"--holdout-by must be random or time, not {by!r}")
+    unit = clusters_of(data)
+    units = int(unit.max()) + 1
+    count = _count(units, share, "--holdout")
+    if count == units:
+        kind = "episodes" if data.episode_clusters is None else "clusters"
+        raise InputError(f"{data.source}: --holdout {share:g} of {units:,} {kind} leaves none to train on")
+    if by == "random":
+        return np.isin(unit, _generator(seed).permutation(units)[:count])
+    times = data.episode_times
+    if times is None:
+        _log.warning(f"{data.source} has no times, so its last episodes are held out. A table can name --time-column.")
+        times = np.arange(len(unit))
+    began = np.full(units, np.inf)
+    np.minimum.at(began, unit, times)
+    return np.isin(unit, np.argsort(began, kind="stable")[-count:])
+
+
+def clusters_of(data: Dataset) -> np.ndarray:
+    """Each episode's cluster, counted from 0. Without clusters, each is its own."""
+    if data.episode_clusters is None:
+        return np.arange(len(data.episode_ends))
+    return np.unique(data.episode_clusters, return_inverse=True)[1]
+
+
+def join(*datasets: Dataset) -> Dataset:
+    """The episodes of each dataset in turn. Propensities, times and clusters are kept where all have them."""
+    if not datasets:
+        raise InputError("Name at least one dataset to join")
+    first = datasets[0]
+    for other in datasets[1:]:
+        for name, own in _form(first).items():
+            if (theirs := _form(other)[name]) != own:
+                raise InputError(f"Cannot join {other.source} to {first.source}: {name} {theirs}, against {own}")
+
+    fields: dict[str, Any] = {}
+    notes = []
+    for name in _OF_STEPS + _OF_EPISODES:
+        parts = [getattr(data, name) for data in datasets]
+        lacking = [data.source for data, part in zip(datasets, parts, strict=True) if part is None]
+        fields[name] = None if lacking else np.concatenate(parts)
+        if 0 < len(lacking) < len(datasets):
+            notes.append(f"{lacking[0]} has no {name}, so the joined data have none.")
+    for name in "env", "reference_returns":
+        known = {getattr(data, name) for data in datasets} - {None}
+        fields[name] = known.pop() if len(known) == 1 else None
+    return dataclasses.replace(
+        first,
+        steps=Transitions(*map(np.concatenate, zip(*(data.steps for data in datasets), strict=True))),
+        episode_ends=np.cumsum(np.concatenate([data.episode_lengths for data in datasets])),
+        action_space=_widest([data.action_space for data in datasets]),
+        source=" + ".join(short_name(data.source) for data in datasets),
+        notes=tuple(notes),
+        reading={},
+        **fields,
+    )
+
+
+def _form(data: Dataset) -> dict[str, Any]:
+    return {
+        "its observations have size": data.steps.observation.shape[1],
+        "its observations have the parts": data.layout,
+        "its number of states is": data.states,
+        "its actions are": "discrete" if isinstance(data.action_space, Discrete) else "continuous",
+        "its actions have size": data.steps.action[0].size,
+        "its masks have width": None if data.legal is None else data.legal.shape[1],
+    }
+
+
+def _widest(spaces: Sequence[Any]) -> Space | None:
+    if None in spaces:
+        return None
+    if isinstance(spaces[0], Discrete):
+        return Discrete(max(space.count for space in spaces))
+    return Box.of(np.min([space.low for space in spaces], axis=0), np.max([space.high for space in spaces], axis=0))
+
+
+def _count(available: int, share: float, flag: str) -> int:
+    if not 0 < share <= 1:
+        raise InputError(f"{flag} is a share above 0 and at most 1, such as 0.1 for 10%, not {share:g}")
+    return max(1, round(share * available))
+
+
+def _generator(seed: int) -> np.random.Generator:
+    if seed < 0:
+        raise InputError(f"A seed is at least 0, not {seed}")
+    return np.random.default_rng(seed)
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:g}%"

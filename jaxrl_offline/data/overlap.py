@@ -1,0 +1,117 @@
+"""Recognising logged data in another file, which may have been converted, shuffled, cut or extended."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from jaxrl_offline.data.dataset import Dataset
+
+_SKETCH_SIZE = 16_384
+_ROWS_AT_ONCE = 16_384
+# Rows of few distinct values repeat by chance, but this many in a row do not.
+_PASSAGE = 64
+# Eleven bits of each mantissa are compared, so that most rows survive a text file with six decimals.
+_ROUNDED_BITS = 12
+
+
+def episode_hashes(data: Dataset) -> np.ndarray:
+    """64 bits for each episode, from its exact observations, actions and rewards."""
+    time = np.arange(len(data.usable)) - data.episode_starts[data.episode_of_step]
+    return np.add.reduceat(_mixed(_row_hashes(data, 0) + time.astype(np.uint64)), data.episode_starts)
+
+
+def find_episodes(wanted: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    """A mask of the `hashes` that are `wanted`. Equal episodes are interchangeable, so only as many as asked for."""
+    wanted = np.sort(wanted)
+    shuffled = np.random.default_rng(0).permutation(len(hashes))
+    order = shuffled[np.argsort(hashes[shuffled], kind="stable")]
+    ranked = hashes[order]
+    earlier_copies = np.arange(len(ranked)) - np.searchsorted(ranked, ranked)
+    copies_wanted = np.searchsorted(wanted, ranked, side="right") - np.searchsorted(wanted, ranked)
+    found = np.zeros(len(hashes), bool)
+    found[order] = earlier_copies < copies_wanted
+    return found
+
+
+class Sketch(NamedTuple):
+    """The smallest distinct hashes and how often each occurs: a sample that is the same in every file (Broder 1997)."""
+
+    hashes: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, hashes: np.ndarray) -> "Sketch":
+        distinct, counts = np.unique(hashes, return_counts=True)
+        return cls(distinct[:_SKETCH_SIZE].copy(), counts[:_SKETCH_SIZE].copy())
+
+    def counts_beside(self, other: "Sketch") -> np.ndarray:
+        """Both sketches' counts, (2, hashes), over the range of hashes that both cover."""
+        every = np.union1d(self.hashes, other.hashes)
+        for sketch in self, other:
+            if len(sketch.hashes) == _SKETCH_SIZE:
+                every = every[every <= sketch.hashes[-1]]
+        counts = np.zeros((2, len(every)))
+        for own, sketch in zip(counts, (self, other), strict=True):
+            own[np.isin(every, sketch.hashes)] = sketch.counts[np.isin(sketch.hashes, every)]
+        return counts
+
+
+class Trace(NamedTuple):
+    """Half a megabyte at most, by which a dataset's rows are known again."""
+
+    rows: Sketch
+    passages: Sketch
+
+    @classmethod
+    def of(cls, data: Dataset) -> "Trace":
+        rows = _row_hashes(data, _ROUNDED_BITS)
+        passages = rows
+        for doubling in range(_PASSAGE.bit_length() - 1):
+            passages = _mixed(passages[: -(2**doubling)] * np.uint64(3) + passages[2**doubling :])
+        return cls(Sketch.of(rows), Sketch.of(passages))
+
+    def overlaps(self, other: "Trace") -> bool:
+        """Whether the two share more than independent logs of one world would."""
+        rows = self.rows.counts_beside(other.rows)
+        passages = self.passages.counts_beside(other.passages)
+        # One chance repeat of a few more rows gives a whole run of equal passages.
+        return _share_rare_items(rows, least=3) or _share_rare_items(passages, least=32) or _too_alike(rows)
+
+
+def _share_rare_items(counts: np.ndarray, least: int) -> bool:
+    """Items that the first log holds once turn up in a new one at a rate that its pairs predict (Good 1953)."""
+    own, theirs = counts
+    repeats = np.count_nonzero(theirs[own == 1])
+    by_chance = 2 * (np.sum(own == 2) + 1) * theirs.sum() / max(own.sum(), 1)
+    return bool(repeats >= least and repeats > 1.5 * by_chance + 4 * np.sqrt(by_chance))
+
+
+def _too_alike(counts: np.ndarray) -> bool:
+    """The lower tail of Pearson's test: the counts of common rows agree better than two samples can."""
+    common = counts[:, counts.sum(axis=0) * counts.sum(axis=1).min() > 5 * counts.sum()]
+    if common.shape[1] < 2 or not common.sum(axis=1).all():
+        return False
+    expected = np.outer(common.sum(axis=1), common.sum(axis=0)) / common.sum()
+    return bool(special.chdtr(common.shape[1] - 1, np.sum((common - expected) ** 2 / expected)) < 1e-4)
+
+
+def _row_hashes(data: Dataset, rounded_bits: int) -> np.ndarray:
+    steps = data.steps
+    hashes = np.empty(len(steps.reward), np.uint64)
+    for first in range(0, len(hashes), _ROWS_AT_ONCE):
+        rows = slice(first, first + _ROWS_AT_ONCE)
+        values = np.column_stack([steps.observation[rows], steps.action[rows], steps.reward[rows]]).astype(np.float32)
+        bits = (values + np.float32(0)).view(np.uint32)  # -0 becomes 0
+        # To the nearest, so that round numbers lie in the middle of their bins.
+        words = ((bits + (1 << rounded_bits) // 2) >> rounded_bits).astype(np.uint64)
+        multipliers = _mixed(np.arange(1, words.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
+        hashes[rows] = _mixed(words @ multipliers)
+    return hashes
+
+
+def _mixed(x: np.ndarray) -> np.ndarray:
+    """SplitMix64's finaliser (Steele, Lea and Flood 2014). Stored runs depend on it."""
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))

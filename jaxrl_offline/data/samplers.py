@@ -1,0 +1,182 @@
+"""Ways to draw a batch, as pure functions of a key and a `Replay`. An agent names one as its `sampler`.
+
+None reads across an episode's end. Where an episode was cut off rather than ended, each says what to bootstrap from.
+They keep nothing for each row, so any number of runs share one copy of the data.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxrl_offline.data.replay import Batch, Replay
+
+__all__ = [
+    "NStep",
+    "ReturnToGo",
+    "Window",
+    "mixture",
+    "n_step",
+    "n_step_at",
+    "return_to_go_at",
+    "returns_to_go",
+    "rows_of_episodes",
+    "uniform",
+    "window_at",
+    "windows",
+]
+
+_REWARDS_AT_ONCE = 128
+# A discount below this cannot change a float32 sum of like rewards.
+_NEGLIGIBLE = 1e-10
+
+
+class NStep(NamedTuple):
+    """Up to n transitions as one. The target is `reward + discount * V(next_observation)`."""
+
+    observation: Array
+    action: Array
+    reward: Array
+    """The discounted sum over the steps taken."""
+    next_observation: Array
+    """After the last of them."""
+    discount: Array
+    """The discount to the power of `steps`, or 0 after a terminal."""
+    steps: Array
+    """n, or fewer where the episode stops."""
+    row: Array
+
+
+class Window(NamedTuple):
+    """Consecutive transitions of one episode. Each array has the axes (batch, length) first."""
+
+    steps: Batch
+    valid: Array
+    """False past the episode's end, where its last transition is repeated."""
+    time: Array
+    """Steps since the episode began."""
+
+
+class ReturnToGo(NamedTuple):
+    """Transitions with the rest of their episodes. The whole value is `value + discount * V(final_observation)`."""
+
+    transition: Batch
+    value: Array
+    """The discounted sum of the rewards from this transition to the episode's last."""
+    final_observation: Array
+    discount: Array
+    """The discount to the power of the steps left, or 0 if the episode ends in a terminal."""
+
+
+def uniform(key: Array, replay: Replay, batch_size: int) -> Batch:
+    """Single transitions, which is what an agent without a sampler gets."""
+    return replay.sample(key, batch_size)
+
+
+def n_step(key: Array, replay: Replay, batch_size: int, n: int, discount: ArrayLike) -> NStep:
+    """n-step transitions (Sutton and Barto 2018, chapter 7) from uniform rows."""
+    return n_step_at(replay, _uniform_rows(key, replay, batch_size), n, discount)
+
+
+def windows(key: Array, replay: Replay, batch_size: int, length: int) -> Window:
+    """Windows that start at uniform rows."""
+    return window_at(replay, _uniform_rows(key, replay, batch_size), length)
+
+
+def returns_to_go(key: Array, replay: Replay, batch_size: int, discount: ArrayLike = 1.0) -> ReturnToGo:
+    """Uniform transitions, each with the return that followed."""
+    return return_to_go_at(replay, _uniform_rows(key, replay, batch_size), discount)
+
+
+def mixture(
+    key: Array,
+    replays: Sequence[Replay],
+    batch_size: int,
+    shares: Sequence[ArrayLike],
+    sampler: Callable[[Array, Replay, int], Any] = uniform,
+) -> Any:
+    """One batch in which each replay has its share, to the nearest row. The shares may be traced.
+
+    The replays must have one scaler, and `row` counts within each.
+    """
+    chex.assert_equal(len(replays), len(shares))
+    batches = [
+        sampler(own, replay, batch_size)
+        for own, replay in zip(jax.random.split(key, len(replays)), replays, strict=True)
+    ]
+    cumulative = jnp.cumsum(jnp.array(shares))
+    place = jnp.arange(batch_size)
+    source = jnp.searchsorted(batch_size * cumulative / cumulative[-1], place + 0.5)
+    return jax.tree.map(lambda *fields: jnp.stack(fields)[source, place], *batches)
+
+
+def rows_of_episodes(key: Array, replay: Replay, batch_size: int, weights: Array) -> Array:
+    """Rows whose chances are in proportion to their episode's weight, such as `replay.episode_returns > 0`."""
+    chex.assert_equal_shape([weights, replay.episode_ends])
+    episode_key, row_key = jax.random.split(key)
+    lengths = jnp.diff(replay.episode_ends, prepend=0)
+    episode = jax.random.choice(episode_key, len(lengths), (batch_size,), p=1.0 * weights * lengths)
+    end = replay.episode_ends[episode]
+    return jax.random.randint(row_key, (batch_size,), end - lengths[episode], end)
+
+
+def n_step_at(replay: Replay, row: Array, n: int, discount: ArrayLike) -> NStep:
+    """The n-step transitions that start at these rows."""
+    chex.assert_scalar_positive(n)
+    _, end = replay.bounds(row)
+    steps = jnp.minimum(n, end - row)
+    first = replay.take(row)
+    last = replay.take(row + steps - 1)
+    return NStep(
+        observation=first.observation,
+        action=first.action,
+        reward=_discounted_rewards(replay, row, end, n, discount),
+        next_observation=last.next_observation,
+        discount=(1 - last.terminal) * jnp.power(discount, steps),
+        steps=steps,
+        row=row,
+    )
+
+
+def window_at(replay: Replay, row: Array, length: int) -> Window:
+    """The windows that start at these rows."""
+    chex.assert_scalar_positive(length)
+    start, end = replay.bounds(row[..., None])
+    wanted = row[..., None] + jnp.arange(length)
+    rows = jnp.minimum(wanted, end - 1)
+    return Window(replay.take(rows), valid=wanted < end, time=rows - start)
+
+
+def return_to_go_at(replay: Replay, row: Array, discount: ArrayLike = 1.0) -> ReturnToGo:
+    """The returns from these rows. The cost grows with the steps left, up to 23 horizons of the discount."""
+    _, end = replay.bounds(row)
+    longest = jnp.max(end - row)
+
+    def matters(carry: tuple[Array, Array]) -> Array:
+        offset, _ = carry
+        return (offset < longest) & (jnp.power(discount, offset) > _NEGLIGIBLE)
+
+    def add_block(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        offset, total = carry
+        block = _discounted_rewards(replay, row + offset, end, _REWARDS_AT_ONCE, discount)
+        return offset + _REWARDS_AT_ONCE, total + jnp.power(discount, offset) * block
+
+    _, value = jax.lax.while_loop(matters, add_block, (jnp.zeros((), jnp.int32), jnp.zeros(row.shape)))
+    last = replay.take(end - 1)
+    left = (1 - last.terminal) * jnp.power(discount, end - row)
+    return ReturnToGo(replay.take(row), value, last.next_observation, left)
+
+
+def _uniform_rows(key: Array, replay: Replay, batch_size: int) -> Array:
+    return jax.random.randint(key, (batch_size,), 0, replay.size)
+
+
+def _discounted_rewards(replay: Replay, row: Array, end: Array, count: int, discount: ArrayLike) -> Array:
+    """The sum over `count` rows from each row, without those from `end` on."""
+    rows = row[..., None] + jnp.arange(count)
+    reward = jnp.where(rows < end[..., None], replay.reward(jnp.minimum(rows, replay.size - 1)), 0)
+    return jnp.sum(reward * jnp.power(discount, jnp.arange(count)), axis=-1)

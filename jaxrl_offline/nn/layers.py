@@ -1,0 +1,87 @@
+"""The make-up of a network's hidden layers, and the group of settings through which every agent offers it."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from flax import struct
+
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.settings import flag, real, static
+
+Activation = Literal["relu", "gelu", "silu", "elu", "mish", "tanh"]
+Init = Literal["uniform", "torch", "orthogonal", "lecun", "xavier"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Layers:
+    """Hidden layers. Wherever a network takes `hidden`, it takes these or just their widths."""
+
+    widths: Sequence[int]
+    activation: Activation = "relu"
+    layer_norm: bool = False
+    dropout: Any = None
+    """The share of units to drop, which may be traced. It applies only to calls that pass a `key`."""
+    init: Init = "uniform"
+
+    @classmethod
+    def of(cls, hidden: "Hidden", layer_norm: bool = False) -> "Layers":
+        layers = hidden if isinstance(hidden, Layers) else cls(tuple(hidden))
+        return dataclasses.replace(layers, layer_norm=layers.layer_norm or layer_norm)
+
+
+Hidden = Sequence[int] | Layers
+
+
+@struct.dataclass(kw_only=True)
+class NetworkSettingsBase:
+    """For a config that declares `layer_norm` itself, in its own place and with its own default."""
+
+    actor_hidden: tuple[int, ...] | None = static(None, at_least=1)
+    """Widths of the policy's hidden layers. Unset: --hidden."""
+    critic_hidden: tuple[int, ...] | None = static(None, at_least=1)
+    """Widths of the hidden layers of the critics and value functions. Unset: --hidden."""
+    activation: Activation = static("relu")
+    """Follows each hidden layer."""
+    weight_init: Init = static("uniform")
+    """uniform is within 1/sqrt(fan-in), with outputs near zero. torch is PyTorch's default, and lecun is Flax's."""
+    actor_layer_norm: bool = static(False)
+    """Normalise the policy's hidden layers."""
+    dropout: float | None = real(None, at_least=0, below=1)
+    """Share of a network's hidden units that are dropped in its own loss."""
+    actor_dropout: float | None = real(None, at_least=0, below=1)
+    """The same for the policy alone. Unset: --dropout."""
+
+
+@struct.dataclass(kw_only=True)
+class NetworkSettings(NetworkSettingsBase):
+    """A base for a `Config` with a field `hidden`. `actor_layers` and `critic_layers` read it."""
+
+    layer_norm: bool = static(False)
+    """Normalise the hidden layers of the critics and value functions."""
+
+
+def actor_layers(config: Any) -> Layers:
+    """The policy's layers, from a config with `NetworkSettings`."""
+    dropout = config.dropout if config.actor_dropout is None else config.actor_dropout
+    widths = config.actor_hidden or config.hidden
+    return Layers(widths, config.activation, config.actor_layer_norm, dropout, config.weight_init)
+
+
+def critic_layers(config: Any) -> Layers:
+    """The layers of critics and value functions, from a config with `NetworkSettings`."""
+    widths = config.critic_hidden or config.hidden
+    return Layers(widths, config.activation, config.layer_norm, config.dropout, config.weight_init)
+
+
+def only_layers(config: Any, role: Literal["actor", "critic"]) -> Layers:
+    """The layers of an agent with one kind of network. A setting for the other kind is refused."""
+    instead = {
+        "actor": {"critic_hidden": "hidden", "layer_norm": "actor_layer_norm"},
+        "critic": {"actor_hidden": "hidden", "actor_layer_norm": "layer_norm", "actor_dropout": "dropout"},
+    }
+    for unused, used in instead[role].items():
+        value = getattr(config, unused)
+        if value is not None and value is not False:
+            raise InputError(f"This agent's only network is its {role}, so use {flag(used)} and not {flag(unused)}")
+    return actor_layers(config) if role == "actor" else critic_layers(config)

@@ -1,0 +1,83 @@
+"""The one Flax module, from which every network is made."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import flax.linen as linen
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.nn import initializers
+
+from jaxrl_offline.nn import fast_paths
+from jaxrl_offline.nn.layers import Init, Layers
+from jaxrl_offline.nn.precision import hidden_product
+
+Initializer = Callable[[Array, tuple[int, ...]], Array]
+
+
+class Perceptron(linen.Module):
+    """A network on the concatenation of its inputs, whose leading axes broadcast."""
+
+    layers: Layers
+    outputs: int
+
+    @linen.compact
+    def __call__(self, *inputs: Array, key: Array | None = None) -> Array:
+        leading = jnp.broadcast_shapes(*(x.shape[:-1] for x in inputs))
+        fan_in = sum(x.shape[-1] for x in inputs)
+        x = None
+        for depth, width in enumerate(self.layers.widths):
+            kernel, bias = self._weights(str(depth), fan_in, width)
+            x = fast_paths.joined_product(inputs, kernel).reshape(-1, width) if x is None else hidden_product(x, kernel)
+            x = getattr(jax.nn, self.layers.activation)(x + bias)
+            x = self._normalized(x, f"norm_{depth}")
+            if key is not None and self.layers.dropout is not None:
+                x = _dropped(jax.random.fold_in(key, depth), x, self.layers.dropout)
+            fan_in = width
+        kernel, bias = self._weights("out", fan_in, self.outputs)
+        x = fast_paths.joined_product(inputs, kernel) if x is None else x @ kernel
+        return x.reshape(*leading, self.outputs) + bias
+
+    def _normalized(self, x: Array, name: str) -> Array:
+        # Discrete critics in runs of format 1 have no norms, whatever their agent asked for.
+        present = self.is_initializing() or self.has_variable("params", name)
+        return linen.LayerNorm(name=name)(x) if self.layers.layer_norm and present else x
+
+    def _weights(self, name: str, fan_in: int, width: int) -> tuple[Array, Array]:
+        # Not `self.param`, which would trace the initialiser again on every call.
+        def parameter(role: str, init: Initializer, shape: tuple[int, ...]) -> Array:
+            return self.variable("params", f"{role}_{name}", lambda: init(self.make_rng("params"), shape)).value
+
+        kernel, bias = _initializers(self.layers.init, fan_in, is_output=name == "out")
+        return parameter("kernel", kernel, (fan_in, width)), parameter("bias", bias, (width,))
+
+
+def _initializers(init: Init, fan_in: int, is_output: bool) -> tuple[Initializer, Initializer]:
+    """For a kernel and its bias."""
+    if init == "uniform":  # as in the authors' CQL and EDAC code
+        return _uniform(3e-3 if is_output else fan_in**-0.5), _constant(0.0 if is_output else 0.1)
+    if init == "torch":
+        return _uniform(fan_in**-0.5), _uniform(fan_in**-0.5)
+    kernels = {
+        "orthogonal": initializers.orthogonal(math.sqrt(2), dtype=jnp.float32),
+        "lecun": initializers.lecun_normal(dtype=jnp.float32),
+        "xavier": initializers.xavier_uniform(dtype=jnp.float32),
+    }
+    return kernels[init], _constant(0.0)
+
+
+def _uniform(limit: float) -> Initializer:
+    draw = functools.partial(jax.random.uniform, dtype=jnp.float32, minval=-limit, maxval=limit)
+    return functools.partial(fast_paths.noise, draw)
+
+
+def _constant(value: float) -> Initializer:
+    return initializers.constant(value, jnp.float32)
+
+
+def _dropped(key: Array, x: Array, rate: Array) -> Array:
+    """Dropout (Srivastava et al. 2014), scaled so that the mean is unchanged."""
+    kept = fast_paths.noise(jax.random.uniform, key, x.shape) >= rate
+    return jnp.where(kept, x / (1 - rate), 0)

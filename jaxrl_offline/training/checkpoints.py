@@ -1,0 +1,35 @@
+"""A run's arrays on disk: the state to resume from, the latest policy, and the policies that are kept."""
+
+from pathlib import Path
+
+import numpy as np
+
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.training import arrays
+from jaxrl_offline.training.folder import RunFolder
+from jaxrl_offline.training.loop import Carry
+from jaxrl_offline.training.policy import Policy
+
+
+def saved_step(folder: RunFolder) -> int:
+    if folder.state_file.exists():
+        return int(arrays.load(folder.state_file, {"step": 0})["step"])
+    if folder.result().step:
+        raise InputError(f"{folder.state_file} is missing, so the run cannot continue. Use another --out")
+    return 0
+
+
+def restore(folder: RunFolder, fresh: Carry) -> Carry:
+    """If the agent has gained a metric since, the next row of metrics averages from here on."""
+    stored = arrays.read(folder.state_file)
+    if all(f"metric_sums/{name}" in stored for name in fresh.metric_sums):
+        return Carry(**arrays.filled(fresh._asdict(), stored, folder.state_file))
+    return fresh._replace(**arrays.filled({"state": fresh.state}, stored, folder.state_file))
+
+
+def save_state(folder: RunFolder, step: int, carry: Carry) -> None:
+    arrays.save(folder.state_file, {"step": np.int64(step), **carry._asdict()})
+
+
+def save_policy(path: Path, policy: Policy) -> None:
+    arrays.save(path, {"state": policy.state, "scaler": policy.scaler})

@@ -1,0 +1,27 @@
+"""Holding a run's folder against other processes. The system keeps the lock, so a killed process leaves none."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from jaxrl_offline.errors import InputError
+
+
+class BusyError(InputError):
+    """Another process holds the run."""
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / ".lock", blocking=False, thread_local=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise BusyError(f"{folder}: another process is training this run") from None
+    try:
+        yield
+    finally:
+        lock.release()

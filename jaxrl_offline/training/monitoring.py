@@ -1,0 +1,48 @@
+"""How a run is doing: its score in the simulator, whether its values are possible, and the user's callback."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from jaxrl_offline import envs
+from jaxrl_offline.training.policy import Policy
+from jaxrl_offline.training.problem import Problem
+
+
+@dataclasses.dataclass(frozen=True)
+class Progress:
+    """What a callback is given at each row of metrics. If it returns True, that run is saved and left unfinished."""
+
+    path: str
+    seed: int
+    step: int
+    metrics: dict[str, float]
+    policy: Policy
+    state: Any
+    """The agent's whole state, as NumPy arrays. Changing it does not change the run."""
+
+
+Callback = Callable[[Progress], bool | None]
+
+
+def scores(policy: Policy, problem: Problem, seed: int) -> dict[str, float]:
+    if problem.simulator is None:
+        return {}
+    result = envs.evaluate(policy, problem.simulator, problem.options.eval_episodes, seed)
+    found = {"eval/return_mean": result.return_mean, "eval/return_std": result.return_std}
+    score = envs.normalized_score(result.env, result.return_mean, problem.reference_returns)
+    return found if score is None else found | {"eval/normalized_score": score}
+
+
+def impossible_values(row: dict[str, float], config: Any, problem: Problem) -> str | None:
+    if "critic/q" not in row or not hasattr(config, "discount"):
+        return None
+    low, high = problem.value_range(config.discount)
+    # Untrained critics start at zero, and entropy bonuses and penalties shift values a little.
+    margin = max(abs(low), abs(high), 1.0)
+    if low - margin <= row["critic/q"] <= high + margin:
+        return None
+    return (
+        f"Q-values average {row['critic/q']:.4g} at step {row['step']:,}, "
+        f"but the rewards only allow {low:.4g} to {high:.4g}"
+    )

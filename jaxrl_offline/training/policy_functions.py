@@ -1,0 +1,112 @@
+"""An agent's acting functions in the user's units, compiled. The config is traced, so a sweep shares one program."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from jaxrl_offline.agents import Agent, Memory, Spec
+from jaxrl_offline.data.scaling import Scaler
+from jaxrl_offline.nn.masks import with_mask
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Deployed:
+    make: Callable[[Any, Spec], Agent] = dataclasses.field(metadata={"static": True})
+    spec: Spec = dataclasses.field(metadata={"static": True})
+    config: Any
+    state: Any
+    scaler: Scaler
+
+    @property
+    def agent(self) -> Agent:
+        return self.make(self.config, self.spec)
+
+    @property
+    def memory(self) -> Memory:
+        """An agent without one gets an empty memory, so that acting is written once."""
+        agent = self.agent
+
+        def act(key: Array, state: Any, memory: tuple, observation: Any) -> tuple[Array, tuple]:
+            return agent.act(key, state, jax.tree.map(lambda x: x[None], observation))[0], memory
+
+        return agent.memory or Memory(lambda state: (), act)
+
+    def seen(self, observation: Array, legal: Array | None) -> Any:
+        return with_mask(self.scaler.standard_observation(observation), legal, self.agent.masks_apart)
+
+
+@functools.partial(jax.jit, static_argnames="name")
+def ask(policy: Deployed, name: str, observation: Array, legal: Array | None, *action: Array) -> Array:
+    """probs, log_prob or q_values."""
+    scaler = policy.scaler
+    answer = getattr(policy.agent, name)(
+        policy.state, policy.seen(observation, legal), *map(scaler.standard_action, action)
+    )
+    return answer - jnp.log(scaler.half_range).sum() if name == "log_prob" else answer
+
+
+@jax.jit
+def act_on_batch(policy: Deployed, observation: Array, legal: Array | None) -> Array:
+    """For an agent with neither noise nor memory."""
+    return policy.scaler.user_action(policy.agent.act(jax.random.key(0), policy.state, policy.seen(observation, legal)))
+
+
+@jax.jit
+def act_by_row(policy: Deployed, memory: Any, observation: Array, legal: Array | None, key: Any) -> tuple[Array, Any]:
+    """Each row acts alone, so that its action cannot depend on its place. Without a key, all rows share key 0."""
+    batch = observation.shape[:-1]
+    memory = start(policy, batch) if memory is None else memory
+
+    def act(key: Array, memory: Any, seen: Any) -> tuple[Array, Any]:
+        return policy.memory.act(key, policy.state, memory, seen)
+
+    if key is None:
+        acting = _over(batch, functools.partial(act, jax.random.key(0)))
+    else:
+        keys = jax.random.wrap_key_data(key, impl="threefry2x32")
+        acting = functools.partial(_over(batch, act), keys if keys.ndim or not batch else _split(keys, batch))
+    action, memory = acting(memory, policy.seen(observation, legal))
+    return policy.scaler.user_action(action), memory
+
+
+def start(policy: Deployed, batch: tuple[int, ...]) -> Any:
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (*batch, *jnp.shape(x))), policy.memory.start(policy.state))
+
+
+@jax.jit
+def observe(policy: Deployed, memory: Any, action: Array, reward: Array) -> Any:
+    """`reward` is as training saw it."""
+    remember = _over(reward.shape, functools.partial(policy.memory.observe, policy.state))
+    return remember(memory, policy.scaler.standard_action(action), reward)
+
+
+def uses_noise(policy: Deployed) -> bool:
+    """Whether the key can reach the action or the memory."""
+    seen = jnp.zeros(policy.spec.observation_size)
+
+    def act(key: Array, state: Any) -> Any:
+        return policy.memory.act(key, state, policy.memory.start(state), seen)
+
+    jaxpr = jax.make_jaxpr(act)(jax.random.key(0), policy.state).jaxpr
+    _, inputs_used = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
+    return inputs_used[0]
+
+
+def _over(batch: tuple[int, ...], function: Callable) -> Callable:
+    for _ in batch:
+        function = jax.vmap(function)
+    return function
+
+
+def _split(key: Array, batch: tuple[int, ...]) -> Array:
+    # By place and not with `split`, so that an exported program can leave the batch's size open.
+    place = jnp.arange(math.prod(batch)).reshape(batch)
+    return _over(batch, functools.partial(jax.random.fold_in, key))(place)

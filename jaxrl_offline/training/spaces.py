@@ -1,0 +1,99 @@
+"""Which simulator a run is evaluated in, and which spaces its data are in."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import numpy as np
+
+from jaxrl_offline.data import Box, Dataset, Discrete
+from jaxrl_offline.data.spaces import Space
+from jaxrl_offline.envs import simulators
+from jaxrl_offline.envs.simulators import Interface, Simulator
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.training.options import Options
+from jaxrl_offline.training.warm_start import WarmStart
+
+_log = logging.getLogger(__name__)
+
+
+def simulator_for(data: Dataset, asked: Simulator | None) -> Simulator | None:
+    """The one asked for, or else the data's own. Training does not wait for that one to be installed."""
+    if asked is not None or data.env is None:
+        return None if str(asked).lower() == "none" else asked
+    try:
+        simulators.refuse_import(data.env, data.source)
+        simulators.interface_of(data.env)
+    except InputError as error:
+        _log.warning(f"Training without evaluation. {error}")
+        return None
+    return data.env
+
+
+def simulator_by_file_name(data: Dataset) -> str | None:
+    """A name is only a hint, so this simulator scores the runs and has no say in what they learn."""
+    if (name := simulators.implied_by_name(data.source)) is None:
+        return None
+    try:
+        simulators.interface_of(name)[0].require(Interface.of_data(data), name, data.source)
+    except InputError as error:
+        _log.warning(f"Training without evaluation. {error}")
+        return None
+    _log.info(f"Evaluating in {name}, going by the name of {data.source}. Change that with --env.")
+    return name
+
+
+def with_spaces(
+    data: Dataset, simulator: Simulator | None, options: Options, warm_start: WarmStart | None
+) -> tuple[Dataset, Space, str]:
+    """The data, the action space and its origin: the flags, or else the simulator, or else the data."""
+    action = data.steps.action.reshape(len(data.usable), -1)
+    logged = Box.of(action.min(axis=0), action.max(axis=0))
+    space = data.action_space or logged
+    states = data.states
+    origin = "the range of the logged actions" if data.action_space is None else "the dataset"
+    if simulator is not None:
+        origin = simulators.name_of(simulator)
+        sizes, space = simulators.interface_of(simulator)
+        own = Interface.of_data(data)
+        # The simulator decides what the numbers mean, so only their widths and their order have to agree.
+        if action.shape[1] == (1 if sizes.discrete else sizes.action_size):
+            own = sizes._replace(observation_size=own.observation_size, layout=own.layout)
+        sizes.require(own, origin, data.source)
+        data = dataclasses.replace(data, layout=data.layout or sizes.layout)
+        states = sizes.states
+
+    if declared := _declared(options, space if isinstance(space, Box) else logged):
+        if simulator is not None and declared != space and Discrete in (type(declared), type(space)):
+            raise InputError(f"The flags declare {declared}, but {origin} has {space}")
+        return data.in_spaces(declared, states), declared, "the flags"
+    if warm_start and simulator is None and isinstance(space, type(earlier := warm_start.action_space)):
+        # New data may lack some of the run's actions, or pass bounds that came from the range of its own data.
+        if isinstance(earlier, Discrete):
+            return data.in_spaces(earlier, warm_start.states), earlier, warm_start.name
+        if data.action_space is None and len(earlier.low) == action.shape[1]:
+            _warn_of_clipping(action, earlier, warm_start.name)
+            return data.in_spaces(logged, states), earlier, warm_start.name
+    return data.in_spaces(space, states), space, origin
+
+
+def _declared(options: Options, default: Box) -> Space | None:
+    given: dict[str, Any] = {"low": options.action_low, "high": options.action_high}
+    bounded = any(bound is not None for bound in given.values())
+    if options.num_actions and bounded:
+        raise InputError(
+            "--num-actions is for discrete actions, and --action-low and --action-high for continuous ones"
+        )
+    if not bounded:
+        return Discrete(options.num_actions) if options.num_actions else None
+    size = len(default.low)
+    for name, bound in given.items():
+        if bound is not None and np.size(bound) not in (1, size):
+            raise InputError(f"--action-{name} takes one value or {size}, one for each dimension, not {np.size(bound)}")
+    return Box.of(*(getattr(default, name) if x is None else np.broadcast_to(x, size) for name, x in given.items()))
+
+
+def _warn_of_clipping(action: np.ndarray, bounds: Box, run: str) -> None:
+    outside = np.mean(((action < bounds.low) | (action > bounds.high)).any(axis=1))
+    if outside > 0.01:
+        _log.warning(f"{outside:.0%} of the actions lie outside the bounds of {run}, and are clipped to {bounds}.")

@@ -1,0 +1,120 @@
+"""Starting a run from another's weights and normalisers. Optimisers, schedules and the step start afresh."""
+
+import dataclasses
+import functools
+import logging
+import os
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl_offline import settings
+from jaxrl_offline.agents import Spec, registry
+from jaxrl_offline.data import layout
+from jaxrl_offline.data.scaling import Scaler
+from jaxrl_offline.data.spaces import Space, space_from_json
+from jaxrl_offline.envs.simulators import Interface
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.training import arrays
+from jaxrl_offline.training.folder import RunFolder, find_runs
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class WarmStart:
+    name: str
+    folders: list[RunFolder]
+    """The seeds of one setting."""
+
+    @classmethod
+    def of(cls, path: str | os.PathLike) -> "WarmStart":
+        folders = find_runs(path)
+        if len({folder.path.parent for folder in folders}) > 1:
+            raise InputError(f"--init-from {path} holds runs of several settings. Name one, such as {folders[0].path}")
+        return cls(str(path), folders)
+
+    @functools.cached_property
+    def _description(self) -> dict[str, Any]:
+        return self.folders[0].description()
+
+    @property
+    def action_space(self) -> Space:
+        return space_from_json(self._description["action_space"])
+
+    @property
+    def states(self) -> int | None:
+        return self._description["states"]
+
+    def with_normalizers(self, scaler: Scaler, sizes: Interface, source: str) -> Scaler:
+        stored = arrays.read(self.folders[0].policy_file)
+        mean = stored["scaler/observation_mean"]
+        spec = Spec(**self._description["spec"])
+        parts = layout.from_json(self._description["layout"])
+        Interface(len(mean), self.states, spec.action_size, spec.discrete, parts).require(sizes, self.name, source)
+        bounds = scaler.action_low, scaler.action_high
+        if not spec.discrete and not np.allclose(bounds, (stored["scaler/action_low"], stored["scaler/action_high"])):
+            _log.warning(f"{self.name} had the action bounds {self.action_space}, so its actions are rescaled.")
+        return dataclasses.replace(scaler, observation_mean=mean, observation_scale=stored["scaler/observation_scale"])
+
+    def weights_for(self, agent: registry.Definition, config: Any, spec: Spec, seed: int) -> dict[str, np.ndarray]:
+        """The arrays to take over, by their names in the agent's state. A field is taken whole or not at all."""
+        folder = self._folder_for(seed)
+        activation = self._description["config"].get("activation", "relu")
+        if getattr(config, "activation", activation) != activation:
+            raise InputError(
+                f"{folder.path} was trained with {settings.flag('activation')} {activation}. Pass the same"
+            )
+        file = folder.state_file if folder.state_file.exists() else folder.policy_file
+        stored = {name.removeprefix("state/"): x for name, x in arrays.read(file).items() if name.startswith("state/")}
+        same_agent = self._description["agent"] == registry.name_of(agent)
+        weights: dict[str, np.ndarray] = {}
+        for field, shapes in _weight_shapes(agent, config, spec).items():
+            offered = _stored_field(stored, field)
+            if {name: x.shape for name, x in offered.items()} == shapes:
+                weights |= offered
+            elif offered and same_agent:
+                raise InputError(f"{folder.path}: its {field} has other sizes. Take its settings with --config")
+        if not any(x.ndim > 1 for x in weights.values()):
+            raise InputError(f"{folder.path} has no network of the same name and sizes as one of this agent's")
+        return weights
+
+    def _folder_for(self, seed: int) -> RunFolder:
+        matching = [folder for folder in self.folders if len(self.folders) == 1 or folder.result().seed == seed]
+        if not matching:
+            raise InputError(
+                f"--init-from {self.name} has no seed {seed}. Name one run, such as {self.folders[0].path}"
+            )
+        return matching[0]
+
+
+def _weight_shapes(agent: registry.Definition, config: Any, spec: Spec) -> dict[str, dict[str, tuple]]:
+    """By field. Counters, optimisers and what an agent keeps for each row of the data are no weights."""
+
+    def shapes(spec: Spec) -> dict[str, Any]:
+        return arrays.named(jax.eval_shape(agent.make(config, spec).init, jax.random.key(0)))
+
+    on_more_rows = shapes(dataclasses.replace(spec, transitions=spec.transitions + 1))
+    fields: dict[str, dict[str, tuple]] = {}
+    for name, leaf in shapes(spec).items():
+        if _is_weight(name, leaf) and leaf.shape == on_more_rows[name].shape:
+            fields.setdefault(name.partition("/")[0], {})[name] = leaf.shape
+    return fields
+
+
+def _is_weight(name: str, leaf: Any) -> bool:
+    return np.issubdtype(leaf.dtype, np.floating) and "optimizer" not in name.split("/")
+
+
+def _stored_field(stored: dict[str, np.ndarray], field: str) -> dict[str, np.ndarray]:
+    """A target network that the other agent lacks starts as a copy of its online one."""
+    for prefix in field, f"{field.removeprefix('target_')}/params":
+        found = {
+            field + name.removeprefix(prefix): x
+            for name, x in stored.items()
+            if f"{name}/".startswith(f"{prefix}/") and _is_weight(name, x)
+        }
+        if found:
+            return found
+    return {}
