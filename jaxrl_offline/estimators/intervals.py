@@ -1,7 +1,7 @@
 """Intervals around a `Statistic`, computed on the host in float64.
 
 They cover the luck of which rows or episodes were logged. They do not cover a model's bias, wrong propensities,
-confounding, the bias of clipping, or actions that the log never tried.
+confounding, the bias of clipping, or actions that the log never tried. `cluster` labels rows that depend on each other.
 """
 
 import math
@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.estimators import clusters
 from jaxrl_offline.estimators.statistic import Statistic
 from jaxrl_offline.float64 import float64
 
@@ -36,13 +37,15 @@ def check_confidence(confidence: float) -> None:
         raise InputError(f"--confidence must lie between 0 and 1, such as 0.95, not {confidence}")
 
 
-def bootstrap(statistic: Statistic, confidence: float = 0.95, resamples: int = 1000, seed: int = 0) -> Estimate:
+def bootstrap(
+    statistic: Statistic, confidence: float = 0.95, resamples: int = 1000, seed: int = 0, cluster: Any = None
+) -> Estimate:
     """A percentile interval (Efron 1979). For a paired difference, pass `one - other`."""
-    return bootstrap_many([statistic], confidence, resamples, seed)[0]
+    return bootstrap_many([statistic], confidence, resamples, seed, cluster)[0]
 
 
 def bootstrap_many(
-    statistics: Sequence[Statistic], confidence: float = 0.95, resamples: int = 1000, seed: int = 0
+    statistics: Sequence[Statistic], confidence: float = 0.95, resamples: int = 1000, seed: int = 0, cluster: Any = None
 ) -> list[Estimate]:
     """Intervals for several statistics of the same units, from the same resamples."""
     check_confidence(confidence)
@@ -51,8 +54,13 @@ def bootstrap_many(
     rng = np.random.default_rng(seed)
     leaves, structure = jax.tree.flatten([statistic.terms for statistic in statistics])
     units = len(leaves[0])
-    group = rng.integers(_MAX_GROUPS, size=units) if units > _MAX_GROUPS else None
-    sizes, *sums = (_group_sums(np.asarray(leaf), group) for leaf in (np.ones(units), *leaves))
+    group = clusters.codes(cluster, units)
+    if group is not None:
+        units = int(group.max()) + 1
+    if units > _MAX_GROUPS:
+        merged = rng.integers(_MAX_GROUPS, size=units)
+        group = merged if group is None else merged[group]
+    sizes, *sums = (_group_sums(np.asarray(leaf), group) for leaf in (np.ones(len(leaves[0])), *leaves))
 
     def estimates(counts: np.ndarray) -> np.ndarray:
         total = counts @ sizes
@@ -75,10 +83,7 @@ def bootstrap_many(
 
 
 def _group_sums(term: np.ndarray, group: np.ndarray | None) -> np.ndarray:
-    table = term.reshape(len(term), -1)
-    if group is None:
-        return table.astype(np.float64)
-    return np.stack([np.bincount(group, column, _MAX_GROUPS) for column in table.T], axis=1)
+    return clusters.sums(term.reshape(len(term), -1), group).astype(np.float64, copy=False)
 
 
 def _percentiles(value: float, draws: np.ndarray, confidence: float) -> Estimate:
@@ -90,18 +95,28 @@ def _percentiles(value: float, draws: np.ndarray, confidence: float) -> Estimate
     return Estimate(float(value), float(low), float(high))
 
 
-def t_interval(statistic: Statistic, confidence: float = 0.95) -> Estimate:
+def t_interval(statistic: Statistic, confidence: float = 0.95, cluster: Any = None) -> Estimate:
     """Student's interval. A self-normalised statistic is linearised by the delta method."""
     check_confidence(confidence)
-    terms = jax.tree.map(lambda term: np.asarray(term, np.float64), statistic.terms)
-    with float64():
-        value, slopes = jax.value_and_grad(statistic.combine)(jax.tree.map(lambda term: term.mean(axis=0), terms))
-    pairs = zip(jax.tree.leaves(terms), jax.tree.leaves(slopes), strict=True)
-    influence: Any = sum(term.reshape(len(term), -1) @ np.asarray(slope).ravel() for term, slope in pairs)
+    value, by_row = linearized(statistic)
+    influence = clusters.sums(by_row, clusters.codes(cluster, len(by_row)))
     units = len(influence)
     if units < 2:
-        return Estimate(float(value), -math.inf, math.inf)
-    return around(float(value), influence.std(ddof=1) / math.sqrt(units), units - 1, confidence)
+        return Estimate(value, -math.inf, math.inf)
+    return around(value, math.sqrt(influence @ influence * units / (units - 1)), units - 1, confidence)
+
+
+def linearized(statistic: Statistic) -> tuple[float, np.ndarray]:
+    """The estimate, and each unit's share of its error to first order. The shares add up to 0."""
+    terms = jax.tree.map(lambda term: np.asarray(term, np.float64), statistic.terms)
+    means = jax.tree.map(lambda term: term.mean(axis=0), terms)
+    if statistic.combine is Statistic.combine:  # a plain mean needs no derivative
+        return float(means), (terms - means) / len(terms)
+    with float64():
+        value, slopes = jax.value_and_grad(statistic.combine)(means)
+    pairs = zip(jax.tree.leaves(terms), jax.tree.leaves(slopes), strict=True)
+    influence: Any = sum(term.reshape(len(term), -1) @ np.asarray(slope).ravel() for term, slope in pairs)
+    return float(value), (influence - influence.mean()) / len(influence)
 
 
 def around(value: float, standard_error: float, degrees_of_freedom: int, confidence: float) -> Estimate:
@@ -109,7 +124,7 @@ def around(value: float, standard_error: float, degrees_of_freedom: int, confide
     return Estimate(value, value - half, value + half)
 
 
-def lower_bound(terms: ArrayLike, confidence: float = 0.95, seed: int = 0) -> float:
+def lower_bound(terms: ArrayLike, confidence: float = 0.95, seed: int = 0, cluster: Any = None) -> float:
     """A bound below the mean of independent non-negative terms that holds at any sample size.
 
     This is the clipped empirical Bernstein bound of Thomas, Theocharous and Ghavamzadeh 2015. A twentieth of the
@@ -119,6 +134,9 @@ def lower_bound(terms: ArrayLike, confidence: float = 0.95, seed: int = 0) -> fl
     terms = np.asarray(terms, np.float64)
     if not (terms >= 0).all():
         raise InputError("The lower bound needs non-negative terms: subtract the least possible reward first")
+    if cluster is not None:
+        totals = clusters.sums(terms, clusters.codes(cluster, len(terms)))
+        terms = totals * len(totals) / len(terms)
     tuning, rest = np.split(np.random.default_rng(seed).permutation(terms), [max(2, len(terms) // 20)])
     if len(rest) < 2 or not tuning.any():
         return 0.0

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl_offline.data.scaling import mean_and_scale
+from jaxrl_offline.estimators import clusters
 
 __all__ = ["FOLDS", "assign_folds", "cross_fit_probabilities", "cross_fit_rewards", "logistic", "standardized"]
 
@@ -26,8 +27,11 @@ def standardized(features: np.ndarray) -> np.ndarray:
     return ((features - mean) / scale).astype(np.float32)
 
 
-def assign_folds(units: int, seed: int = 0, folds: int = FOLDS) -> np.ndarray:
-    """Folds of equal size in a random order. Index the result by episode to keep episodes whole."""
+def assign_folds(units: int, seed: int = 0, folds: int = FOLDS, cluster: Any = None) -> np.ndarray:
+    """Folds of equal size in a random order. Units with the same label in `cluster` share a fold."""
+    code = clusters.codes(cluster, units)
+    if code is not None:
+        return assign_folds(code.max() + 1, seed, folds)[code]
     return np.random.default_rng(seed).permutation(units) % folds
 
 

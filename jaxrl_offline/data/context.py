@@ -1,0 +1,64 @@
+"""What was known before each action: named numbers, and categories with any number of levels."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxrl_offline.data import checks
+from jaxrl_offline.errors import InputError
+
+__all__ = ["Context"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    rows: int
+    numbers: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    """Finite floats, (rows,) under each name."""
+    categories: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    """Levels counted from 0, (rows,) under each name."""
+
+    @classmethod
+    def of(cls, source: Any, rows: int) -> "Context":
+        """From None, an array of numbers, or a DataFrame or dict of columns in which text is categorical."""
+        if isinstance(source, Context):
+            if source.rows != rows:
+                raise InputError(f"log: context has {source.rows:,} rows, not {rows:,}")
+            return source
+        read = checks.FieldChecker("log", rows, "the log", np.float64)
+        if not hasattr(source, "items"):
+            columns = read.vectors(source, "context").T.copy() if source is not None and np.size(source) else ()
+            return cls(rows, {f"context[{i}]": column for i, column in enumerate(columns)})
+
+        numbers = {}
+        categories = {}
+        for name, column in source.items():
+            if np.asarray(column).dtype.kind in "biuf" and not hasattr(column, "cat"):
+                numbers[str(name)] = read.scalars(column, str(name))
+            else:
+                categories[str(name)] = level_codes(column, str(name), rows)
+        return cls(rows, numbers, categories)
+
+    @property
+    def columns(self) -> int:
+        return len(self.numbers) + len(self.categories)
+
+    def __or__(self, other: "Context") -> "Context":
+        return Context(self.rows, {**self.numbers, **other.numbers}, {**self.categories, **other.categories})
+
+    def take(self, rows: np.ndarray) -> "Context":
+        """The rows at these indices."""
+        numbers = {name: column[rows] for name, column in self.numbers.items()}
+        return Context(len(rows), numbers, {name: codes[rows] for name, codes in self.categories.items()})
+
+
+def level_codes(labels: Any, name: str, rows: int) -> np.ndarray:
+    """Each row's label as a number from 0, in the labels' sorted order."""
+    labels = np.asarray(labels)
+    if labels.shape != (rows,):
+        raise InputError(f"log: {name} needs one label for each of {rows:,} rows, but has shape {labels.shape}")
+    if labels.dtype.kind == "f":
+        checks.vectors(labels, name, "log")
+    return np.unique(labels.astype(str) if labels.dtype == object else labels, return_inverse=True)[1]

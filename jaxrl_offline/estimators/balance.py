@@ -1,0 +1,153 @@
+"""Whether weighting makes the rows that count look like the whole log.
+
+Right propensities give weights that average 1 at every context, so no function of the context is correlated with
+them. The functions tried are each number, its square and its tenths, each category, and products of pairs.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from jaxrl_offline.data.context import Context
+from jaxrl_offline.estimators import clusters
+
+__all__ = ["Balance", "Imbalance", "check"]
+
+MAX_DIFFERENCE = 0.05
+"""A smaller standardised difference passes, however sure it is."""
+_FALSE_ALARMS = 0.002
+_BINS = 10
+_MAX_FACTORS = 40
+_LEVELS_IN_PRODUCTS = 3
+_MIN_ROWS_PER_VALUE = 4
+_KEPT = 12
+
+
+class Imbalance(NamedTuple):
+    term: str
+    difference: float
+    """How far weighting moves the term's mean, in its deviations. For levels, the like over all of them."""
+    p_value: float
+    """Adjusted for the number of terms."""
+
+    @property
+    def fails(self) -> bool:
+        return self.p_value < _FALSE_ALARMS and self.difference > MAX_DIFFERENCE
+
+
+@dataclasses.dataclass(frozen=True)
+class Balance:
+    worst: tuple[Imbalance, ...]
+    """Those that fail come first, then those that chance explains least."""
+    terms: int
+
+    @property
+    def failed(self) -> list[str]:
+        return [imbalance.term for imbalance in self.worst if imbalance.fails]
+
+    def complaint(self) -> str:
+        worst = self.worst[0]
+        return f"weighting leaves {worst.term} unbalanced, by {worst.difference:.2f} standard deviations"
+
+
+def check(
+    weights: np.ndarray, context: Any, cluster: Any = None, expected: Any = 1.0, max_rows: int = 200_000
+) -> Balance:
+    """`weights` are (rows,), or (rows, sets) to test several at once. Each should average `expected` in any context."""
+    rows = len(weights)
+    context = Context.of(context, rows)
+    excess = (weights - expected).reshape(rows, -1)
+    code = clusters.codes(cluster, rows)
+    if rows > max_rows:
+        kept = np.sort(np.random.default_rng(0).choice(rows, max_rows, replace=False))
+        context = context.take(kept)
+        excess = excess[kept]
+        code = None if code is None else code[kept]
+
+    sets = _Excess(excess - excess.mean(axis=0), code)
+    tests = [(name, *sets.against(values)) for name, values in terms_of(context)]
+    tried = len(tests) * excess.shape[1]
+    found = [Imbalance(name, difference, min(1.0, tried * chance)) for name, difference, chance in tests]
+    found.sort(key=lambda imbalance: (not imbalance.fails, imbalance.p_value, -imbalance.difference))
+    return Balance(tuple(found[:_KEPT]), len(tests))
+
+
+def terms_of(context: Context) -> Iterator[tuple[str, np.ndarray]]:
+    """Named functions of the context, one at a time: standardised floats, or levels as integers."""
+    factors: dict[str, tuple[str, np.ndarray]] = {}  # each with the column that it comes from
+    for name, column in context.numbers.items():
+        values, level = np.unique(column, return_inverse=True)
+        if len(values) < 2:
+            continue
+        factor = _standardized(column)
+        yield name, factor
+        if len(factors) < _MAX_FACTORS:
+            factors[name] = name, factor
+        if len(values) > 2:
+            yield f"{name} squared", _standardized(factor**2)
+            if len(values) * _MIN_ROWS_PER_VALUE <= context.rows:
+                yield f"the values of {name}", level
+        if len(values) > _BINS:
+            yield f"the tenths of {name}", np.searchsorted(np.quantile(column, np.arange(1, _BINS) / _BINS), column)
+
+    for name, level in context.categories.items():
+        yield f"the levels of {name}", level
+        commonest = np.argsort(-np.bincount(level), kind="stable")[:-1][:_LEVELS_IN_PRODUCTS]
+        for rank, common in enumerate(commonest[: _MAX_FACTORS - len(factors)], start=1):
+            factors[f"{name} (level {rank} by size)"] = name, _standardized(1.0 * (level == common))
+
+    for (one, (source, x)), (other, (other_source, y)) in itertools.combinations(factors.items(), 2):
+        if source != other_source:
+            yield f"{one} times {other}", _standardized(x * y)
+
+
+def _standardized(values: np.ndarray) -> np.ndarray:
+    """Clipped, so that a few outliers do not make up a term."""
+    centred = values - values.mean(dtype=np.float64)
+    return np.clip(centred / (math.sqrt(centred @ centred / len(centred)) or 1), -5, 5)
+
+
+class _Excess:
+    """Weights less what they should average, (rows, sets), and their tests against a term."""
+
+    def __init__(self, values: np.ndarray, code: np.ndarray | None) -> None:
+        self.values = values
+        self.squares = values**2
+        self.code = code
+        sizes = clusters.sums(np.ones(len(values)), code)
+        self.usual_square = np.square(clusters.sums(values, code)).sum(axis=0) / (sizes @ sizes)
+
+    def against(self, term: np.ndarray) -> tuple[float, float]:
+        """The standardised difference and its p-value, in the set where chance explains it least."""
+        differences, chances = self._levels(term) if term.dtype.kind == "i" else self._mean(term)
+        worst = np.lexsort((-differences, chances))[0]
+        return float(differences[worst]), float(chances[worst])
+
+    def _mean(self, term: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        total = np.abs(term @ self.values)
+        if self.code is None:
+            variance = term**2 @ self.squares
+        else:
+            variance = np.square(clusters.sums(term[:, None] * self.values, self.code)).sum(axis=0)
+        # Rare large weights are often missing from where a term is large, and their variance with them.
+        variance = np.maximum(variance, self.usual_square * np.square(clusters.sums(term, self.code)).sum())
+        return total / len(term), 2 * special.ndtr(-total / np.sqrt(variance + 1e-300))
+
+    def _levels(self, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A chi-squared test of all levels at once, with the degrees of freedom of Satterthwaite 1946."""
+        size = np.bincount(level).clip(1)[:, None]
+        squared_totals = clusters.sums(self.values, level) ** 2 / size
+        if self.code is None:
+            variances = clusters.sums(self.squares, level) / size
+        else:
+            cells, cell = np.unique(self.code * len(size) + level, return_inverse=True)
+            variances = clusters.sums(clusters.sums(self.values, cell) ** 2, cells % len(size)) / size
+        seen = squared_totals.sum(axis=0)
+        by_chance = variances.sum(axis=0) + 1e-150
+        freedom = by_chance**2 / (np.square(variances).sum(axis=0) + 1e-300)
+        return np.sqrt((seen - by_chance).clip(0) / len(level)), special.chdtrc(freedom, freedom * seen / by_chance)

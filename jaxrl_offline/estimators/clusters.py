@@ -1,0 +1,100 @@
+"""Rows that depend on each other, such as those of one user. A cluster, not a row, is then the independent unit.
+
+A `cluster` is any label for each row, or None where the rows are independent.
+"""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import special
+
+from jaxrl_offline.data.context import level_codes
+from jaxrl_offline.estimators.statistic import Statistic
+
+__all__ = ["RepeatedId", "by_cluster", "find_repeated_id"]
+
+_ID_WORDS = "id|uid|uuid|guid|user|customer|client|patient|member|account|subject|visitor|session|device|household"
+_ID_NAME = re.compile(rf"(^|_)({_ID_WORDS})(_?(id|no|nr|number|key|hash|name))?$")
+_MIN_IDS = 20
+_MIN_ROWS_PER_ID = 1.1
+_SAME_ACTION = 0.95
+_DEPENDENCE_P = 0.01
+
+
+def codes(cluster: Any, rows: int) -> np.ndarray | None:
+    """Clusters counted from 0."""
+    return None if cluster is None else level_codes(cluster, "cluster", rows)
+
+
+def sums(values: np.ndarray, code: np.ndarray | None) -> np.ndarray:
+    """Each cluster's sum over the leading axis."""
+    if code is None:
+        return values
+    columns = [np.bincount(code, column) for column in values.reshape(len(values), -1).T]
+    return np.stack(columns, axis=1).reshape(-1, *values.shape[1:])
+
+
+def by_cluster(statistic: Statistic, cluster: Any) -> Statistic:
+    """The same estimate as a function of means over clusters, so that an interval resamples them whole."""
+    if cluster is None:
+        return statistic
+    rows = len(jax.tree.leaves(statistic.terms)[0])
+    code = codes(cluster, rows)
+    totals = jax.tree.map(lambda term: sums(np.asarray(term), code), statistic.terms)
+
+    def combine(means: Any) -> jax.Array:
+        total, size = means
+        return statistic.combine(jax.tree.map(lambda x: x / size, total))
+
+    return Statistic((totals, sums(np.ones(rows), code)), combine)
+
+
+@dataclasses.dataclass(frozen=True)
+class RepeatedId:
+    """A column that looks like an id, and whose values repeat."""
+
+    name: str
+    ids: int
+    rows_per_id: float
+    dependent: bool
+    """Whether rows that share it have rewards more alike than chance explains."""
+
+    def __str__(self) -> str:
+        return f"{self.name} looks like a repeated id ({self.ids:,} values, {self.rows_per_id:.3g} rows each)"
+
+
+def find_repeated_id(columns: Mapping[str, Any], reward: Any, action: Any = None) -> RepeatedId | None:
+    """The column of labels that is likeliest to name clusters: by its name, or because each label has one action."""
+    reward = np.asarray(reward, np.float64)
+    found = []
+    for name, labels in columns.items():
+        code = level_codes(labels, name, len(reward))
+        ids = int(code.max()) + 1
+        if ids < _MIN_IDS or len(code) < _MIN_ROWS_PER_ID * ids:
+            continue
+        if _ID_NAME.search(name.lower()) or (action is not None and _fixes_the_action(code, np.asarray(action))):
+            found.append(RepeatedId(name, ids, len(code) / ids, _are_alike(reward, code)))
+    return max(found, key=lambda column: (column.dependent, column.rows_per_id), default=None)
+
+
+def _fixes_the_action(code: np.ndarray, action: np.ndarray) -> bool:
+    order = np.argsort(code, kind="stable")
+    same_label = np.diff(code[order]) == 0
+    changes = np.mean(np.diff(action[order])[same_label] != 0)
+    by_chance = 1 - np.square(np.unique(action, return_counts=True)[1] / len(action)).sum()
+    return bool(changes < (1 - _SAME_ACTION) * by_chance)
+
+
+def _are_alike(values: np.ndarray, code: np.ndarray) -> bool:
+    """The F test of a one-way analysis of variance."""
+    size = np.bincount(code)
+    between = np.sum(np.bincount(code, values - values.mean()) ** 2 / size)
+    if not between:
+        return False
+    # Under independence, the share of the variance that lies between the labels has a beta distribution.
+    share = min(between / (len(values) * values.var()), 1)
+    return bool(special.betaincc((len(size) - 1) / 2, (len(values) - len(size)) / 2, share) < _DEPENDENCE_P)

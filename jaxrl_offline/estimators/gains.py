@@ -1,0 +1,151 @@
+"""Gains of several candidates over the logging policy, with an allowance for having picked the best of them."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import chex
+import numpy as np
+from scipy import special
+
+from jaxrl_offline.estimators import clusters
+from jaxrl_offline.estimators.intervals import Estimate, check_confidence, linearized
+from jaxrl_offline.estimators.statistic import Statistic
+
+__all__ = ["Comparison", "Spread", "compare", "simultaneous", "spread_of"]
+
+_DRAWS = 20_000
+_MIN_DRAWS_IN_TAIL = 200
+
+
+class Spread(NamedTuple):
+    """Several estimates and their joint sampling error."""
+
+    value: np.ndarray
+    """(estimates,)"""
+    covariance: np.ndarray
+    """(estimates, estimates)"""
+    units: int
+    """The independent units behind them: one more than the degrees of freedom."""
+    skewness: Any = 0.0
+    """Of each estimate's sampling distribution."""
+
+    @property
+    def standard_error(self) -> np.ndarray:
+        return np.sqrt(np.diag(self.covariance))
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    gains: list[Estimate]
+    """Each candidate's own estimate. The intervals hold all together, and so for whichever is picked."""
+    best: int
+    gain: Estimate
+    """The best candidate's, less the luck that made it win."""
+    standard_error: float
+    """Of the best candidate's gain."""
+    critical_value: float
+    """The intervals' half width in standard errors, before skewness widens one side."""
+
+
+def spread_of(statistics: Iterable[Statistic], cluster: Any = None) -> Spread:
+    """By the delta method, from statistics of the same units."""
+    values: list[float] = []
+    shares = []
+    for statistic in statistics:
+        value, by_row = linearized(statistic)
+        if not values:
+            code = clusters.codes(cluster, len(by_row))
+        values.append(value)
+        shares.append(clusters.sums(np.nan_to_num(by_row, copy=False), code))
+    influence = np.array(shares)
+    units = influence.shape[1]
+    products = influence @ influence.T
+    cubes = np.einsum("ku,ku,ku->k", influence, influence, influence)
+    skewness = cubes / np.maximum(np.diag(products) ** 1.5, np.finfo(float).tiny)
+    return Spread(np.array(values), products * units / max(units - 1, 1), units, skewness)
+
+
+def critical_value(spread: Spread, confidence: float, seed: int = 0) -> float:
+    """The quantile of the largest |t| among the estimates. Those that move together count as fewer."""
+    check_confidence(confidence)
+    if spread.units < 2:
+        return math.inf
+    count = len(spread.value)
+    tail = -math.expm1(math.log(confidence) / count) / 2  # Sidak 1967: enough under any correlation
+    if count > 1 and _DRAWS * (1 - confidence) >= _MIN_DRAWS_IN_TAIL:
+        scale = np.where(spread.standard_error > 0, spread.standard_error, 1)
+        variances, axes = np.linalg.eigh(np.nan_to_num(spread.covariance / np.outer(scale, scale)))
+        draws = np.random.default_rng(seed).standard_normal((_DRAWS, count)) @ (axes * np.sqrt(variances.clip(0))).T
+        simulated = special.ndtr(-np.quantile(np.abs(draws).max(axis=1), confidence))
+        tail = float(np.clip(simulated, tail, (1 - confidence) / 2))
+    return -float(special.stdtrit(spread.units - 1, tail))
+
+
+def simultaneous(spread: Spread, confidence: float = 0.95, seed: int = 0) -> list[Estimate]:
+    """Student's intervals that all hold at once, each widened on the side that its skewness threatens."""
+    return _intervals(spread, critical_value(spread, confidence, seed))
+
+
+def _intervals(spread: Spread, critical: float) -> list[Estimate]:
+    chex.assert_shape(spread.covariance, 2 * spread.value.shape)
+    if math.isinf(critical):
+        return [Estimate(float(value), -math.inf, math.inf) for value in spread.value]
+    low = spread.value - spread.standard_error * _widened(critical, -spread.skewness)
+    high = spread.value + spread.standard_error * _widened(critical, spread.skewness)
+    return [Estimate(*map(float, ends)) for ends in zip(spread.value, low, high, strict=True)]
+
+
+def _widened(critical: float, skewness: Any) -> np.ndarray:
+    """The errors from a skewed mean to its upper limit, by Hall's 1992 cubic. Being noisy, it never narrows."""
+    skewness = np.maximum(skewness, 1e-6)
+    return 3 / skewness * (1 - np.cbrt(1 - skewness * (critical + skewness / 6)))
+
+
+def compare(
+    spread: Spread, confidence: float = 0.95, seed: int = 0, trusted: Sequence[bool] | None = None
+) -> Comparison:
+    """Picks the best of several gains: the highest among those shown to be above 0, or else the highest.
+
+    A candidate that is not `trusted` wins only if none is, so that a wild estimate cannot hide a sound one.
+    """
+    critical = critical_value(spread, confidence, seed)
+    gains = _intervals(spread, critical)
+    tiers = [
+        (math.isfinite(gain.value), trusted is None or bool(trusted[i]), gain.low > 0) for i, gain in enumerate(gains)
+    ]
+    best = max(range(len(gains)), key=lambda i: (tiers[i], gains[i].value))
+    rivals = [i for i, tier in enumerate(tiers) if i != best and tier[:2] == tiers[best][:2]]
+    beaten = [i for i in rivals if gains[i].value < gains[best].value]
+    least = _least_to_win(spread, best, beaten)
+    if any(gains[i].value > gains[best].value for i in rivals):  # it won by being shown to be above 0
+        least = max(least, gains[best].value - gains[best].low)
+
+    standard_error = float(spread.standard_error[best])
+    value = median_unbiased(gains[best], standard_error, least)
+    return Comparison(gains, best, gains[best]._replace(value=value), standard_error, critical)
+
+
+def _least_to_win(spread: Spread, best: int, beaten: list[int]) -> float:
+    """How far the winner's estimate could fall, taking each rival along as far as they covary, and still win."""
+    variance = spread.covariance[best, best]
+    closing = variance - spread.covariance[best, beaten]
+    lead = spread.value[best] - spread.value[beaten]
+    falls = lead[closing > 0] * variance / closing[closing > 0]
+    return float(spread.value[best] - falls.min(initial=math.inf))
+
+
+def median_unbiased(gain: Estimate, standard_error: float, least: float) -> float:
+    """The mean under which the estimate is the median of a normal cut off below `least`, and outside the interval.
+
+    This is the hybrid estimator of Andrews, Kitagawa and McCloskey 2024, kept from rising above the plain estimate.
+    """
+    if not (standard_error > 0 and math.isfinite(least) and math.isfinite(gain.low)):
+        return gain.value
+    reach = (gain.value - gain.low) / standard_error
+    slack = (gain.value - least) / standard_error
+    luck = np.linspace(0, reach, 2001)  # the estimate less the mean, in standard errors
+    above = special.ndtr(-luck) - special.ndtr(-reach)
+    below = special.ndtr(-np.maximum(luck - slack, -reach)) - special.ndtr(-luck)
+    return gain.value - standard_error * float(luck[np.argmax(below >= above - 1e-12 * above[0])])

@@ -1,0 +1,130 @@
+"""The logging policy's propensities, estimated so that weighting by them balances the context."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import ndimage, sparse
+
+from jaxrl_offline.data.context import Context
+from jaxrl_offline.estimators import balance, fitting
+
+__all__ = ["Propensities", "estimate"]
+
+_REPAIRS = 2
+_REPAIR_P = 0.02
+_TERMS_PER_REPAIR = 4
+_ACTIONS_CHECKED = 4
+_MIN_EXPECTED_ROWS = 2.5
+_RAKING_SWEEPS = 10
+_GRID = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Propensities:
+    propensity: np.ndarray
+    """Of each logged action: a probability, or a density."""
+    kind: str
+    context: Context
+    """With the terms that were added. A reward model should have them too."""
+    added: tuple[str, ...]
+
+
+class _Fit(NamedTuple):
+    kind: str
+    propensity: np.ndarray
+    surprise: np.ndarray
+    """(rows, sets): what the action shows beyond the model, which no function of the context should predict."""
+
+
+def estimate(
+    context: Any,
+    action: np.ndarray,
+    fold: np.ndarray,
+    model: Any = "auto",
+    cluster: Any = None,
+    seed: int = 0,
+    continuous: bool = False,
+) -> Propensities:
+    """Cross-fitted probabilities of the logged actions, or their densities if they are `continuous`.
+
+    Trees can miss an interaction or an id that is written as a number. So with the "auto" model, terms that still
+    predict the action join the context and the model is fitted again, as Imbens and Rubin 2015 advise.
+    """
+    given = Context.of(context, len(action))
+
+    def fit(context: Context) -> _Fit:
+        return (_densities if continuous else _probabilities)(context, action, fold, model, seed)
+
+    context, found, added = _repaired(fit, given, cluster, _REPAIRS if model == "auto" else 0)
+    return Propensities(found.propensity, found.kind, context, added)
+
+
+def _repaired(
+    fit: Callable[[Context], _Fit], given: Context, cluster: Any, repairs: int
+) -> tuple[Context, _Fit, tuple[str, ...]]:
+    context = given
+    found = fit(context)
+    added: dict[str, np.ndarray] = {}
+    for _ in range(repairs):
+        worst = balance.check(found.surprise, given, cluster, expected=0.0).worst
+        missed = [x.term for x in worst if x.p_value < _REPAIR_P and x.term not in {*added, *given.numbers}]
+        # A category's levels are in the model already.
+        missed = [term for term in missed if term.removeprefix("the levels of ") not in given.categories]
+        if not missed:
+            break
+        added |= {name: values for name, values in balance.terms_of(given) if name in missed[:_TERMS_PER_REPAIR]}
+        numbers = {name: values for name, values in added.items() if values.dtype.kind == "f"}
+        context = given | Context(given.rows, numbers, {name: added[name] for name in added if name not in numbers})
+        found = fit(context)
+    return context, found, tuple(added)
+
+
+def _probabilities(context: Context, action: np.ndarray, fold: np.ndarray, model: Any, seed: int) -> _Fit:
+    logged, label = np.unique(action, return_inverse=True)
+    fitted = fitting.probabilities(context, label, len(logged), fold, model, seed)
+    probs = fitted.predict()
+    propensity = probs[np.arange(len(label)), label].clip(1 / len(label), 1)
+    if isinstance(model, str):
+        propensity = raked(propensity, label, probs, context)
+    # The last action's surprise is that of the others together.
+    commonest = np.argsort(-np.bincount(label), kind="stable")[: max(len(logged) - 1, 1)][:_ACTIONS_CHECKED]
+    return _Fit(fitted.kind, propensity, (label[:, None] == commonest) - probs[:, commonest])
+
+
+def raked(propensity: np.ndarray, action: np.ndarray, probs: np.ndarray, context: Context) -> np.ndarray:
+    """Scales the odds until, in each level of a category, each action's weights add up to the level's rows.
+
+    A penalty pulls the levels of every model together, and over hundreds of small levels that adds up to a bias.
+    Raking (Deming and Stephan 1940) removes it, in the levels that are large enough to show the action.
+    """
+    rows, actions = probs.shape
+    margins = []
+    for level in context.categories.values():
+        size = np.bincount(level)
+        expected = sparse.csr_array((np.ones(rows), (level, np.arange(rows)))) @ probs
+        cell = level * actions + action
+        others = size[level] - np.bincount(cell)[cell]
+        margins.append((cell, others, expected[level, action] >= _MIN_EXPECTED_ROWS))
+
+    odds = np.maximum(1 / propensity - 1, 1e-9)
+    for _ in range(_RAKING_SWEEPS if len(margins) > 1 else 1):
+        for cell, others, large in margins:
+            odds = np.where(large, odds * others / np.bincount(cell, odds)[cell], odds).clip(1e-9)
+    return 1 / (1 + odds)
+
+
+def _densities(context: Context, action: np.ndarray, fold: np.ndarray, model: Any, seed: int) -> _Fit:
+    """The action as a mean and a spread that follow the context, and noise of one shape, which is smoothed."""
+    mean = fitting.regression(context, action, fold, model=model, seed=seed)
+    error = action - mean.predict()
+    spread = fitting.regression(context, np.abs(error), fold, model=model, seed=seed).predict()
+    spread = np.maximum(spread, np.abs(error).mean() / 5 + 1e-12)
+    noise = error / spread
+
+    counts, edges = np.histogram(noise, _GRID, density=True)
+    width = 0.5 * noise.std() * len(noise) ** -0.2 / (edges[1] - edges[0])
+    shape = ndimage.gaussian_filter1d(counts, max(width, 1), mode="reflect")
+    density = np.interp(noise, (edges[1:] + edges[:-1]) / 2, shape) / spread
+    return _Fit(mean.kind, density, np.column_stack([noise, np.abs(noise)]))
