@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from jaxrl_offline import experiments, settings
+from jaxrl_offline import cli, experiments, settings
 from jaxrl_offline.cli import console
 from jaxrl_offline.experiments import EXPERIMENTS
 from jaxrl_offline.reports.markup import Table
@@ -37,7 +37,8 @@ def main(args: list[str]) -> int:
     settings.check(flags.experiment)
     logging.getLogger("jaxrl_offline").setLevel(logging.WARNING)  # notes on scratch runs would only distract
     flags.out.mkdir(parents=True, exist_ok=True)
-    report = experiment.run(flags.experiment)
+    commands = [cli.main] if args[0] == "false-gains" else []
+    report = experiment.run(flags.experiment, *commands)
     plot = flags.out / f"{args[0]}.png"
     if flags.json:
         console.print_json({"tables": report.tables, "notes": report.notes, "plot": str(plot)})
