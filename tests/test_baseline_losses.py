@@ -66,7 +66,7 @@ def test_brac_with_a_clone(divergence, placement):
 
 def test_brac_with_a_witness():
     update = one_update(brac, batch=NEXT_ACTION, divergence="wasserstein", witness_steps=1, warmup_steps=0)
-    state, batch, (own, gain_noise, backup_noise, later, fit_noise, _, mix) = update.before, update.batch, update.noise
+    state, batch, (own, gain_noise, backup_noise, later, fit_noise, mix) = update.before, update.batch, update.noise
 
     def gap(witness, actor, s, logged, noise):
         return q_values(witness, s, squashed_draw(actor, s, noise)[0])[0] - q_values(witness, s, logged)[0]
@@ -79,7 +79,7 @@ def test_brac_with_a_witness():
     def witness_loss(params):
         terms = []
         for i, (s, a, *_) in update.rows:
-            drawn = squashed_draw(state.actor.params, s, update.noise[5][0, i])[0]
+            drawn = squashed_draw(state.actor.params, s, fit_noise[0, i])[0]
             point = drawn + mix[i] * (a - drawn)
             slope = [
                 (q_values(params, s, point + h) - q_values(params, s, point - h))[0] / 2e-4 for h in 1e-4 * np.eye(2)

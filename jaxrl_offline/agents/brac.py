@@ -207,7 +207,7 @@ def make(config: Config, spec: Spec) -> Agent:
                     loss = -distance(draw_key, params, policy, batch.observation, batch.action).mean()
                     return loss, loss
                 _, gain, cost = _distance(config)
-                witness = functools.partial(model, params, batch.observation)
+                witness = functools.partial(model.apply, params, batch.observation)
                 own = policy.draw(draw_key, 1).action[0]
                 loss = jnp.mean(cost(witness(batch.action)) - gain(witness(own)))
                 loss += config.gradient_penalty * divergences.gradient_penalty(mix_key, witness, own, batch.action)

@@ -25,7 +25,9 @@ def with_groups(base: type, **groups: Any) -> type:
 def without(group: Any, names: set[str]) -> Any:
     """A dataclass, or an instance of one, whose fields of these names keep their defaults and have no flags."""
     kind = group if isinstance(group, type) else type(group)
-    hidden = [(x.name, Annotated[Any, tyro.conf.Suppress], x.default) for x in dataclasses.fields(kind) if x.name in names]
+    hidden = [
+        (x.name, Annotated[Any, tyro.conf.Suppress], x.default) for x in dataclasses.fields(kind) if x.name in names
+    ]
     if not hidden:
         return group
     reduced = dataclasses.make_dataclass(kind.__name__, hidden, bases=(kind,), frozen=True, kw_only=True)
