@@ -30,6 +30,10 @@ class SteppedPolicy(abc.ABC):
     @abc.abstractmethod
     def observe(self, memory: Any, action: Any, reward: Any) -> Any: ...
 
+    def doubts_about(self, identity: Any) -> list[str]:
+        """Why the dataset with this `overlap.Identity` cannot judge it: it was trained on it, say."""
+        return []
+
 
 def takes_key(policy: Callable[..., Any]) -> bool:
     """Whether fresh noise can change what it does. A plain function says so with an argument named `key`."""
@@ -45,6 +49,11 @@ def takes_mask(policy: Callable[..., Any]) -> bool:
 
 def has_memory(policy: Callable[..., Any]) -> bool:
     return isinstance(policy, SteppedPolicy) and policy.has_memory
+
+
+def doubts_about(policy: Any, identity: Any) -> list[str]:
+    owner = getattr(policy, "__self__", policy)  # policy.probs is as much the policy
+    return owner.doubts_about(identity) if isinstance(owner, SteppedPolicy) else []
 
 
 def _parameters(policy: Callable[..., Any]) -> dict[str, inspect.Parameter]:

@@ -169,7 +169,7 @@ def test_an_accent_is_one_letter_however_it_is_encoded(load):
     assert data.episode_lengths.tolist() == [2]
     log = pd.DataFrame({"town": ["Zo\u00eb", "zoe\u0308 ", "Ulm"], "action": 0, "reward": 0, "propensity": 1})
     context = read_bandit_table(log, BanditColumns(target="uniform", context=("town",))).context
-    assert context.tolist() == [[1, 0], [1, 0], [0, 1]]
+    assert context.categories["town"].tolist() == [0, 0, 1]
 
 
 @given(EPISODES, st.booleans(), st.integers(0, 100))

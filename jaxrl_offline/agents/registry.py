@@ -24,7 +24,7 @@ def find(agent: str | Path | Definition) -> Definition:
         name = str(agent)
         if not name.endswith(".py") and name.lower() not in BUILT_IN:
             raise InputError(f"There is no agent {name!r}. {suggestion(name, BUILT_IN)}")
-        agent = _import_file(Path(name)) if name.endswith(".py") else BUILT_IN[name.lower()]
+        agent = import_file(Path(name)) if name.endswith(".py") else BUILT_IN[name.lower()]
     if not hasattr(agent, "make") or not hasattr(getattr(agent, "Config", None), "batch_size"):
         place = getattr(agent, "__file__", None) or name_of(agent)
         raise InputError(f"{place}: an agent defines make(config, spec) and a Config with a batch_size")
@@ -42,7 +42,7 @@ def name_of(agent: Definition) -> str:
     return f"own-{name}" if name in BUILT_IN else name
 
 
-def _import_file(path: Path) -> ModuleType:
+def import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     spec = importlib.util.spec_from_file_location(f"jaxrl_offline_agent_{path.stem}", path)

@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from jaxrl_offline import settings
+from jaxrl_offline.errors import InputError
 from jaxrl_offline.reports.figures import check_figure_path
 from jaxrl_offline.settings import real, static
 
@@ -16,6 +17,8 @@ class Judging:
     """Fixes the folds and the resamples."""
     plot: Path | None = None
     """Draw the intervals in this .png, .pdf or .svg file."""
+    html: Path | None = None
+    """Write a page for the person who decides: the verdict, intervals, overlap, balance and assumptions."""
     json: bool = False
     """Print one JSON object in place of the table."""
 
@@ -23,3 +26,5 @@ class Judging:
         settings.check(self)
         if self.plot:
             check_figure_path(self.plot)
+        if self.html and self.html.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"{self.html}: a page's name ends in .html")

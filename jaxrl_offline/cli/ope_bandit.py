@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Literal
 
 import tyro
 
@@ -15,11 +16,15 @@ from jaxrl_offline.settings import static
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Bandit(Judging):
-    """Estimate a target policy's mean reward from a table of bandit logs."""
+    """Judge a policy, or the best of several, against the one that made a table of bandit logs."""
 
     log: tyro.conf.Positional[Path]
     """A CSV or Parquet file."""
     columns: BanditColumns
+    models: Literal["auto", "linear"] = "auto"
+    """auto adds boosted trees to the linear propensity and reward models where cross-validation favours them."""
+    bandwidth: float | None = None
+    """For continuous actions, the kernel's deviation in the action's units. Unset: from the log's spread and size."""
     resamples: int = static(1000, at_least=1, at_most=1_000_000)
     """Bootstrap resamples."""
     clip: float | None = None
@@ -37,14 +42,22 @@ def main(args: list[str]) -> None:
     flags.check()
     table = read_bandit_table(flags.log, flags.columns)
     given = {"clipped_ips": flags.clip, "switch_dr": flags.switch_threshold, "dr_shrinkage": flags.shrinkage}
+    discrete = table.action_names is not None
     analysis = estimators.analyze_bandit(
-        estimators.bandit.Log(*table[:5]),
+        estimators.bandit.Log(*table[:5]) if discrete else estimators.bandit.ContinuousLog(*table[:4]),
         table.context,
         confidence=flags.confidence,
         resamples=flags.resamples,
         thresholds={name: value for name, value in given.items() if value is not None},
         reward_min=flags.reward_min,
         seed=flags.seed,
+        candidates=table.candidates,
+        cluster=table.cluster,
+        ids=table.ids,
+        by=table.by,
+        propensity_model=flags.models,
+        reward_model=flags.models,
+        bandwidth=flags.bandwidth,
     )
     if flags.json:
         console.print_json(ope_bandit.bandit_json(analysis, flags.confidence))
@@ -52,3 +65,5 @@ def main(args: list[str]) -> None:
         print(ope_bandit.bandit_text(analysis, flags.confidence))
     if flags.plot:
         ope.plot_intervals(analysis.estimates, analysis.behavior, "mean reward", flags.plot)
+    if flags.html:
+        ope_bandit.bandit_page(analysis, flags.log.name).write(flags.html)

@@ -10,7 +10,7 @@ import tyro
 from jaxrl_offline import estimators, settings
 from jaxrl_offline.cli import console
 from jaxrl_offline.cli.ope import Judging
-from jaxrl_offline.data import Reading, load_dataset
+from jaxrl_offline.data import Reading
 from jaxrl_offline.estimators import fqe
 from jaxrl_offline.reports import ope, ope_policy
 from jaxrl_offline.settings import static
@@ -20,12 +20,20 @@ _log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Policy(Judging):
-    """Rank trained runs from logged episodes, with no simulator."""
+    """Rank trained runs and rules from logged episodes, with no simulator, and judge the best against the log."""
 
-    runs: tyro.conf.Positional[tuple[Path, ...]]
-    """Runs, or folders of runs."""
-    data: str
-    """The logged episodes."""
+    runs: tyro.conf.Positional[tuple[Path, ...]] = ()
+    """Runs, folders of runs, and Python files that define policy(observations) or a dict of them, policies."""
+    data: str | None = None
+    """The logged episodes. Unset: the runs' own. Of those that the runs were given, only the held-out are used."""
+    candidates: tuple[str, ...] = ()
+    """Columns of a step table that each hold one rule's actions, with * as a wildcard."""
+    horizon: int | None = None
+    """Count this many steps from each episode's start. Unset: no limit."""
+    step: tuple[str, ...] = ()
+    """Judge the policies kept at these steps, or all. Unset: each run's latest."""
+    assume_unseen: bool = False
+    """Vouch that runs with no record of their training data never saw these episodes."""
     model: fqe.Config
     reading: Reading
     estimator: Literal["auto", "fqe", "wdr"] = "auto"
@@ -41,24 +49,33 @@ class _Policy(Judging):
 
 
 def main(args: list[str]) -> None:
-    from jaxrl_offline import training
+    from jaxrl_offline.cli import steps
+    from jaxrl_offline.training import folder, judging
 
     flags = console.parse(_Policy, "ope policy", args)
     flags.check()
     settings.check(flags.model)
-    logged = load_dataset(flags.data, **vars(flags.reading))
-    policies, logged = training.candidates(flags.runs, logged, flags.agent, flags.stochastic)
+    files = [path for path in flags.runs if path.suffix == ".py"]
+    folders = [own for path in flags.runs if path not in files for own in folder.find_runs(path)]
+    logged, rules, hints = judging.read_logs(folders, flags.data, flags.reading, flags.candidates)
+    for file in files:
+        rules |= judging.rules_in(file)
+    kept = steps.parse(flags.step)
+    panel = judging.panel(folders, logged, flags.agent, flags.stochastic, kept, rules, flags.assume_unseen)
     _log.info(f"Fitting {flags.fits} Q-networks for {flags.model.steps:,} steps for each policy and for the log's own.")
     ranking = estimators.rank_policies(
-        policies,
-        logged,
+        panel.policies,
+        panel.data,
         flags.model,
         estimator=flags.estimator,
         smoothing=flags.smoothing,
         fits=flags.fits,
         confidence=flags.confidence,
         seed=flags.seed,
+        horizon=flags.horizon,
+        doubts=panel.doubts,
     )
+    ranking = dataclasses.replace(ranking, notes=(*ranking.notes, *panel.notes, *hints))
     if flags.json:
         console.print_json(ope_policy.ranking_json(ranking, flags.confidence))
     else:
@@ -66,3 +83,5 @@ def main(args: list[str]) -> None:
     if flags.plot:
         estimates = {ranked.name: ranked.estimate for ranked in ranking.policies}
         ope.plot_intervals(estimates, ranking.behavior, f"return, discounted by {ranking.discount:g}", flags.plot)
+    if flags.html:
+        ope_policy.ranking_page(ranking, Path(logged.source).name).write(flags.html)

@@ -41,7 +41,11 @@ class _Arguments:
     ope: bool = False
     """Add off-policy estimates, as from ope policy. They replace the score where there was no simulator."""
     data: str | None = None
-    """The logs for --ope. Unset: those that each run was trained on."""
+    """The logs for --ope. Unset: the episodes that the runs held out, or else those that they were trained on."""
+    horizon: int | None = None
+    """For --ope, count this many steps from each episode's start. Unset: no limit."""
+    assume_unseen: bool = False
+    """For --ope, vouch that runs with no record of their training data never saw the logs."""
     agent: Path | None = None
     """For --ope, the file of the runs' agent, if it is not built in."""
     ope_model: fqe.Config
@@ -58,7 +62,13 @@ def main(args: list[str]) -> None:
     comparison = Comparison.read(flags.folders, flags.best)
     if flags.ope or flags.data:
         comparison = offline_scores.with_estimates(
-            comparison, flags.data, flags.ope_model, flags.agent, **vars(flags.reading)
+            comparison,
+            flags.data,
+            flags.ope_model,
+            flags.agent,
+            flags.horizon,
+            flags.assume_unseen,
+            **vars(flags.reading),
         )
 
     table = {"methods": comparison.by_method, "wide": comparison.wide, "runs": comparison.by_run}[flags.layout]()

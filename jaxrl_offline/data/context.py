@@ -1,6 +1,7 @@
 """What was known before each action: named numbers, and categories with any number of levels."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,9 @@ from jaxrl_offline.data import checks
 from jaxrl_offline.errors import InputError
 
 __all__ = ["Context"]
+
+_ID_WORDS = "id|uid|uuid|guid|user|customer|client|patient|member|account|subject|visitor|session|device|household"
+_ID_NAME = re.compile(rf"(^|_)({_ID_WORDS})(_?(id|no|nr|number|key|hash|name))?$")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,3 +66,7 @@ def level_codes(labels: Any, name: str, rows: int) -> np.ndarray:
     if labels.dtype.kind == "f":
         checks.vectors(labels, name, "log")
     return np.unique(labels.astype(str) if labels.dtype == object else labels, return_inverse=True)[1]
+
+
+def is_id_name(name: str) -> bool:
+    return bool(_ID_NAME.search(name.lower()))

@@ -59,6 +59,8 @@ class Dataset:
     """A number for each episode, shared by episodes that depend on each other, such as one user's."""
     reading: dict[str, Any] = dataclasses.field(default_factory=dict)
     """The keywords with which `load_dataset` reads `source` again."""
+    repeated_id: str | None = None
+    """An unused column of a table that looks as if it named clusters."""
 
     @classmethod
     def from_arrays(
@@ -170,10 +172,15 @@ class Dataset:
     def episode_of_step(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.episode_ends)), self.episode_lengths)
 
-    def value_range(self, discount: float) -> tuple[float, float]:
-        """The least and greatest discounted return that the logged rewards allow."""
+    @property
+    def time_of_step(self) -> np.ndarray:
+        """Each step's place in its episode, from 0."""
+        return np.arange(len(self.usable)) - np.repeat(self.episode_starts, self.episode_lengths)
+
+    def value_range(self, discount: float, steps: float = math.inf) -> tuple[float, float]:
+        """The least and greatest discounted return that the logged rewards allow, over that many steps."""
         reward = self.steps.reward
-        horizon = 1 / (1 - discount) if discount < 1 else math.inf
+        horizon = (1 - discount**steps) / (1 - discount) if discount < 1 else steps
         # A terminal reward is paid at most once.
         repeatable = reward[~self.steps.terminal]
         final = reward[self.steps.terminal]

@@ -40,6 +40,19 @@ def select_episodes(data: Dataset, episodes: ArrayLike, label: str | None = "sel
     )
 
 
+def first_steps(data: Dataset, count: int) -> Dataset:
+    """Every episode, cut off after this many steps."""
+    rows = data.time_of_step < count
+    if rows.all():
+        return data
+    return dataclasses.replace(
+        data,
+        steps=Transitions(*(field[rows] for field in data.steps)),
+        episode_ends=np.cumsum(np.minimum(data.episode_lengths, count)),
+        **{name: values[rows] for name in _OF_STEPS if (values := getattr(data, name)) is not None},
+    )
+
+
 def subsample(data: Dataset, share: float, seed: int = 0) -> Dataset:
     """A random share of the episodes. With one seed, a smaller share is part of a larger one."""
     order = _generator(seed).permutation(len(data.episode_ends))
@@ -120,6 +133,7 @@ def join(*datasets: Dataset) -> Dataset:
         source=" + ".join(short_name(data.source) for data in datasets),
         notes=tuple(notes),
         reading={},
+        repeated_id=None,
         **fields,
     )
 

@@ -1,5 +1,6 @@
 """Recognising logged data in another file, which may have been converted, shuffled, cut or extended."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +18,7 @@ _ROUNDED_BITS = 12
 
 def episode_hashes(data: Dataset) -> np.ndarray:
     """64 bits for each episode, from its exact observations, actions and rewards."""
-    time = np.arange(len(data.usable)) - data.episode_starts[data.episode_of_step]
-    return np.add.reduceat(_mixed(_row_hashes(data, 0) + time.astype(np.uint64)), data.episode_starts)
+    return np.add.reduceat(_mixed(_row_hashes(data, 0) + data.time_of_step.astype(np.uint64)), data.episode_starts)
 
 
 def find_episodes(wanted: np.ndarray, hashes: np.ndarray) -> np.ndarray:
@@ -77,6 +77,21 @@ class Trace(NamedTuple):
         passages = self.passages.counts_beside(other.passages)
         # One chance repeat of a few more rows gives a whole run of equal passages.
         return _share_rare_items(rows, least=3) or _share_rare_items(passages, least=32) or _too_alike(rows)
+
+
+class Identity:
+    """What a dataset is known by, worked out when first asked for."""
+
+    def __init__(self, data: Dataset) -> None:
+        self.data = data
+
+    @functools.cached_property
+    def hashes(self) -> np.ndarray:
+        return episode_hashes(self.data)
+
+    @functools.cached_property
+    def trace(self) -> Trace:
+        return Trace.of(self.data)
 
 
 def _share_rare_items(counts: np.ndarray, least: int) -> bool:

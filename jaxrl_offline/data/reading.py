@@ -39,4 +39,4 @@ class Reading:
     mirror: str | None = None
     """The address of a folder with D4RL's files. Unset: JAXRL_OFFLINE_D4RL_MIRROR, or else D4RL's own host."""
     cluster: str | None = None
-    """A column, such as a user id, whose episodes depend on each other. They are held out and resampled together."""
+    """A column, such as a user id, whose episodes are held out and resampled together. none if there is none."""

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +28,25 @@ def load_dataset(source: Source, **choices: Any) -> Dataset:
     choices |= {name: (x,) for name, x in choices.items() if name.endswith("columns") and isinstance(x, str)}
     reading = Reading(**choices)
     data = source if isinstance(source, Dataset) else _read(source, reading)
-    if reading.cluster and data.episode_clusters is None:
+    if reading.cluster and reading.cluster.lower() != "none" and data.episode_clusters is None:
         raise InputError(f"{data.source}: --cluster names a column of a step table, and this is no table")
     chosen = {name: value for name, value in vars(reading).items() if value and name != "mirror"}
     return data if data is source else dataclasses.replace(data, reading=chosen)
+
+
+def load_with_rules(source: Source, columns: Sequence[str], **choices: Any) -> tuple[Dataset, dict[str, Any]]:
+    """A step table, and the actions in its columns of these names or wildcards, in the order of its steps."""
+    from jaxrl_offline.data.formats.tables import steps
+
+    if not columns:
+        return load_dataset(source, **choices), {}
+    if isinstance(source, str | os.PathLike) and not _is_table(Path(source)):
+        raise InputError(f"{source}: --candidates names columns of a step table, and this is no table")
+    return steps.read_with_rules(source, Reading(**choices), columns)
+
+
+def _is_table(path: Path) -> bool:
+    return Path(path.name.lower().removesuffix(".gz")).suffix in _TABLES
 
 
 def _read(source: Source, reading: Reading) -> Dataset:
@@ -50,7 +65,7 @@ def _read(source: Source, reading: Reading) -> Dataset:
         return _read_folder(path, reading)
     if not path.exists():
         raise InputError(f"{path}: no such file")
-    if Path(path.name.lower().removesuffix(".gz")).suffix in _TABLES:
+    if _is_table(path):
         return _read_table(path, reading)
     if path.suffix.lower() not in _ARRAY_FILES:
         raise InputError(f"{path}: a dataset's name ends in {', '.join([*_ARRAY_FILES, *_TABLES])}")

@@ -1,44 +1,78 @@
-"""Everything that one bandit log can say about a target policy: checked, modelled, estimated and diagnosed."""
+"""Everything that one bandit log can say about one policy or the best of several, ending in a verdict."""
 
 import dataclasses
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxrl_offline.data import checks
-from jaxrl_offline.data.checks import check_propensities, check_targets
+from jaxrl_offline.data.context import Context
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.estimators import bandit, diagnostics, intervals, models
+from jaxrl_offline.estimators import (
+    balance,
+    bandit,
+    bandit_estimates,
+    bandit_inputs,
+    bandit_models,
+    clusters,
+    diagnostics,
+    gains,
+    intervals,
+    sensitivity,
+    subgroups,
+    verdict,
+)
+from jaxrl_offline.estimators.balance import Balance
+from jaxrl_offline.estimators.bandit_models import Modelled
+from jaxrl_offline.estimators.diagnostics import Diagnostics
 from jaxrl_offline.estimators.intervals import Estimate
-from jaxrl_offline.estimators.statistic import Statistic, as_arrays
-from jaxrl_offline.float64 import float64
+from jaxrl_offline.estimators.sensitivity import Sensitivity
+from jaxrl_offline.estimators.statistic import Statistic
+from jaxrl_offline.estimators.subgroups import Subgroup
+from jaxrl_offline.estimators.verdict import NOT_JUDGED, Verdict
 
-_PLAIN = {"dm": bandit.dm, "ips": bandit.ips, "snips": bandit.snips, "dr": bandit.dr, "sndr": bandit.sndr}
-_TUNED = {"clipped_ips": bandit.clipped_ips, "switch_dr": bandit.switch_dr, "dr_shrinkage": bandit.dr_shrinkage}
-_MAX_MOMENTS = 200_000_000
-_choose_threshold = jax.jit(bandit.choose_threshold, static_argnums=0)
+
+@dataclasses.dataclass(frozen=True)
+class Candidate:
+    name: str
+    value: float
+    """By DR, with no allowance for the choice."""
+    gain: Estimate
+    """The intervals of all candidates hold together."""
+    diagnostics: Diagnostics
 
 
 @dataclasses.dataclass(frozen=True)
 class BanditAnalysis:
+    """All but `candidates` is about the policy that the verdict names. An end that is NaN is no honest one."""
+
     estimates: dict[str, Estimate]
     behavior: Estimate
     """The logging policy's own mean reward."""
     improvement: Estimate
-    """DR less the logging policy, paired."""
+    """DR less the logging policy, paired: the verdict's gain."""
     lower_bound: float
-    """Below the target's value with the chosen confidence at any sample size, if the propensities are right."""
+    """Below the target's value with the chosen confidence at any sample size. It needs true, discrete propensities."""
     thresholds: dict[str, float]
-    diagnostics: diagnostics.Diagnostics
+    diagnostics: Diagnostics
     estimated_propensities: bool
     notes: tuple[str, ...]
-    log: bandit.Log
-    """The log with its fitted models, for further comparisons."""
+    log: Any
+    """The `Log` or `ContinuousLog` with its fitted models, for further comparisons."""
+    verdict: Verdict = NOT_JUDGED
+    candidates: tuple[Candidate, ...] = ()
+    """The verdict's first, then by their gains."""
+    balance: Balance | None = None
+    sensitivity: Sensitivity | None = None
+    subgroups: tuple[Subgroup, ...] = ()
+    clusters: int | None = None
+    assumptions: tuple[str, ...] = ()
+    """The notes that bear on the verdict."""
 
 
 def analyze_bandit(
-    log: bandit.Log,
+    log: bandit.Log | bandit.ContinuousLog,
     context: Any = None,
     *,
     confidence: float = 0.95,
@@ -46,92 +80,142 @@ def analyze_bandit(
     thresholds: dict[str, float] | None = None,
     reward_min: float | None = None,
     seed: int = 0,
+    candidates: Mapping[str, Any] | None = None,
+    cluster: Any = None,
+    ids: Mapping[str, Any] | None = None,
+    by: Any = None,
+    propensity_model: Any = "auto",
+    reward_model: Any = "auto",
+    bandwidth: float | None = None,
 ) -> BanditAnalysis:
-    """All eight estimates with bootstrap intervals.
+    """A verdict by DR on the log's target, or on the best of `candidates`, with all eight estimates of its value.
 
-    A `reward_hat` or `propensity` of None is cross-fitted on the numeric array `context`. Thresholds that are not
-    given, by the estimator's name, are chosen from the data. `reward_min` is the least reward possible.
+    A `reward_hat` or `propensity` of None is cross-fitted on `context`: an array, or a DataFrame or dict of columns.
+    The models are those of `fitting`. A candidate is an action for each row, or a table of probabilities.
+    `cluster` and `by` give a label for each row. Without a `cluster`, one of the columns `ids` stands in if its rows
+    prove to be dependent. Thresholds that are not given, by the estimator's name, are chosen from the data.
+    `reward_min` is the least reward possible.
     """
     intervals.check_confidence(confidence)
-    log = _checked(log)
-    given = thresholds or {}
-    for name, threshold in given.items():
-        if name not in _TUNED or not threshold >= 0:
-            raise InputError(f"Thresholds are at least 0 and belong to {', '.join(_TUNED)}, not {name}={threshold}")
-    reward_min = min(0.0, float(log.reward.min())) if reward_min is None else reward_min
-    if not log.reward.min() >= reward_min:
-        raise InputError(f"--reward-min is {reward_min}, but the log has a reward of {log.reward.min():g}")
-    estimated = log.propensity is None
+    bandit_estimates.check_thresholds(thresholds or {})
+    inputs = bandit_inputs.checked(log, candidates)
+    rows = len(inputs.reward)
+    reward_min = _least_reward(inputs.reward, reward_min)
+    context = Context.of(context, rows)
+    members = {} if by is None else subgroups.rows_by_label(by, rows)
+    cluster, cluster_notes = _clusters(cluster, ids or {}, inputs, context)
+    estimated = inputs.propensity is None
+    modelled = bandit_models.complete(inputs, context, cluster, propensity_model, reward_model, bandwidth, seed)
 
-    with float64():
-        log, notes = _with_models(log, context, seed)
-        arrays = as_arrays(log)
-        chosen = {name: given[name] if name in given else _choose_threshold(_TUNED[name], arrays) for name in _TUNED}
-        statistics = {name: estimator.statistic(arrays) for name, estimator in _PLAIN.items()}
-        statistics |= {name: _TUNED[name].statistic(arrays, value) for name, value in chosen.items()}
-        behavior = Statistic(arrays.reward)
-        wanted = [*statistics.values(), behavior, statistics["dr"] - behavior]
-        *estimates, own, improvement = intervals.bootstrap_many(wanted, confidence, resamples, seed)
-        shifted = bandit.weights(arrays) * (arrays.reward - reward_min)
-        bound = reward_min + intervals.lower_bound(shifted, confidence, seed)
+    comparison, compared = _compare(modelled, cluster, confidence, seed)
+    best = compared[0]
+    policy = inputs.candidates[best.name]
+    weighted = modelled.weighted(policy)
+    balanced = None
+    checked = best.diagnostics
+    if estimated or context.columns:
+        balanced = balance.check(weighted.weight, context | _choices(policy, inputs.actions), cluster)
+        if balanced.failed:
+            checked = checked.with_warnings(_imbalance(balanced, estimated))
+    decided = verdict.decide(comparison, best.name, confidence, rows, checked.warnings)
 
-    notes += [
-        "Intervals cover sampling noise only: not the bias of dm's model, of clipping, switching or shrinking, "
-        "or of wrong propensities.",
-        f"The lower bound assumes that no reward can be below {reward_min:g}.",
-    ]
+    found = bandit_estimates.estimate_all(
+        weighted, thresholds or {}, estimated, cluster, confidence, len(compared), resamples, seed
+    )
+    notes = [*cluster_notes, *modelled.notes, found.note]
+    bound = math.nan
+    if not estimated and inputs.actions:
+        shifted = weighted.weight * (inputs.reward - reward_min)
+        bound = reward_min + intervals.lower_bound(shifted, confidence ** (1 / len(compared)), seed, cluster)
+        notes.append(f"The lower bound assumes that no reward can be below {reward_min:g}.")
+    if len(compared) > 1:
+        notes.append("The intervals allow for the choice of the best. Of the estimates, only the verdict's gain does.")
+
+    gain = _gain(weighted)
     return BanditAnalysis(
-        estimates=dict(zip(statistics, estimates, strict=True)),
-        behavior=own,
-        improvement=improvement,
+        estimates=found.by_estimator,
+        behavior=found.behavior,
+        improvement=decided.gain,
         lower_bound=bound,
-        thresholds={name: float(value) for name, value in chosen.items()},
-        diagnostics=diagnostics.of_bandit(arrays),
+        thresholds=found.thresholds,
+        diagnostics=checked,
         estimated_propensities=estimated,
         notes=tuple(notes),
-        log=log,
+        log=modelled.log_of(policy),
+        verdict=decided,
+        candidates=(dataclasses.replace(best, diagnostics=checked), *compared[1:]),
+        balance=balanced,
+        sensitivity=_sensitivity(modelled, weighted, comparison.critical_value, cluster) if estimated else None,
+        subgroups=subgroups.judge(members, gain, weighted, cluster, decided) if members else (),
+        assumptions=(*cluster_notes, *modelled.notes),
+        clusters=None if cluster is None else int(cluster.max()) + 1,
     )
 
 
-def _checked(log: bandit.Log) -> bandit.Log:
-    target = checks.vectors(log.target_probs, "target_probs", "log", np.float64)
-    read = checks.FieldChecker("log", len(target), "target_probs", np.float64)
-    actions = target.shape[1]
-    action = read.scalars(log.action, "action")
-    read.refuse(~np.isin(action, np.arange(actions)), action, "action", f"is not one of 0 to {actions - 1}")
-    propensity = None if log.propensity is None else read.scalars(log.propensity, "propensity")
-    if propensity is not None:
-        check_propensities(propensity, "propensity", read.refuse)
-    target = check_targets(target, [f"target_probs[{i}]" for i in range(actions)], read.refuse)
-    reward_hat = None if log.reward_hat is None else read.vectors(log.reward_hat, "reward_hat", actions)
-    return bandit.Log(action.astype(np.int32), read.scalars(log.reward, "reward"), propensity, target, reward_hat)
+def _least_reward(reward: np.ndarray, given: float | None) -> float:
+    least = min(0.0, float(reward.min())) if given is None else given
+    if not reward.min() >= least:
+        raise InputError(f"--reward-min is {least}, but the log has a reward of {reward.min():g}")
+    return least
 
 
-def _with_models(log: bandit.Log, context: Any, seed: int) -> tuple[bandit.Log, list[str]]:
-    if log.propensity is not None and log.reward_hat is not None:
-        return log, []
-    rows, actions = log.target_probs.shape
-    notes = []
-    features = np.zeros((rows, 0))
-    if context is not None and np.size(context):
-        features = models.standardized(checks.FieldChecker("log", rows, "target_probs").vectors(context, "context"))
-    if models.FOLDS * actions * (features.shape[1] + 2) ** 2 > _MAX_MOMENTS:
-        raise InputError(
-            f"{actions:,} actions by {features.shape[1]:,} context features are too many to fit; use fewer"
-        )
-    basis = f"{features.shape[1]} context features" if features.size else "no context"
-    fold = models.assign_folds(rows, seed)
+def _clusters(
+    given: Any, ids: Mapping[str, Any], inputs: bandit_inputs.Inputs, context: Context
+) -> tuple[np.ndarray | None, list[str]]:
+    rows = len(inputs.reward)
+    if (code := clusters.codes(given, rows)) is not None:
+        return code, [f"Rows are cross-fitted, resampled and bounded in {code.max() + 1:,} independent clusters."]
+    repeated = clusters.find_repeated_id(ids, inputs.reward, inputs.action, {*context.numbers, *context.categories})
+    if repeated is None:
+        return None, ["The rows are taken to be independent."]
+    return clusters.codes(ids[repeated.name], rows) if repeated.dependent else None, [repeated.hint("rows")]
 
-    if log.propensity is None:
-        probs = np.asarray(models.cross_fit_probabilities(features, log.action, actions, fold))
-        log = log._replace(propensity=probs[np.arange(rows), log.action])
-        notes.append(
-            f"The propensities are estimated, by cross-fitted logistic regression on {basis}. Every result but "
-            "the logging policy's own holds only if that context is all that the logging policy acted on."
-        )
-    if log.reward_hat is None:
-        weight = bandit.weights(as_arrays(log))
-        predicted = models.cross_fit_rewards(features, log.action, log.reward, actions, fold, weight)
-        log = log._replace(reward_hat=np.asarray(predicted))
-        notes.append(f"The reward model is a cross-fitted ridge regression on {basis}.")
-    return log, notes
+
+def _gain(log: bandit.WeightedLog) -> np.ndarray:
+    """Each row's doubly robust term less its reward."""
+    return log.target_hat + log.weight * (log.reward - log.logged_hat) - log.reward
+
+
+def _compare(
+    modelled: Modelled, cluster: np.ndarray | None, confidence: float, seed: int
+) -> tuple[gains.Comparison, list[Candidate]]:
+    policies = modelled.inputs.candidates
+    checked = []
+
+    def statistics() -> Iterator[Statistic]:
+        """One at a time, so that only a single candidate's weights are held."""
+        for policy in policies.values():
+            log = modelled.weighted(policy)
+            checked.append(diagnostics.of_rows(log.weight, log.reward, modelled.never_logged(policy), cluster))
+            yield Statistic(_gain(log))
+
+    spread = gains.spread_of(statistics(), cluster)
+    comparison = gains.compare(spread, confidence, seed, [not own.warnings for own in checked])
+    logged = float(modelled.inputs.reward.mean())
+    compared = [
+        Candidate(name, logged + gain.value, gain, own)
+        for name, gain, own in zip(policies, comparison.gains, checked, strict=True)
+    ]
+    best = compared.pop(comparison.best)
+    return comparison, [best, *sorted(compared, key=lambda candidate: -candidate.gain.value)]
+
+
+def _choices(policy: np.ndarray, actions: int | None) -> Context:
+    """What a policy chooses was known beforehand too, and may rest on something that the context lacks."""
+    name = "the candidate's choice"
+    if actions is None:
+        return Context(len(policy), numbers={name: policy})
+    return Context(len(policy), categories={name: policy.argmax(axis=1) if policy.ndim == 2 else policy})
+
+
+def _imbalance(found: Balance, estimated: bool) -> str:
+    propensities = "the estimated propensities miss something" if estimated else "the logged propensities are wrong"
+    return f"{found.complaint()}: {propensities}, or the log never takes the candidate's action in some contexts"
+
+
+def _sensitivity(
+    modelled: Modelled, log: bandit.WeightedLog, critical_value: float, cluster: np.ndarray | None
+) -> Sensitivity:
+    inputs = modelled.inputs
+    movable = log.weight * (1 - np.asarray(inputs.propensity)) if inputs.actions else log.weight
+    return sensitivity.analyze(_gain(log), movable, log.reward - log.logged_hat, critical_value, cluster)

@@ -4,25 +4,24 @@ A `cluster` is any label for each row, or None where the rows are independent.
 """
 
 import dataclasses
-import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 from scipy import special
 
-from jaxrl_offline.data.context import level_codes
+from jaxrl_offline.data.context import is_id_name, level_codes
 from jaxrl_offline.estimators.statistic import Statistic
 
 __all__ = ["RepeatedId", "by_cluster", "find_repeated_id"]
 
-_ID_WORDS = "id|uid|uuid|guid|user|customer|client|patient|member|account|subject|visitor|session|device|household"
-_ID_NAME = re.compile(rf"(^|_)({_ID_WORDS})(_?(id|no|nr|number|key|hash|name))?$")
 _MIN_IDS = 20
 _MIN_ROWS_PER_ID = 1.1
 _SAME_ACTION = 0.95
 _DEPENDENCE_P = 0.01
+_ROWS_PROBED = 100_000
+_MIN_PAIRS = 20
 
 
 def codes(cluster: Any, rows: int) -> np.ndarray | None:
@@ -63,12 +62,23 @@ class RepeatedId:
     dependent: bool
     """Whether rows that share it have rewards more alike than chance explains."""
 
-    def __str__(self) -> str:
-        return f"{self.name} looks like a repeated id ({self.ids:,} values, {self.rows_per_id:.3g} rows each)"
+    def hint(self, units: str) -> str:
+        found = f"Hint: {self.name} looks like a repeated id ({self.ids:,} values, {self.rows_per_id:.3g} {units} each)"
+        if not self.dependent:
+            return f"{found}. If its {units} depend on each other, pass --cluster {self.name}."
+        return (
+            f"{found}. Its {units} have like rewards, so they are judged as with --cluster {self.name}. "
+            "If they are independent, pass --cluster none."
+        )
 
 
-def find_repeated_id(columns: Mapping[str, Any], reward: Any, action: Any = None) -> RepeatedId | None:
-    """The column of labels that is likeliest to name clusters: by its name, or because each label has one action."""
+def find_repeated_id(
+    columns: Mapping[str, Any], reward: Any, action: Any = None, modelled: Collection[str] = ()
+) -> RepeatedId | None:
+    """The column of labels that is likeliest to name clusters: by its name, or because each label has one action.
+
+    A model that is given a column can account for its effect on the reward, unless it also settles the action.
+    """
     reward = np.asarray(reward, np.float64)
     found = []
     for name, labels in columns.items():
@@ -76,14 +86,18 @@ def find_repeated_id(columns: Mapping[str, Any], reward: Any, action: Any = None
         ids = int(code.max()) + 1
         if ids < _MIN_IDS or len(code) < _MIN_ROWS_PER_ID * ids:
             continue
-        if _ID_NAME.search(name.lower()) or (action is not None and _fixes_the_action(code, np.asarray(action))):
-            found.append(RepeatedId(name, ids, len(code) / ids, _are_alike(reward, code)))
+        settles = action is not None and _fixes_the_action(code[:_ROWS_PROBED], np.asarray(action)[:_ROWS_PROBED])
+        if settles or is_id_name(name):
+            dependent = (settles or name not in modelled) and _are_alike(reward, code)
+            found.append(RepeatedId(name, ids, len(code) / ids, dependent))
     return max(found, key=lambda column: (column.dependent, column.rows_per_id), default=None)
 
 
 def _fixes_the_action(code: np.ndarray, action: np.ndarray) -> bool:
     order = np.argsort(code, kind="stable")
     same_label = np.diff(code[order]) == 0
+    if same_label.sum() < _MIN_PAIRS:
+        return False
     changes = np.mean(np.diff(action[order])[same_label] != 0)
     by_chance = 1 - np.square(np.unique(action, return_counts=True)[1] / len(action)).sum()
     return bool(changes < (1 - _SAME_ACTION) * by_chance)

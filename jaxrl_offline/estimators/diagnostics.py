@@ -6,7 +6,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxrl_offline.estimators import bandit, sequential
+from jaxrl_offline.estimators import bandit, clusters, sequential
 from jaxrl_offline.estimators.statistic import as_arrays
 from jaxrl_offline.float64 import float64
 
@@ -16,6 +16,8 @@ _MIN_EFFECTIVE_SIZE = 100
 _MAX_WEIGHT_SHARE = 0.05
 _MAX_UNSUPPORTED = 0.02
 _MIN_INFORMATIVE_REWARDS = 100
+_MIN_CLUSTERS = 10
+_ERRORS = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,30 +29,49 @@ class Diagnostics:
     """How much of the target's probability falls where the log has nothing to say."""
     warnings: tuple[str, ...]
 
+    def with_warnings(self, *more: str) -> "Diagnostics":
+        return dataclasses.replace(self, warnings=(*self.warnings, *more))
+
 
 def of_bandit(log: bandit.Log) -> Diagnostics:
     with float64():
         weights = np.asarray(bandit.weights(as_arrays(log)))
     target = np.asarray(log.target_probs)
     never_logged = np.bincount(np.asarray(log.action), minlength=target.shape[1]) == 0
-    found = _from_weights(weights, weights, float(target.mean(axis=0) @ never_logged), "rows")
-    reward = np.asarray(log.reward)[weights > 0]
+    return of_rows(weights, np.asarray(log.reward), float(target.mean(axis=0) @ never_logged))
+
+
+def of_rows(
+    weights: np.ndarray, reward: np.ndarray, never_logged: float = 0.0, cluster: np.ndarray | None = None
+) -> Diagnostics:
+    """`never_logged` is the target's share of actions that no row has, and `cluster` counts from 0."""
+    found = _from_weights(weights, weights, never_logged, "rows", cluster, cluster)
+    reward = reward[weights > 0]
     usual = np.median(reward) if len(reward) else 0.0
     unusual = int(np.sum(reward != usual))
     if unusual < min(_MIN_INFORMATIVE_REWARDS, len(reward) / 4):
         warning = f"only {unusual} of the rows that count have a reward other than {usual:g}: too few to rank policies"
-        return dataclasses.replace(found, warnings=(*found.warnings, warning))
+        return found.with_warnings(warning)
     return found
 
 
-def of_episodes(log: sequential.AnyLog) -> Diagnostics:
+def of_episodes(log: sequential.AnyLog, cluster: np.ndarray | None = None) -> Diagnostics:
     with float64():
         log = as_arrays(log)
         ratios = np.exp(np.asarray(sequential.step_log_ratios(log)))[np.asarray(sequential.live_steps(log))]
-        return _from_weights(np.asarray(sequential.final_weights(log)), ratios, 0.0, "episodes")
+        weights = np.asarray(sequential.final_weights(log))
+    of_step = None if cluster is None else np.repeat(cluster, log.length)
+    return _from_weights(weights, ratios, 0.0, "episodes", cluster, of_step)
 
 
-def _from_weights(weights: np.ndarray, ratios: np.ndarray, known_unsupported: float, units: str) -> Diagnostics:
+def _from_weights(
+    weights: np.ndarray,
+    ratios: np.ndarray,
+    known_unsupported: float,
+    units: str,
+    cluster: np.ndarray | None,
+    cluster_of_ratio: np.ndarray | None,
+) -> Diagnostics:
     total = weights.sum()
     warnings = []
     size = float(1 / np.square(weights / total).sum()) if total else 0.0
@@ -61,10 +82,12 @@ def _from_weights(weights: np.ndarray, ratios: np.ndarray, known_unsupported: fl
         warnings.append(f"the {len(weights):,} {units} are worth only {size:.1f}, so the intervals may be too narrow")
     elif share > _MAX_WEIGHT_SHARE:
         warnings.append(f"one of the {units} carries {share:.0%} of the weight")
+    elif cluster is not None and (worth := total**2 / np.square(np.bincount(cluster, weights)).sum()) < _MIN_CLUSTERS:
+        warnings.append(f"the {units} that count come from the equivalent of only {worth:.1f} clusters")
 
     # One-step ratios average to the target's mass on the logged support (Sachdeva, Su and Joachims 2020).
     mean = ratios.mean()
-    noise = 3 * ratios.std() / math.sqrt(len(ratios))
+    noise = _ERRORS * np.linalg.norm(clusters.sums(ratios - mean, cluster_of_ratio)) / len(ratios)
     unsupported = max(known_unsupported, float(1 - mean) if 1 - mean > noise else 0.0)
     if unsupported > _MAX_UNSUPPORTED:
         warnings.append(f"about {unsupported:.0%} of the target's probability is on actions that the log does not show")

@@ -48,9 +48,7 @@ def probabilities(
     design = _Design(Context.of(context, len(label)))
     splits = list(_splits(fold, min(_MAX_TRAINING_ROWS, max(_MAX_TRAINING_CELLS // classes, 20_000)), seed))
     if not _is_built_in(model, "predict_proba"):
-        return _cross_fitted(
-            f"a {type(model).__name__}", splits, _own_classifiers(model, design, label, classes, splits)
-        )
+        return _cross_fitted(type(model).__name__, splits, _own_classifiers(model, design, label, classes, splits))
 
     def linear(training: np.ndarray) -> _Predictor:
         fitted = additive.classification(design.blocks(training), label[training], classes)
@@ -85,7 +83,7 @@ def regression(
     design = _Design(Context.of(context, len(outcome)), action, actions)
     splits = list(_splits(fold, _MAX_TRAINING_ROWS, seed))
     if not _is_built_in(model, "predict"):
-        return _cross_fitted(f"a {type(model).__name__}", splits, _own_regressors(model, design, outcome, splits))
+        return _cross_fitted(type(model).__name__, splits, _own_regressors(model, design, outcome, splits))
 
     centre = outcome.mean()
     scale = outcome.std() or 1

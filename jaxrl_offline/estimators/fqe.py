@@ -1,9 +1,10 @@
 """Fitted Q evaluation (Le, Voloshin and Yue 2019): regress Q(s, a) on r + discount E Q(s', target's action).
 
-A cut-off episode is bootstrapped, so values are discounted sums over an unlimited horizon.
+A cut-off episode is bootstrapped, so values are discounted sums up to the horizon, which is unlimited unless given.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,12 +12,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 
 from jaxrl_offline import nn, settings
-from jaxrl_offline.data import Dataset, Discrete
-from jaxrl_offline.data.scaling import Scaler, mean_and_scale
+from jaxrl_offline.data import Dataset
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.estimators.q_function import QFunction, State
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "Fit", "Targets", "fit", "tabular"]
@@ -31,7 +33,7 @@ class Config:
     """Fitted Q evaluation."""
 
     discount: float = real(0.99, at_least=0, at_most=1)
-    """Discount of the values. 1 needs episodes that end in terminals."""
+    """Discount of the values. 1 needs a horizon, or episodes that end in terminals."""
     steps: int = static(10_000, at_least=_CHECKS)
     """Gradient steps of each fit."""
     hidden: tuple[int, ...] = static((64, 64), at_least=1)
@@ -74,155 +76,158 @@ class _Rows(NamedTuple):
     terminal: Any
     usable: Any
     episode: Any
+    time: Any
+
+    @property
+    def state(self) -> State:
+        return State(self.observation, self.time)
+
+    @property
+    def next_state(self) -> State:
+        return State(self.next_observation, self.time + 1)
 
 
-def fit(data: Dataset, targets: Targets, episode_weights: np.ndarray, config: Config, seed: int = 0) -> Fit:
+def fit(
+    data: Dataset,
+    targets: Targets,
+    episode_weights: np.ndarray,
+    config: Config,
+    seed: int = 0,
+    horizon: int | None = None,
+) -> Fit:
     """Fits one Q-function for each policy and each member, all in one compiled loop.
 
     `episode_weights`, (members, episodes), makes a member a bootstrap resample or leaves a fold out of it.
+    With a `horizon`, values count that many steps from an episode's start, and later rows are ignored.
     """
     settings.check(config)
-    q_function = _QFunction(data, config)
-    low, high = _possible_values(data, config.discount)
+    regression = _Regression(data, config, horizon)
     steps = data.steps
-    starts = data.episode_starts
-    rows = _Rows(
-        steps.observation, steps.reward, steps.next_observation, steps.terminal, data.usable, data.episode_of_step
-    )
-    rows, targets = jax.device_put((rows, targets))
-    horizon = 1 / (1 - config.discount) if config.discount < 1 else 3 * data.episode_lengths.mean()
-    rate = min(1.0, max(0.005, _HORIZONS * horizon / config.steps))
+    fields = steps.observation, steps.reward, steps.next_observation, steps.terminal
+    rows, targets = jax.device_put((_Rows(*fields, data.usable, data.episode_of_step, data.time_of_step), targets))
 
-    def fit_one(key: Array, rows: _Rows, target: Targets, weights: Array) -> tuple[nn.Params, Array, Array]:
-        def residuals(params: nn.Params, frozen: nn.Params, index: Array) -> tuple[Array, Array, Array]:
-            batch = jax.tree.map(lambda x: x[index], rows)
-            following = q_function.value(frozen, batch.next_observation, target.following[index])
-            backup = batch.reward + config.discount * jnp.where(batch.terminal, 0, jnp.clip(following, low, high))
-            error = backup - q_function.q(params, batch.observation, target.action[index])
-            return error, weights[batch.episode] * batch.usable, jnp.where(batch.terminal, low, following)
+    over_members = jax.vmap(regression.fit, (0, None, None, 0))
+    over_policies = jax.jit(jax.vmap(over_members, (None, None, 0, None)))
+    keys = jax.random.split(jax.random.key(seed), len(episode_weights))
+    with jax.default_matmul_precision("highest"):
+        params, history, impossible = over_policies(keys, rows, targets, 1.0 * episode_weights)
+
+    history = np.asarray(history, np.float64)
+    warnings = list(map(regression.warnings, history.mean(axis=1), np.asarray(impossible).mean(axis=1)))
+    return Fit(history[..., -1], history, functools.partial(regression.predict, params, targets, rows), warnings)
+
+
+def steps_beyond_the_log(data: Dataset, horizon: int | None) -> int:
+    """How far a horizon reaches past the longest episode, if any episode was cut off."""
+    if horizon is None or data.steps.terminal[data.episode_ends - 1].all():
+        return 0
+    return max(0, horizon - int(data.episode_lengths.max()))
+
+
+class _Regression:
+    """What all policies and members share: the network, the backup and its limits."""
+
+    def __init__(self, data: Dataset, config: Config, horizon: int | None) -> None:
+        discount = config.discount
+        if discount == 1 and not horizon and data.steps.terminal.sum() < 0.9 * len(data.episode_ends):
+            raise InputError(
+                f"{data.source}: many episodes are cut off, so an undiscounted value has no end. "
+                "Use a --discount below 1, or a --horizon"
+            )
+        self.config = config
+        self.horizon = horizon
+        self.starts = data.episode_starts
+        self.unlogged_steps = steps_beyond_the_log(data, horizon)
+        self.q_function = QFunction(data, config.hidden, discount, horizon)
+        self.low, self.high = data.value_range(discount, horizon or math.inf)
+        span = self.high - self.low
+        self.margin = 0.1 * self.q_function.scale + (0.02 * span if math.isfinite(span) else 0)
+
+        reach = 1 / (1 - discount) if discount < 1 else 3 * data.episode_lengths.mean() + self.unlogged_steps
+        self.reach = min(reach, horizon or math.inf)
+        self.rate = min(1.0, max(0.005, _HORIZONS * self.reach / config.steps))
+
+    def fit(self, key: Array, rows: _Rows, target: Targets, weights: Array) -> tuple[nn.Params, Array, Array]:
+        """One member's parameters, its value over time, and the share of its backups that no return could equal."""
+        config = self.config
+        q_function = self.q_function
+        learning_rate = optax.cosine_decay_schedule(config.lr, config.steps, alpha=0.05)
 
         def step(carry: tuple[nn.Learner, nn.Params], count: Array) -> tuple[Any, None]:
             learner, frozen = carry
-            index = jax.random.randint(jax.random.fold_in(key, count), (config.batch_size,), 0, len(steps.reward))
+            batch, own = self._draw(jax.random.fold_in(key, count), rows, target, config.batch_size)
+            following = jnp.clip(q_function.value(frozen, batch.next_state, own.following), self.low, self.high)
+            backup = batch.reward + config.discount * jnp.where(batch.terminal, 0, following)
 
             def loss(params: nn.Params) -> tuple[Array, None]:
-                error, weight, _ = residuals(params, frozen, index)
-                return jnp.mean(weight * (error / q_function.scale) ** 2), None
+                error = (backup - q_function.q(params, batch.state, own.action)) / q_function.scale
+                return jnp.mean(weights[batch.episode] * batch.usable * error**2), None
 
-            lr = config.lr * (0.525 + 0.475 * jnp.cos(jnp.pi * count / config.steps))
-            learner, _ = learner.minimize(loss, lr)
-            return (learner, nn.polyak(frozen, learner.params, rate)), None
+            learner, _ = learner.minimize(loss, learning_rate(count))
+            return (learner, nn.polyak(frozen, learner.params, self.rate)), None
 
         def stretch(carry: Any, counts: Array) -> tuple[Any, Array]:
             carry, _ = jax.lax.scan(step, carry, counts)
-            values = q_function.value(carry[1], rows.observation[starts], target.here[starts])
-            return carry, jnp.average(values, weights=weights)
+            first = State(rows.observation[self.starts], rows.time[self.starts])
+            return carry, jnp.average(q_function.value(carry[1], first, target.here[self.starts]), weights=weights)
 
         params = q_function.network.init(key)
         counts = jnp.arange(config.steps // _CHECKS * _CHECKS).reshape(_CHECKS, -1)
         (_, params), history = jax.lax.scan(stretch, (nn.Learner.create(params), params), counts)
-        _, _, following = residuals(params, params, jax.random.randint(key, (4096,), 0, len(steps.reward)))
-        return params, history, jnp.mean(~((following >= low - margin) & (following <= high + margin)))
 
-    margin = 0.1 * q_function.scale + (0.02 * (high - low) if math.isfinite(high - low) else 0)
-    over_members = jax.vmap(fit_one, (0, None, None, 0))
-    keys = jax.random.split(jax.random.key(seed), len(episode_weights))
-    with jax.default_matmul_precision("highest"):
-        fitted = jax.jit(jax.vmap(over_members, (None, None, 0, None)))(keys, rows, targets, 1.0 * episode_weights)
-    params = fitted[0]
-    history = np.asarray(fitted[1], np.float64)
-    impossible = np.asarray(fitted[2])
+        batch, own = self._draw(key, rows, target, 4096)
+        possible = self._is_possible(q_function.value(params, batch.next_state, own.following))
+        return params, history, jnp.mean(~(possible | batch.terminal))
 
-    def predict(member: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        def of_policy(params: nn.Params, target: Targets, rows: _Rows, member: Array) -> Any:
-            def of_row(inputs: tuple[_Rows, Targets, Array]) -> Any:
+    def _draw(self, key: Array, rows: _Rows, target: Targets, count: int) -> tuple[_Rows, Targets]:
+        index = jax.random.randint(key, (count,), 0, len(rows.reward))
+        batch, own = jax.tree.map(lambda x: x[index], (rows, target))
+        if self.horizon is None:
+            return batch, own
+        # Steps that no episode reaches are learned from earlier ones, moved later at random.
+        time = batch.time + jax.random.randint(jax.random.fold_in(key, 1), (count,), 0, self.unlogged_steps + 1)
+        last = time == self.horizon - 1
+        usable = (batch.usable | last) & (time < self.horizon)
+        return batch._replace(time=time, terminal=batch.terminal | last, usable=usable), own
+
+    def _is_possible(self, value: Any) -> Any:
+        return (value >= self.low - self.margin) & (value <= self.high + self.margin)
+
+    def predict(
+        self, params: nn.Params, targets: Targets, rows: _Rows, member: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        def by_member(params: nn.Params, row: _Rows, own: Targets) -> Array:
+            q = self.q_function.q(params, row.state, own.action)
+            value = self.q_function.value(params, row.state, own.here)
+            return jnp.stack([q, value, self.q_function.value(params, row.next_state, own.following)])
+
+        def of_policy(params: nn.Params, target: Targets, rows: _Rows, member: Array) -> Array:
+            def of_row(inputs: tuple[_Rows, Targets, Array]) -> Array:
                 row, own, chosen = inputs
-                return jax.vmap(
-                    lambda p: jnp.stack(
-                        [
-                            q_function.q(p, row.observation, own.action),
-                            q_function.value(p, row.observation, own.here),
-                            q_function.value(p, row.next_observation, own.following),
-                        ]
-                    )
-                )(params)[chosen]
+                return jax.vmap(by_member, (0, None, None))(params, row, own)[chosen]
 
             return jax.lax.map(of_row, (rows, target, member), batch_size=1024)
 
         with jax.default_matmul_precision("highest"):
             found = jax.jit(jax.vmap(of_policy, (0, 0, None, None)))(params, targets, rows, member)
-        q, v, following = np.moveaxis(np.clip(np.asarray(found, np.float64), low, high), -1, 0)
-        return q, v, following
+        q, value, following = np.moveaxis(np.clip(np.asarray(found, np.float64), self.low, self.high), -1, 0)
+        return q, value, following
 
-    warnings = [
-        _warnings(
-            own.mean(axis=0), float(share.mean()), low, high, margin, q_function.scale, rate * config.steps / horizon
-        )
-        for own, share in zip(history, impossible, strict=True)
-    ]
-    return Fit(history[..., -1], history, predict, warnings)
-
-
-class _QFunction:
-    """A network in standard units that takes and returns the user's."""
-
-    def __init__(self, data: Dataset, config: Config) -> None:
-        steps = data.steps
-        space = data.action_space
-        scaler = Scaler.fit(data)
-        self._features = scaler.standard_observation
-        size = scaler.feature_size
-        self._actions = None if isinstance(space, Discrete) else mean_and_scale(steps.action)
-        if isinstance(space, Discrete):
-            self.network = nn.mlp((size,), config.hidden, space.count)
-        else:
-            self.network = nn.mlp((size, steps.action.shape[1]), config.hidden, 1)
-        self.offset, self.scale = _return_mean_and_spread(data, config.discount)
-
-    def _table(self, params: nn.Params, observation: Array, *action: Array) -> Array:
-        return self.offset + self.scale * self.network(params, self._features(observation), *action)
-
-    def q(self, params: nn.Params, observation: Array, action: Array) -> Array:
-        if self._actions is None:
-            return jnp.take_along_axis(self._table(params, observation), action[..., None], axis=-1)[..., 0]
-        return self._table(params, observation, (action - self._actions[0]) / self._actions[1])[..., 0]
-
-    def value(self, params: nn.Params, observation: Array, target: Array) -> Array:
-        if self._actions is None:
-            return jnp.sum(target * self._table(params, observation), axis=-1)
-        return self.q(params, observation[..., None, :], target).mean(axis=-1)
-
-
-def _return_mean_and_spread(data: Dataset, discount: float) -> tuple[float, float]:
-    """The size of the logged returns, from a sample of steps. It only conditions the network."""
-    reward = data.steps.reward.astype(np.float64)
-    ends = data.episode_ends[data.episode_of_step]
-    sample = np.linspace(0, len(reward) - 1, 1000).astype(int)
-    returns = np.array([np.polyval(reward[i : min(ends[i], i + 1000)][::-1], discount) for i in sample])
-    return float(returns.mean()), float(max(returns.std(), 0.01 * abs(returns.mean()), reward.std()) or 1)
-
-
-def _possible_values(data: Dataset, discount: float) -> tuple[float, float]:
-    if discount == 1 and data.steps.terminal.sum() < 0.9 * len(data.episode_ends):
-        raise InputError(
-            f"{data.source}: many episodes are cut off, so an undiscounted value has no end. Use a --discount below 1"
-        )
-    return data.value_range(discount)
-
-
-def _warnings(
-    history: np.ndarray, impossible: float, low: float, high: float, margin: float, scale: float, horizons: float
-) -> list[str]:
-    warnings = []
-    value = history[-1]
-    if not low - margin <= value <= high + margin or impossible > 0.05:
-        warnings.append(f"fitted Q-values leave the range that the rewards allow, {low:.4g} to {high:.4g}")
-    drift = value - history[-_CHECKS // 4 - 1]
-    if horizons < 4:
-        warnings.append("FQE has not converged: the run is too short for the horizon. Use more --steps")
-    elif not abs(drift) <= max(0.1 * scale, 0.03 * abs(value)):
-        warnings.append(f"FQE has not converged: the value moved by {drift:.3g} in the last quarter. Try more --steps")
-    return warnings
+    def warnings(self, history: np.ndarray, impossible: float) -> list[str]:
+        warnings = []
+        value = history[-1]
+        if not self._is_possible(value) or impossible > 0.05:
+            warnings.append(
+                f"fitted Q-values leave the range that the rewards allow, {self.low:.4g} to {self.high:.4g}"
+            )
+        drift = value - history[-_CHECKS // 4 - 1]
+        if self.rate * self.config.steps < 4 * self.reach:
+            warnings.append("FQE has not converged: the run is too short for the horizon. Use more --steps")
+        elif not abs(drift) <= max(0.1 * self.q_function.scale, 0.03 * abs(value)):
+            warnings.append(
+                f"FQE has not converged: the value moved by {drift:.3g} in the last quarter. Try more --steps"
+            )
+        return warnings
 
 
 def tabular(

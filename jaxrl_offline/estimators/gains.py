@@ -9,7 +9,7 @@ import chex
 import numpy as np
 from scipy import special
 
-from jaxrl_offline.estimators import clusters
+from jaxrl_offline.estimators import clusters, intervals
 from jaxrl_offline.estimators.intervals import Estimate, check_confidence, linearized
 from jaxrl_offline.estimators.statistic import Statistic
 
@@ -49,22 +49,38 @@ class Comparison:
     """The intervals' half width in standard errors, before skewness widens one side."""
 
 
+class Influence(NamedTuple):
+    """Several estimates, and each independent unit's share of their errors to first order."""
+
+    value: np.ndarray
+    """(estimates,)"""
+    shares: np.ndarray
+    """(estimates, units)"""
+
+    @classmethod
+    def of(cls, statistics: Iterable[Statistic], cluster: Any = None) -> "Influence":
+        values: list[float] = []
+        shares = []
+        for statistic in statistics:
+            value, by_row = linearized(statistic)
+            if not values:
+                code = clusters.codes(cluster, len(by_row))
+            values.append(value)
+            shares.append(clusters.sums(np.nan_to_num(by_row, copy=False), code))
+        return cls(np.array(values), np.array(shares))
+
+    def spread(self) -> Spread:
+        shares = self.shares
+        units = shares.shape[1]
+        products = shares @ shares.T
+        cubes = np.einsum("ku,ku,ku->k", shares, shares, shares)
+        skewness = cubes / np.maximum(np.diag(products) ** 1.5, np.finfo(float).tiny)
+        return Spread(self.value, products * units / max(units - 1, 1), units, skewness)
+
+
 def spread_of(statistics: Iterable[Statistic], cluster: Any = None) -> Spread:
     """By the delta method, from statistics of the same units."""
-    values: list[float] = []
-    shares = []
-    for statistic in statistics:
-        value, by_row = linearized(statistic)
-        if not values:
-            code = clusters.codes(cluster, len(by_row))
-        values.append(value)
-        shares.append(clusters.sums(np.nan_to_num(by_row, copy=False), code))
-    influence = np.array(shares)
-    units = influence.shape[1]
-    products = influence @ influence.T
-    cubes = np.einsum("ku,ku,ku->k", influence, influence, influence)
-    skewness = cubes / np.maximum(np.diag(products) ** 1.5, np.finfo(float).tiny)
-    return Spread(np.array(values), products * units / max(units - 1, 1), units, skewness)
+    return Influence.of(statistics, cluster).spread()
 
 
 def critical_value(spread: Spread, confidence: float, seed: int = 0) -> float:
@@ -88,6 +104,27 @@ def simultaneous(spread: Spread, confidence: float = 0.95, seed: int = 0) -> lis
     return _intervals(spread, critical_value(spread, confidence, seed))
 
 
+def separately(
+    statistics: Sequence[Statistic],
+    confidence: float,
+    chosen_among: Sequence[int],
+    resamples: int = 1000,
+    seed: int = 0,
+    cluster: Any = None,
+) -> list[Estimate]:
+    """An interval for each statistic that spans the bootstrap's and Student's.
+
+    The first follows a ratio's curvature, and the second allows for few units, for skewness, and for each statistic's
+    having been picked among several.
+    """
+    resampled = intervals.bootstrap_many(statistics, confidence, resamples, seed, cluster)
+    found = []
+    for statistic, own, count in zip(statistics, resampled, chosen_among, strict=True):
+        [student] = simultaneous(spread_of([statistic], cluster), confidence ** (1 / count))
+        found.append(intervals.spanning(own, student))
+    return found
+
+
 def _intervals(spread: Spread, critical: float) -> list[Estimate]:
     chex.assert_shape(spread.covariance, 2 * spread.value.shape)
     if math.isinf(critical):
@@ -106,19 +143,18 @@ def _widened(critical: float, skewness: Any) -> np.ndarray:
 def compare(
     spread: Spread, confidence: float = 0.95, seed: int = 0, trusted: Sequence[bool] | None = None
 ) -> Comparison:
-    """Picks the best of several gains: the highest among those shown to be above 0, or else the highest.
+    """Picks the best of several gains: the highest among the `trusted` that are shown to be above 0, or else of all.
 
-    A candidate that is not `trusted` wins only if none is, so that a wild estimate cannot hide a sound one.
+    So a wild estimate cannot hide a sound one.
     """
     critical = critical_value(spread, confidence, seed)
     gains = _intervals(spread, critical)
-    tiers = [
-        (math.isfinite(gain.value), trusted is None or bool(trusted[i]), gain.low > 0) for i, gain in enumerate(gains)
-    ]
-    best = max(range(len(gains)), key=lambda i: (tiers[i], gains[i].value))
-    rivals = [i for i, tier in enumerate(tiers) if i != best and tier[:2] == tiers[best][:2]]
-    beaten = [i for i in rivals if gains[i].value < gains[best].value]
-    least = _least_to_win(spread, best, beaten)
+    finite = [i for i, gain in enumerate(gains) if math.isfinite(gain.value)]
+    eligible = [i for i in finite if trusted is None or trusted[i]]
+    shown = [i for i in eligible if gains[i].low > 0]
+    best = max(shown or finite, key=lambda i: gains[i].value, default=0)
+    rivals = [i for i in (eligible if shown else finite) if i != best]
+    least = _least_to_win(spread, best, [i for i in rivals if gains[i].value < gains[best].value])
     if any(gains[i].value > gains[best].value for i in rivals):  # it won by being shown to be above 0
         least = max(least, gains[best].value - gains[best].low)
 

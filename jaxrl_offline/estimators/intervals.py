@@ -119,6 +119,11 @@ def linearized(statistic: Statistic) -> tuple[float, np.ndarray]:
     return float(value), (influence - influence.mean()) / len(influence)
 
 
+def spanning(estimate: Estimate, other: Estimate) -> Estimate:
+    """The first estimate, with an interval that holds both."""
+    return Estimate(estimate.value, min(estimate.low, other.low), max(estimate.high, other.high))
+
+
 def around(value: float, standard_error: float, degrees_of_freedom: int, confidence: float) -> Estimate:
     half = float(special.stdtrit(degrees_of_freedom, (1 + confidence) / 2) * standard_error)
     return Estimate(value, value - half, value + half)

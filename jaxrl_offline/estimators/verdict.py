@@ -45,6 +45,10 @@ class Verdict:
         }[self.outcome]
 
 
+NOT_JUDGED = Verdict("untrusted", "the target", Estimate(math.nan, math.nan, math.nan), 0.95, causes=("not judged",))
+"""For a result that was put together by hand."""
+
+
 def decide(
     comparison: Comparison, candidate: str, confidence: float, size: int, causes: Iterable[str] = (), unit: str = "rows"
 ) -> Verdict:

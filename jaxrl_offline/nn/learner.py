@@ -40,14 +40,14 @@ class Learner(NamedTuple):
     ) -> tuple["Learner", Aux]:
         """One step on `loss(params) -> (value, aux)`. Whatever the loss closes over is a constant."""
         (value, aux), grads = jax.value_and_grad(loss, has_aux=True)(self.params)
-        if isinstance(lr, Optimizer):
+        if isinstance(lr, optax.GradientTransformation):
             # Line searches and Polyak's step size ask for more than the gradient.
             return self._apply(lr, grads, value=value, grad=grads, value_fn=lambda params: loss(params)[0]), aux
         return self.descend(grads, lr, rule), aux
 
     def descend(self, grads: Params, lr: ArrayLike | Optimizer, rule: Optimizer = _ADAM) -> "Learner":
         """One step against these gradients."""
-        if isinstance(lr, Optimizer):
+        if isinstance(lr, optax.GradientTransformation):
             return self._apply(lr, grads)
         rate = lr if rule is _ADAM else lr * self._sign_of(rule)
         directions, optimizer = rule.update(grads, self.optimizer, self.params)

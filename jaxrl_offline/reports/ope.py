@@ -12,12 +12,6 @@ def interval_text(estimate: Estimate) -> str:
     return f"{cell(estimate.value)} [{cell(estimate.low)}, {cell(estimate.high)}]"
 
 
-def verdict_text(difference: Estimate) -> str:
-    if difference.low > 0 or difference.high < 0:
-        return f"{'better' if difference.low > 0 else 'worse'} than the logging policy: {interval_text(difference)}"
-    return f"not distinguishable from the logging policy: {interval_text(difference)}"
-
-
 def closing_text(notes: Iterable[str], warnings: Iterable[str]) -> list[str]:
     return ["", *notes, *(f"Warning: {warning}." for warning in warnings)]
 

@@ -1,11 +1,13 @@
-"""A ranking of policies as text and as JSON."""
+"""A ranking of policies as text, as JSON and as a page."""
 
 import dataclasses
 from typing import Any
 
 from jaxrl_offline.estimators import Ranking
-from jaxrl_offline.reports.ope import closing_text, interval_text, verdict_text
+from jaxrl_offline.reports.ope import closing_text, interval_text
 from jaxrl_offline.reports.text import text_table
+from jaxrl_offline.reports.verdict import balance_text, evidence_json, verdict_json, verdict_lines
+from jaxrl_offline.reports.verdict_page import FUTURE_IS_ALIKE, Intervals, VerdictPage
 
 
 def ranking_text(ranking: Ranking, confidence: float) -> str:
@@ -23,15 +25,14 @@ def ranking_text(ranking: Ranking, confidence: float) -> str:
     ]
     rows.append(("logging policy", *ranking.behavior, None, None, None, None))
     width = len(header) if ranking.estimator == "wdr" else -2  # FQE has no weights
-    best, *others = ranking.policies
-    verdict = f"Best estimate: {best.name}, {verdict_text(best.versus_behavior)}."
+    lines = [*verdict_lines(ranking.verdict, ranking.sensitivity), ""]
+    lines.append(text_table(header[:width], [row[:width] for row in rows]))
+    first, *others = ranking.policies
     if tied := sum(not policy.versus_best.high < 0 for policy in others):
-        verdict += f" The log cannot tell it from {tied} of the others."
-    if best.diagnostics.warnings:
-        verdict += " Do not rely on this: see the warnings."
+        lines += ["", f"The log cannot tell {first.name} from {tied} of the others."]
+    notes = [*ranking.notes, *([balance_text(ranking.balance)] if ranking.balance else [])]
     warnings = [f"{policy.name}: {warning}" for policy in ranking.policies for warning in policy.diagnostics.warnings]
-    table = text_table(header[:width], [row[:width] for row in rows])
-    return "\n".join([table, "", verdict, *closing_text(ranking.notes, warnings)])
+    return "\n".join(lines + closing_text(notes, warnings))
 
 
 def ranking_json(ranking: Ranking, confidence: float) -> dict[str, Any]:
@@ -46,12 +47,30 @@ def ranking_json(ranking: Ranking, confidence: float) -> dict[str, Any]:
         for policy in ranking.policies
     ]
     return {
+        **verdict_json(ranking.verdict),
         "ranking": policies,
         "behavior": ranking.behavior._asdict(),
         "estimator": ranking.estimator,
         "discount": ranking.discount,
-        "horizon": "unlimited",
+        "horizon": ranking.horizon or "unlimited",
+        "episodes": ranking.episodes,
+        **evidence_json(ranking.balance, ranking.sensitivity),
         "confidence": confidence,
         "estimated_propensities": ranking.estimated_propensities,
         "notes": ranking.notes,
     }
+
+
+def ranking_page(ranking: Ranking, source: str) -> VerdictPage:
+    verdict = ranking.verdict
+    judged = next(policy for policy in ranking.policies if policy.name == verdict.candidate)
+    gains = {judged.name: verdict.gain} | {x.name: x.versus_behavior for x in ranking.policies if x is not judged}
+    values = {x.name: x.estimate for x in ranking.policies} | {"the logging policy": ranking.behavior}
+    sections = [
+        Intervals.of_gains(gains, "return", verdict.confidence),
+        Intervals.of_values(values, "Return", ranking.behavior.value),
+    ]
+    others = [f"{x.name}: {text}." for x in ranking.policies if x is not judged for text in x.diagnostics.warnings]
+    assumptions = [FUTURE_IS_ALIKE, *ranking.notes, *others]
+    evidence = ranking.balance, ranking.sensitivity
+    return VerdictPage(source, verdict, sections, judged.diagnostics, ranking.episodes, assumptions, *evidence)

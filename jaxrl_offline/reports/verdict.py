@@ -1,5 +1,6 @@
 """A verdict, and what stands behind it, in plain words and as JSON."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -67,6 +68,13 @@ def verdict_json(verdict: Verdict) -> dict[str, Any]:
     return {"verdict": verdict.outcome, "verdict_details": details}
 
 
-def balance_json(balance: Balance) -> dict[str, Any]:
+def evidence_json(balance: Balance | None, sensitivity: Sensitivity | None) -> dict[str, Any]:
+    return {
+        "balance": balance and _balance_json(balance),
+        "sensitivity": sensitivity and dataclasses.asdict(sensitivity),
+    }
+
+
+def _balance_json(balance: Balance) -> dict[str, Any]:
     worst = [imbalance._asdict() | {"fails": imbalance.fails} for imbalance in balance.worst]
     return {"balanced": not balance.failed, "terms": balance.terms, "worst": worst}

@@ -43,6 +43,8 @@ td:first-child { min-width: 5.5rem; }
 """
 _TERMS_SHOWN = 6
 
+FUTURE_IS_ALIKE = "The cases to come resemble those logged, and one case's action does not affect another's reward."
+
 
 @dataclasses.dataclass(frozen=True)
 class Intervals:
@@ -53,6 +55,18 @@ class Intervals:
     estimates: Mapping[str, Estimate]
     reference: float = 0.0
     """Where a line is drawn: no gain, or the logging policy's value."""
+
+    @classmethod
+    def of_gains(cls, gains: Mapping[str, Estimate], measure: str, confidence: float) -> "Intervals":
+        note = f"The change in the {measure}, with {100 * confidence:g}% confidence. The line marks no change."
+        if len(gains) > 1:
+            note += " The intervals hold all together, and the first estimate allows for having been picked."
+        return cls("Gain over the logging policy", note, gains)
+
+    @classmethod
+    def of_values(cls, values: Mapping[str, Estimate], title: str, logged: float) -> "Intervals":
+        note = "These come from the same log, so they can overlap even where the gain is clear."
+        return cls(title, note, values, logged)
 
 
 @dataclasses.dataclass(frozen=True)

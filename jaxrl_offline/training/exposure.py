@@ -1,6 +1,7 @@
 """Which episodes a run learned from and which it held out, so that it is never judged on the former unawares."""
 
 import dataclasses
+import functools
 import os
 import shutil
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxrl_offline.data import Dataset, load_dataset, overlap, select_episodes
-from jaxrl_offline.data.overlap import Sketch, Trace
+from jaxrl_offline.data.overlap import Identity, Sketch, Trace
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.training import arrays
 from jaxrl_offline.training.folder import RunFolder
@@ -42,8 +43,9 @@ class Exposure:
     def read(cls, folder: RunFolder) -> "Exposure | None":
         """A run of format 1 has no record, and then its dataset stands in if that is still in its place."""
         if not folder.episodes_file.exists():
-            data = _original_data(folder)
-            return None if data is None else cls.of(data, np.zeros(len(data.episode_ends), bool))
+            trained_on = folder.description()["data"]
+            source = Path(trained_on["source"]).absolute()
+            return _of_file(source, source.stat().st_mtime_ns, trained_on["fingerprint"]) if source.exists() else None
         stored = arrays.read(folder.episodes_file)
 
         def sketch(name: str) -> Sketch:
@@ -64,6 +66,10 @@ class Exposure:
         except OSError:
             shutil.copyfile(self._saved, path)
 
+    def is_in(self, identity: Identity) -> bool:
+        """Whether a dataset holds any of what the run learned from."""
+        return self.digest == identity.hashes.sum() or any(trace.overlaps(identity.trace) for trace in self.traces)
+
     def held_out_among(self, hashes: np.ndarray) -> np.ndarray:
         """A mask of the episodes with these hashes that the run held out."""
         in_place = len(hashes) > self.held_out.max(initial=0) and (hashes[self.held_out] == self.held_out_hashes).all()
@@ -72,10 +78,25 @@ class Exposure:
         return overlap.find_episodes(self.held_out_hashes, hashes)
 
 
-def _original_data(folder: RunFolder) -> Dataset | None:
-    description = folder.description()["data"]
+@functools.lru_cache(maxsize=4)  # the runs of a sweep share their data
+def _of_file(source: Path, modified: int, fingerprint: str) -> Exposure | None:
     try:
-        data = load_dataset(description["source"]) if Path(description["source"]).exists() else None
+        data = load_dataset(source)
     except InputError:
         return None
-    return data if data is not None and data.fingerprint == description["fingerprint"] else None
+    return Exposure.of(data, np.zeros(len(data.episode_ends), bool)) if data.fingerprint == fingerprint else None
+
+
+def doubts(exposure: Exposure | None, identity: Identity, assume_unseen: bool = False) -> list[str]:
+    """Why a dataset cannot judge a run that has this record, or none."""
+    if exposure and exposure.is_in(identity):
+        return [
+            "it was trained on episodes that it is judged on, which flatters it. "
+            "Train with --holdout, or judge on a log that it has not seen"
+        ]
+    if (exposure and exposure.complete) or assume_unseen:
+        return []
+    return [
+        "it may have been trained on these episodes, as it has no full record of its training data. "
+        "If it never saw them, pass --assume-unseen"
+    ]

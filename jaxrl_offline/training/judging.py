@@ -1,14 +1,23 @@
-"""Stored runs as candidates for off-policy evaluation."""
+"""Stored runs and rules as candidates for off-policy evaluation, and the episodes that may judge them."""
 
+import dataclasses
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
-from jaxrl_offline.data import Dataset
+import numpy as np
+
+from jaxrl_offline.agents import registry
+from jaxrl_offline.data import Dataset, Reading, load_dataset, select_episodes, sources
+from jaxrl_offline.data.overlap import Identity
 from jaxrl_offline.data.spaces import space_from_json
 from jaxrl_offline.envs.simulators import Interface
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.estimators import clusters
+from jaxrl_offline.training import exposure
+from jaxrl_offline.training.exposure import Exposure
 from jaxrl_offline.training.folder import RunFolder, find_runs
 from jaxrl_offline.training.policy import load_policy
 
@@ -24,29 +33,131 @@ def chosen_steps(folder: RunFolder, steps: Steps) -> list[int]:
     return folder.steps() if isinstance(steps, str) else list(dict.fromkeys(steps))
 
 
+@dataclasses.dataclass(frozen=True)
+class Panel:
+    """The arguments of `rank_policies`, and notes on how the episodes were chosen."""
+
+    policies: dict[str, Any]
+    data: Dataset
+    doubts: dict[str, list[str]]
+    notes: list[str]
+
+
 def candidates(
     paths: Iterable[str | os.PathLike], data: Dataset, agent: Any = None, stochastic: bool = False, steps: Steps = None
-) -> tuple[dict[str, Callable[..., Any]], Dataset]:
+) -> tuple[dict[str, Any], Dataset]:
     """The arguments of `rank_policies`: each run's policy by its path, and the data in the runs' spaces.
 
+    Of data that the runs were trained on, only the episodes that they held out are kept, if there are any.
     With `steps`, each kept policy is a candidate, named PATH@STEP.
     """
-    policies: dict[str, Callable[..., Any]] = {}
-    for folder in (folder for path in paths for folder in find_runs(path)):
-        result = folder.result()
-        if result.status != "finished" and steps is None:
-            _log.warning(f"{folder.path} is {result.status}; judging its policy of step {result.step:,}.")
-        if not policies:
-            data = _in_spaces_of(folder.description(), data)
-        for step in chosen_steps(folder, steps):
-            policy = load_policy(folder.path, agent, step)
-            policy.interface.require(Interface.of_data(data), folder.path, data.source)
-            policies[str(folder.path) if steps is None else f"{folder.path}@{step}"] = (
-                policy.probs if stochastic else policy
-            )
-    if not policies:
-        raise InputError("Name at least one run")
-    return policies, data
+    found = panel([folder for path in paths for folder in find_runs(path)], data, agent, stochastic, steps)
+    return found.policies, found.data
+
+
+def panel(
+    folders: Sequence[RunFolder],
+    data: Dataset,
+    agent: Any = None,
+    stochastic: bool = False,
+    steps: Steps = None,
+    rules: Mapping[str, Any] | None = None,
+    assume_unseen: bool = False,
+) -> Panel:
+    """`rules` are further candidates: functions, or arrays with an action for each step of `data`."""
+    if not (folders or rules):
+        raise InputError("Name at least one run, rule file or column of --candidates")
+    whole = _in_spaces_of(folders[0].description(), data) if folders else data
+    records = [Exposure.read(folder) for folder in folders]
+    identity = Identity(whole)
+    held_out = _held_out(records, identity)
+    notes = []
+    if held_out is not None:
+        identity = Identity(select_episodes(whole, held_out, None))
+        notes.append(f"Only the {held_out.sum():,} episodes held out of training are used, of {len(held_out):,}.")
+
+    policies: dict[str, Any] = {}
+    doubts: dict[str, list[str]] = {}
+    for folder, record in zip(folders, records, strict=True):
+        own = _policies_of(folder, whole, agent, stochastic, steps)
+        policies |= own
+        causes = exposure.doubts(record, identity, assume_unseen) or _shared_clusters(folder, whole, held_out)
+        doubts |= dict.fromkeys(own, causes)
+    rows = slice(None) if held_out is None else held_out[whole.episode_of_step]
+    policies |= {name: rule if callable(rule) else rule[rows] for name, rule in (rules or {}).items()}
+    return Panel(policies, identity.data, doubts, notes)
+
+
+def _policies_of(folder: RunFolder, data: Dataset, agent: Any, stochastic: bool, steps: Steps) -> dict[str, Any]:
+    result = folder.result()
+    if result.status != "finished" and steps is None:
+        _log.warning(f"{folder.path} is {result.status}; judging its policy of step {result.step:,}.")
+    policies = {}
+    for step in chosen_steps(folder, steps):
+        policy = load_policy(folder.path, agent, step)
+        policy.interface.require(Interface.of_data(data), folder.path, data.source)
+        policies[str(folder.path) if steps is None else f"{folder.path}@{step}"] = (
+            policy.probs if stochastic else policy
+        )
+    return policies
+
+
+def _held_out(records: Sequence[Exposure | None], identity: Identity) -> np.ndarray | None:
+    """The episodes that all runs held out, among those that hold out any and were trained on the rest."""
+    masks = [x.held_out_among(identity.hashes) for x in records if x and len(x.held_out) and x.is_in(identity)]
+    shared = np.all(masks, axis=0)
+    return shared if masks and shared.any() else None
+
+
+def _shared_clusters(folder: RunFolder, data: Dataset, held_out: np.ndarray | None) -> list[str]:
+    cluster = data.episode_clusters
+    if held_out is None or cluster is None:
+        return []
+    trained_by = folder.description()["data"]["reading"].get("cluster", "none")
+    if trained_by.lower() != "none" or not np.isin(cluster[held_out], cluster[~held_out]).any():
+        return []
+    return ["it was trained on other episodes of the clusters that it is judged on. Train with --cluster too"]
+
+
+def read_logs(
+    folders: Sequence[RunFolder], source: sources.Source, reading: Reading, columns: Sequence[str] = ()
+) -> tuple[Dataset, dict[str, np.ndarray], list[str]]:
+    """The episodes to judge on, the actions in some of their columns, and notes.
+
+    With no `source` they are the runs' own. A table is read as the runs read theirs, unless `reading` says otherwise.
+    """
+    trained_on = [folder.description()["data"] for folder in folders]
+    if source is None and len({own["fingerprint"] for own in trained_on}) != 1:
+        raise InputError("Name the logs to judge on with --data")
+    name = trained_on[0]["source"] if source is None else source
+    choices = {field: value for field, value in vars(reading).items() if value}
+    if trained_on and isinstance(name, str | os.PathLike) and Path(name) == Path(trained_on[0]["source"]):
+        choices = trained_on[0]["reading"] | choices
+    try:
+        data, rules = sources.load_with_rules(name, columns, **choices)
+    except InputError as error:
+        raise InputError(f"{error}. Name the logs to judge on with --data") if source is None else error from None
+    if source is None and _in_spaces_of(folders[0].description(), data).fingerprint != trained_on[0]["fingerprint"]:
+        raise InputError(f"{name} is not what the runs were trained on. To judge on it anyway, give it as --data")
+
+    if (column := data.repeated_id) is None:
+        return data, rules, []
+    cluster = load_dataset(name, **choices | {"cluster": column}).episode_clusters
+    repeated = clusters.find_repeated_id({column: cluster}, data.episode_returns)
+    if repeated and repeated.dependent:
+        data = dataclasses.replace(data, episode_clusters=cluster)
+    return data, rules, [repeated.hint("episodes")] if repeated else []
+
+
+def rules_in(path: Path) -> dict[str, Any]:
+    """The function `policy` of a file that the user names, or each one in its dict `policies`."""
+    module = registry.import_file(path)
+    rules = {f"{path}:{name}": rule for name, rule in getattr(module, "policies", {}).items()}
+    if not rules and hasattr(module, "policy"):
+        rules = {str(path): module.policy}
+    if not rules or not all(map(callable, rules.values())):
+        raise InputError(f"{path}: a rule's file defines policy(observations), or a dict of such functions, policies")
+    return rules
 
 
 def _in_spaces_of(description: dict[str, Any], data: Dataset) -> Dataset:

@@ -16,10 +16,11 @@ from jaxrl_offline.acting import SteppedPolicy
 from jaxrl_offline.agents import Agent, Spec, registry
 from jaxrl_offline.agents.code_hash import code_hash
 from jaxrl_offline.data import layout
+from jaxrl_offline.data.overlap import Identity
 from jaxrl_offline.data.scaling import Scaler
 from jaxrl_offline.envs.simulators import Interface
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.training import arrays, policy_functions, policy_inputs
+from jaxrl_offline.training import arrays, exposure, policy_functions, policy_inputs
 from jaxrl_offline.training.folder import RunFolder, find_runs
 
 _log = logging.getLogger(__name__)
@@ -47,6 +48,7 @@ class Policy(SteppedPolicy):
         scaler: Scaler,
         parts: layout.Layout | None = None,
         reward_transform: tuple[float, float] = (1.0, 0.0),
+        folder: RunFolder | None = None,
     ) -> None:
         self.spec = spec
         self.state = state
@@ -55,6 +57,7 @@ class Policy(SteppedPolicy):
         self._agent = make(config, spec)
         self._deploy = functools.partial(policy_functions.Deployed, make, spec, config)
         self._reward_transform = reward_transform
+        self._folder = folder
         # Shared by the copies from `with_state`, which then trace the agent only once.
         self._traits: dict[str, bool] = {}
 
@@ -117,6 +120,9 @@ class Policy(SteppedPolicy):
         q = self.q_values(observation, action)
         return q.mean(axis=0), q.std(axis=0)
 
+    def doubts_about(self, identity: Identity) -> list[str]:
+        return [] if self._folder is None else exposure.doubts(exposure.Exposure.read(self._folder), identity)
+
     def with_state(self, state: Any) -> "Policy":
         """The same agent with other parameters, without compiling again."""
         other = copy.copy(self)
@@ -160,7 +166,7 @@ def load_policy(
     stored = jax.device_put(stored)
     parts = layout.from_json(description["layout"])
     rewards = description["options"]["reward_scale"], description["options"]["reward_shift"]
-    return Policy(module.make, config, spec, stored["state"], stored["scaler"], parts, rewards)
+    return Policy(module.make, config, spec, stored["state"], stored["scaler"], parts, rewards, folder)
 
 
 def _agent_of(folder: RunFolder, description: dict[str, Any], given: Any) -> registry.Definition:

@@ -43,7 +43,7 @@ class Run:
         self._description = describe_run(agent, config, problem, options) | {"seed": self.seed}
         rewards = options.reward_scale, options.reward_shift
         self._policy = Policy(
-            agent.make, config, problem.spec, None, problem.replay.scaler, problem.data.layout, rewards
+            agent.make, config, problem.spec, None, problem.replay.scaler, problem.data.layout, rewards, self.folder
         )
         self._journal = Journal(self.folder)
         self._warnings: list[str] = []

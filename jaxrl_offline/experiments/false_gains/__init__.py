@@ -15,12 +15,12 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxrl_offline.errors import InputError, suggestion
-from jaxrl_offline.experiments.false_gains import one_step
+from jaxrl_offline.experiments.false_gains import episodic, one_step, trained
 from jaxrl_offline.experiments.false_gains.world import World, holds
 from jaxrl_offline.experiments.report import Report, Rows, column
 from jaxrl_offline.settings import static
 
-WORLDS: dict[str, World] = {**one_step.WORLDS}
+WORLDS: dict[str, World] = one_step.WORLDS | episodic.WORLDS | trained.WORLDS
 
 Main = Callable[[Sequence[str]], int]
 
@@ -66,9 +66,9 @@ def _judged(main: Main, world: World, rng: np.random.Generator, real: bool) -> _
         gain = answer["verdict_details"]["gain"]
         truth = trial.true_gain(answer)
         return _Result(
-            better=trial.says_better(answer),
+            better=answer["verdict"] == "better",
             untrusted=answer["verdict"] == "untrusted",
-            oracle=trial.oracle_says_better,
+            oracle=trial.oracle_says_better(answer),
             error=np.nan if gain["value"] is None else gain["value"] - truth,
             held={"gain": holds(gain, truth), **trial.held(answer)},
         )

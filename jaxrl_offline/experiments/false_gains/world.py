@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 Answer = Mapping[str, Any]
 """A command's JSON."""
@@ -17,13 +18,12 @@ class Trial:
 
     commands: Sequence[Sequence[Any]]
     """Run in order. The last is given --json, and its answer is judged."""
-    oracle_says_better: bool
-    """The decision of a statistician who knows the true models, but has only this log."""
+    oracle_says_better: Callable[[Answer], bool]
+    """The decision of a statistician who knows the true models, but has only this log and these candidates."""
     true_gain: Callable[[Answer], float]
     """Of the candidate that the verdict is about."""
     held: Callable[[Answer], Mapping[str, bool]] = lambda answer: {}
     """Whether each further kind of interval that was printed holds the truth."""
-    says_better: Callable[[Answer], bool] = lambda answer: answer["verdict"] == "better"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,3 +39,14 @@ def holds(interval: Mapping[str, float | None], truth: float) -> bool:
     low = interval["low"]
     high = interval["high"]
     return (low is None or low <= truth) and (high is None or truth <= high)
+
+
+def any_is_positive(gains: Sequence[np.ndarray], unit: np.ndarray | None = None) -> bool:
+    """The oracle's test of each candidate's terms: Student's at 95%, on the means of equal units, after Bonferroni."""
+    samples = gains if unit is None else [np.bincount(unit, terms) for terms in gains]
+    chances = [stats.ttest_1samp(terms, 0, alternative="greater").pvalue for terms in samples if terms.any()]
+    return bool(min(chances, default=1) < 0.025 / len(gains))
+
+
+def winner(answer: Answer) -> str:
+    return answer["verdict_details"]["candidate"]

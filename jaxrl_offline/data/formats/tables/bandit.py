@@ -1,17 +1,22 @@
 """A table of bandit logs as checked arrays."""
 
 import dataclasses
-import re
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from jaxrl_offline.data.checks import check_propensities, check_targets
+from jaxrl_offline.data.context import Context
 from jaxrl_offline.data.formats.tables.cells import UserTable, natural_order, normal_name, read_table
+from jaxrl_offline.data.formats.tables.context import read_context
+from jaxrl_offline.data.formats.tables.ids import possible_ids, read_ids
+from jaxrl_offline.data.formats.tables.labels import Labels, is_fraction, label
 from jaxrl_offline.data.limits import check_fits
 from jaxrl_offline.errors import InputError
 
-_MAX_LEVELS = 32
+# A list of fewer prices may be a menu, whose propensities are probabilities and not densities.
+_MIN_CONTINUOUS_VALUES = 100
+_ROWS_PROBED = 5000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +28,7 @@ class BanditColumns:
     reward: str = "reward"
     """Column of the reward."""
     propensity: str = "propensity"
-    """Column of the logging policy's probability of the logged action."""
+    """Column of the logging policy's probability, or density, of the logged action."""
     fit_propensity: bool = False
     """Estimate the propensities from the context, for a log that has none."""
     target_prefix: str = "target_"
@@ -40,20 +45,42 @@ class BanditColumns:
     """Columns for the fitted models, with * as a wildcard. Use only what was known before the action."""
     categorical: tuple[str, ...] = ()
     """Context columns whose numbers are categories. Text always is."""
+    candidates: tuple[str, ...] = ()
+    """Columns that each hold one policy's actions, with * as a wildcard. They replace the target."""
+    cluster: str | None = None
+    """A column, such as a user id, whose rows depend on each other. Unset: a repeated id, if needed. none: never."""
+    by: str | None = None
+    """A column whose values are subgroups, each of which gets a gain of its own."""
+    action_type: Literal["discrete", "continuous"] | None = None
+    """Unset: continuous for fractions with at least 100 values, such as prices."""
     decimal: Literal["point", "comma"] | None = None
     """The decimal mark, for a file that leaves it in doubt."""
 
 
 class BanditTable(NamedTuple):
-    """The first five fields are those of `bandit.Log`."""
+    """The first five fields are those of `bandit.Log`, and the rest are arguments of `analyze_bandit`."""
 
     action: np.ndarray
     reward: np.ndarray
     propensity: np.ndarray | None
-    target_probs: np.ndarray
+    target_probs: np.ndarray | None
+    """None where there are candidates."""
     reward_hat: np.ndarray | None
-    context: np.ndarray
-    action_names: list[str]
+    context: Context
+    action_names: list[str] | None
+    """None for continuous actions."""
+    candidates: dict[str, np.ndarray]
+    cluster: np.ndarray | None
+    ids: dict[str, np.ndarray]
+    by: np.ndarray | None
+
+
+class _Choices(NamedTuple):
+    action: np.ndarray
+    candidates: dict[str, np.ndarray]
+    names: list[str] | None = None
+    target_probs: np.ndarray | None = None
+    reward_hat: np.ndarray | None = None
 
 
 def read_bandit_table(source: Any, where: BanditColumns | None = None) -> BanditTable:
@@ -62,15 +89,80 @@ def read_bandit_table(source: Any, where: BanditColumns | None = None) -> Bandit
     table = read_table(source, [where.action, where.reward, where.propensity, f"{where.target_prefix}*"], where.decimal)
     table.require([where.action], "--action")
     table.require([where.reward], "--reward")
+    continuous = _is_continuous(table, where)
     propensity = None
     if not where.fit_propensity:
         table.require([where.propensity], "--propensity, or estimate it with --fit-propensity")
         propensity = table.numbers(where.propensity)
-        check_propensities(propensity, where.propensity, table.refuse)
+        check_propensities(np.minimum(propensity, 1) if continuous else propensity, where.propensity, table.refuse)
 
-    logged = _Labels.of(table, where.action)
+    choices = (_amounts if continuous else _discrete_choices)(table, where)
+    cluster = None
+    if where.cluster and where.cluster.lower() != "none":
+        labels, place = read_ids(table, table.require([where.cluster], "--cluster")[0], "names no cluster")
+        cluster = np.unique(labels, return_inverse=True)[1][place]
+    return BanditTable(
+        action=choices.action,
+        reward=table.numbers(where.reward),
+        propensity=propensity,
+        target_probs=choices.target_probs,
+        reward_hat=choices.reward_hat,
+        context=_context(table, where),
+        action_names=choices.names,
+        candidates=choices.candidates,
+        cluster=cluster,
+        ids={} if where.cluster else possible_ids(table, _other_columns(table, where)),
+        by=_subgroups(table, where),
+    )
+
+
+def _is_continuous(table: UserTable, where: BanditColumns) -> bool:
+    if where.action_type:
+        return where.action_type == "continuous"
+    values = table.text(where.action)[:_ROWS_PROBED].unique().to_pylist()
+    return len(values) >= _MIN_CONTINUOUS_VALUES and any(map(is_fraction, values))
+
+
+def _candidate_columns(table: UserTable, where: BanditColumns) -> list[str]:
+    if where.candidates and where.target == "uniform":
+        raise InputError("--candidates and --target uniform each name what to judge. Give one of them")
+    logged = {normal_name(name) for name in (where.action, where.reward, where.propensity)}
+    logged -= set(map(normal_name, where.candidates))
+    names = [name for name in table.require(where.candidates, "--candidates") if name not in logged]
+    if where.candidates and not names:
+        raise InputError(f"{table.source}: --candidates matches only the log's own columns")
+    return names
+
+
+def _amounts(table: UserTable, where: BanditColumns) -> _Choices:
+    if where.target == "uniform":
+        raise InputError(f"{table.source}: the actions are continuous, so name a column with --target-action")
+    if predicted := _by_action(table, where.reward_hat_prefix, where):
+        name = next(iter(predicted.values()))
+        raise InputError(f"{table.source}: {name} predicts a discrete action's reward, but the actions are continuous")
+    names = _candidate_columns(table, where) or table.require([where.target_action], "--target-action")
+    return _Choices(table.numbers(where.action), {name: table.numbers(name) for name in names})
+
+
+def _actions(table: UserTable, column: str, where: BanditColumns) -> Labels:
+    labels = Labels.of(table, column)
+    labels.refuse([name in ("", "nan", "n/a", "#n/a", "null") for name in labels.distinct], "is not an action")
+    if where.action_type is None:
+        doubt = "is not a whole number or a name. Pass --action-type discrete or --action-type continuous"
+        labels.refuse([is_fraction(name) for name in labels.distinct], doubt)
+    return labels
+
+
+def _discrete_choices(table: UserTable, where: BanditColumns) -> _Choices:
+    logged = _actions(table, where.action, where)
     predicted = _by_action(table, where.reward_hat_prefix, where)
-    names, target = _target(table, where, logged, list(predicted))
+    rules = [_actions(table, name, where) for name in _candidate_columns(table, where)]
+    target = None
+    if rules:
+        names = _action_names(table, where, [logged, *rules], list(predicted))
+    else:
+        names, target = _target(table, where, logged, list(predicted))
+
     reward_hat = None
     if predicted:
         for name in names:
@@ -78,54 +170,35 @@ def read_bandit_table(source: Any, where: BanditColumns | None = None) -> Bandit
                 raise InputError(f"{table.source}: there is no column {where.reward_hat_prefix}{name}")
         reward_hat = np.column_stack([table.numbers(predicted[name]) for name in names])
     action = logged.among(names, f"has no column {where.target_prefix}...")
-    return BanditTable(
-        action, table.numbers(where.reward), propensity, target, reward_hat, _context(table, where), names
-    )
-
-
-def _label(text: str) -> str:
-    """One spelling for an action, whether it stands in a cell or in a column's name."""
-    whole = re.fullmatch(r"(-?\d+)([.,]0*)?", text.strip())
-    return str(int(whole[1])) if whole else {"true": "1", "false": "0"}.get(text, normal_name(text))
-
-
-class _Labels(NamedTuple):
-    table: UserTable
-    column: str
-    distinct: list[str]
-    codes: np.ndarray
-
-    @classmethod
-    def of(cls, table: UserTable, column: str) -> "_Labels":
-        text = table.text(column).combine_chunks().dictionary_encode()
-        distinct = [_label(value) for value in text.dictionary.to_pylist()]
-        codes = text.indices.to_numpy()
-        table.refuse(np.isin(distinct, ["", "nan", "n/a", "#n/a", "null"])[codes], text, column, "is not an action")
-        fractional = np.array([bool(re.fullmatch(r"[-_]?\d*[.,]\d+", name)) for name in distinct])
-        table.refuse(fractional[codes], text, column, "is not a whole number or a name; actions must be discrete")
-        return cls(table, column, distinct, codes)
-
-    def among(self, names: list[str], reason: str) -> np.ndarray:
-        position = {name: i for i, name in enumerate(names)}
-        found = np.array([position.get(name, -1) for name in self.distinct], np.int32)[self.codes]
-        self.table.refuse(found < 0, self.table.text(self.column), self.column, reason)
-        return found
+    return _Choices(action, {rule.column: rule.among(names) for rule in rules}, names, target, reward_hat)
 
 
 def _by_action(table: UserTable, prefix: str, where: BanditColumns) -> dict[str, str]:
     prefix = normal_name(prefix + "x")[:-1]
     taken = {normal_name(name) for name in (where.action, where.reward, where.propensity, where.target_action)}
-    taken |= set(table.matching([*where.context, *where.categorical]))
+    taken |= set(table.matching([*where.context, *where.categorical, *filter(None, (where.cluster, where.by))]))
     names = sorted((n for n in table.cells.column_names if n.startswith(prefix) and n not in taken), key=natural_order)
-    return {_label(name.removeprefix(prefix)): name for name in names}
+    return {label(name.removeprefix(prefix)): name for name in names}
+
+
+def _action_names(table: UserTable, where: BanditColumns, columns: list[Labels], predicted: list[str]) -> list[str]:
+    names = sorted({*predicted, *(name for column in columns for name in column.distinct)}, key=natural_order)
+    if where.num_actions is not None and where.num_actions < len(names):
+        raise InputError(f"{table.source}: --num-actions is {where.num_actions}, but it names {len(names)} actions")
+    check_fits(f"{table.source}, as rows x actions", 32 * len(table) * (where.num_actions or len(names)))
+    return names
 
 
 def _target(
-    table: UserTable, where: BanditColumns, logged: _Labels, predicted: list[str]
+    table: UserTable, where: BanditColumns, logged: Labels, predicted: list[str]
 ) -> tuple[list[str], np.ndarray]:
     """The actions' names and the target's probabilities."""
-    given = _by_action(table, where.target_prefix, where)
-    if where.target == "columns" and given:
+    if where.target == "uniform":
+        names = _action_names(table, where, [logged], predicted)
+        names += [f"unlogged_{i}" for i in range((where.num_actions or 0) - len(names))]
+        return names, np.full((len(table), len(names)), 1 / len(names))
+
+    if given := _by_action(table, where.target_prefix, where):
         if where.target_action in table:
             raise InputError(
                 f"{table.source}: both {where.target_action} and {next(iter(given.values()))} give the target"
@@ -133,40 +206,37 @@ def _target(
         probs = np.column_stack([table.numbers(name) for name in given.values()])
         return list(given), check_targets(probs, list(given.values()), table.refuse)
 
-    chosen = None
-    if where.target == "columns":
-        table.require([where.target_action], "--target-action or --target-prefix, or use --target uniform")
-        chosen = _Labels.of(table, where.target_action)
-    names = sorted({*logged.distinct, *predicted, *(chosen.distinct if chosen else ())}, key=natural_order)
-    if where.num_actions is not None and where.num_actions < len(names):
-        raise InputError(f"{table.source}: --num-actions is {where.num_actions}, but it names {len(names)} actions")
-    check_fits(f"{table.source}, as rows x actions", 32 * len(table) * (where.num_actions or len(names)))
-    if chosen:
-        return names, 1.0 * (chosen.among(names, "")[:, None] == np.arange(len(names)))
-    names += [f"unlogged_{i}" for i in range((where.num_actions or 0) - len(names))]
-    return names, np.full((len(table), len(names)), 1 / len(names))
+    table.require([where.target_action], "--target-action, --target-prefix or --candidates, or use --target uniform")
+    chosen = _actions(table, where.target_action, where)
+    names = _action_names(table, where, [logged, chosen], predicted)
+    return names, 1.0 * (chosen.among(names)[:, None] == np.arange(len(names)))
 
 
-def _context(table: UserTable, where: BanditColumns) -> np.ndarray:
-    """Numbers as they are, with an indicator where some are missing, and the commonest categories one-hot."""
+def _context(table: UserTable, where: BanditColumns) -> Context:
     categorical = table.require(where.categorical, "--categorical")
-    features = [np.zeros((len(table), 0), np.float32)]
-    for name in dict.fromkeys(table.require(where.context, "--context") + categorical):
-        if name in map(normal_name, (where.reward, where.action)):
-            raise InputError(f"{table.source}: {name} cannot be context: it was not known before the action")
-        values = np.full(len(table), np.nan) if name in categorical else table.numbers_or_nan(name, truth_words=False)
-        known = np.isfinite(values)
-        missing = table.missing(name)
-        if known.sum() > 0.5 * (~missing).sum():
-            table.refuse(
-                ~known & ~missing, table.text(name), name, f"is not a number. Fix it, or pass --categorical {name}"
-            )
-            features.append(np.where(known, values - values[known].mean(), 0)[:, None])
-            features += [] if known.all() else [missing[:, None]]
-        else:
-            text = table.text(name).combine_chunks().dictionary_encode()
-            levels = dict[str, int]()
-            merged = [levels.setdefault(_label(value), len(levels)) for value in text.dictionary.to_pylist()]
-            codes = np.array(merged)[text.indices.to_numpy()]
-            features.append(codes[:, None] == np.argsort(-np.bincount(codes), kind="stable")[:_MAX_LEVELS])
-    return np.hstack(features, dtype=np.float32)
+    names = list(dict.fromkeys(table.require(where.context, "--context") + categorical))
+    for name in names:
+        _refuse_outcome(table, where, name, "be context")
+    return read_context(table, names, categorical)
+
+
+def _subgroups(table: UserTable, where: BanditColumns) -> np.ndarray | None:
+    if where.by is None:
+        return None
+    name = table.require([where.by], "--by")[0]
+    _refuse_outcome(table, where, name, "make subgroups")
+    codes = Labels.of(table, name).codes
+    first_rows = np.unique(codes, return_index=True)[1]
+    as_written = table.text(name, lower=False).take(first_rows).to_pylist()
+    return np.array([text or "(empty)" for text in as_written], object)[codes]
+
+
+def _refuse_outcome(table: UserTable, where: BanditColumns, name: str, use: str) -> None:
+    if name in map(normal_name, (where.reward, where.action)):
+        raise InputError(f"{table.source}: {name} cannot {use}: it was not known before the action")
+
+
+def _other_columns(table: UserTable, where: BanditColumns) -> list[str]:
+    fields = [where.action, where.reward, where.propensity, where.target_action, *where.candidates]
+    used = table.matching([*fields, f"{where.target_prefix}*", f"{where.reward_hat_prefix}*"])
+    return [name for name in table.cells.column_names if name not in used]

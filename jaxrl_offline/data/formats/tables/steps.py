@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import re
-import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,8 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxrl_offline.data.checks import check_propensities
+from jaxrl_offline.data.context import is_id_name
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.data.formats.tables.cells import UserTable, natural_order, normal_name, read_table
+from jaxrl_offline.data.formats.tables.ids import possible_ids, read_ids
 from jaxrl_offline.data.formats.tables.times import read_times
 from jaxrl_offline.data.reading import Reading
 from jaxrl_offline.errors import InputError
@@ -34,6 +35,11 @@ _ACTIONS = r"actions?(_.*|\d+)?"
 
 
 def read(source: Any, reading: Reading) -> Dataset:
+    return read_with_rules(source, reading, ())[0]
+
+
+def read_with_rules(source: Any, reading: Reading, rules: Sequence[str]) -> tuple[Dataset, dict[str, np.ndarray]]:
+    """Also gives the actions in the columns that `rules` match, in the order of the dataset's steps."""
     expected = [getattr(reading, f"{field}_column") or _NAMES[field][0] for field in _REQUIRED]
     table = read_table(
         source,
@@ -42,13 +48,17 @@ def read(source: Any, reading: Reading) -> Dataset:
     )
     single = {field: _single(table, field, getattr(reading, f"{field}_column")) for field in _NAMES}
     calendar = single["time"]
-    single["cluster"] = reading.cluster and table.require([reading.cluster], "--cluster")[0]
+    clustered = reading.cluster and reading.cluster.lower() != "none"
+    single["cluster"] = table.require([str(reading.cluster)], "--cluster")[0] if clustered else None
     if reading.time_column and not reading.step_column:
         single["step"] = None
     elif single["step"]:
         single["time"] = None
     masks = table.matching(["action_mask_[0-9]*"])
     taken = {*filter(None, single.values()), *masks, *table.matching(reading.next_observation_columns)}
+    logged = table.matching([*(reading.action_columns or ["action"]), *reading.observation_columns])
+    ruled = [x for x in table.require(rules, "--candidates") if x in map(normal_name, rules) or x not in logged]
+    taken |= set(ruled) - set(logged)
     observed = _several(table, reading.observation_columns, _OBSERVATIONS, taken, "observation")
     acted = _several(table, reading.action_columns, _ACTIONS, taken | set(observed), "action")
     following = _successor_columns(table, reading, observed)
@@ -92,13 +102,31 @@ def read(source: Any, reading: Reading) -> Dataset:
         notes += [f"The actions are whole numbers, read as {kind}. If they are not, pass --action-type {other}."]
     notes += [f"Not used: {_listed(ignored)}."] if ignored else []
     data = Dataset.from_arrays(**arrays, source=table.source)
-    return dataclasses.replace(
+    repeated = None if reading.cluster else _repeated_id(table, ignored, order, data)
+    if repeated:
+        notes += [f"Hint: {repeated} looks like a repeated id. If its episodes are alike, pass --cluster {repeated}."]
+    if ruled and len(acted) > 1:
+        raise InputError(f"{table.source}: an action has {len(acted)} columns here, so a rule needs a Python file")
+    kind = "discrete" if action.dtype.kind == "i" else "continuous"
+    data = dataclasses.replace(
         data,
         usable=usable[order],
         notes=tuple(notes),
         episode_times=_start_times(table, calendar, reading, order[data.episode_starts]),
         episode_clusters=_clusters(table, single["cluster"], order, data),
+        repeated_id=repeated,
     )
+    return data, {name: _actions(table, [name], kind)[order] for name in ruled}
+
+
+def _repeated_id(table: UserTable, unused: list[str], order: np.ndarray, data: Dataset) -> str | None:
+    """A column that is named like an id, and whose values each span several whole episodes."""
+    for name, codes in possible_ids(table, filter(is_id_name, unused)).items():
+        of_episode = codes[order[data.episode_starts]]
+        whole = (codes[order] == of_episode[data.episode_of_step]).all() and not table.missing(name).any()
+        if whole and 1 < len(np.unique(of_episode)) < len(of_episode):
+            return name
+    return None
 
 
 def _start_times(table: UserTable, name: str | None, reading: Reading, first_rows: np.ndarray) -> np.ndarray | None:
@@ -118,7 +146,7 @@ def _clusters(table: UserTable, name: str | None, order: np.ndarray, data: Datas
     """Hashes of the ids, so that a user is one cluster in all the files that are joined."""
     if name is None:
         return None
-    labels, label_of_row = _ids(table, name, "names no cluster")
+    labels, label_of_row = read_ids(table, name, "names no cluster")
     digests = b"".join(hashlib.blake2b(label.encode(), digest_size=8).digest() for label in labels)
     cluster = np.frombuffer(digests, "<i8")[label_of_row]
     of_episode = cluster[order[data.episode_starts]]
@@ -244,16 +272,6 @@ def _order(
 
 def _episode_numbers(table: UserTable, name: str) -> np.ndarray:
     """Ids are ranked in natural order, so that the order of rows does not matter."""
-    labels, label_of_row = _ids(table, name, "names no episode")
+    labels, label_of_row = read_ids(table, name, "names no episode")
     rank = {label: i for i, label in enumerate(sorted(set(labels), key=lambda label: (natural_order(label), label)))}
     return np.array([rank[label] for label in labels])[label_of_row]
-
-
-def _ids(table: UserTable, name: str, if_missing: str) -> tuple[list[str], np.ndarray]:
-    """The labels as written, except that 7.0 is 7, and each row's place among them."""
-    ids = table.text(name, lower=False).combine_chunks().dictionary_encode()
-    table.refuse(table.missing(name), table.text(name), name, if_missing)
-    labels = [
-        re.sub(r"^(\d+)[.,]0+$", r"\1", unicodedata.normalize("NFC", label)) for label in ids.dictionary.to_pylist()
-    ]
-    return labels, ids.indices.to_numpy()
