@@ -1,10 +1,13 @@
 """The agents learn what they should, on problems small enough to know the answer."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import jaxrl_offline as jo
 
+EXAMPLE = Path(__file__).parent.parent / "examples/best_of_k.py"
 FAST = {"hidden": (64, 64), "batch_size": 128, "actor_lr": 1e-3, "critic_lr": 1e-3, "discount": 0.97}
 QUICK_TARGET = FAST | {"target_rate": 0.02}
 SHORT_RUNS = {
@@ -13,10 +16,15 @@ SHORT_RUNS = {
     "awr": FAST | {"optimizer": "adam", "td_lambda": 0.3, "temperature": 0.2},
     "awac": {"hidden": (64, 64), "critic_lr": 1e-3, "temperature": 1.0},
     "ensemble": QUICK_TARGET | {"critics": 3},
+    "iql": QUICK_TARGET | {"expectile": 0.9, "decay_steps": 0, "critic_lr": 3e-3},
+    "td3bc": QUICK_TARGET | {"alpha": 250.0},
+    "rebrac": QUICK_TARGET | {"actor_penalty": 0.001, "critic_penalty": 0.01},
+    "abm": FAST | {"value_samples": 4},
+    str(EXAMPLE): {},
 }
 
 
-@pytest.mark.parametrize("agent", SHORT_RUNS)
+@pytest.mark.parametrize("agent", SHORT_RUNS, ids=lambda name: Path(name).stem)
 def test_agents_far_exceed_uniform_pendulum_data(agent, pendulum, tmp_path):
     steps = 10_000 if agent == "awac" else 5000
     [run] = jo.train(agent, pendulum, tmp_path, SHORT_RUNS[agent], env="Pendulum-v1", steps=steps, eval_episodes=20)

@@ -96,8 +96,9 @@ def test_a_log_with_named_actions_and_context(cli, shop, tmp_path):
     found = cli.json(
         "ope", "bandit", tmp_path / "log.parquet", *FLAGS, "--propensity", "p", "--plot", tmp_path / "a.svg"
     )
-    widths = {name: x["high"] - x["low"] for name, x in found["estimates"].items()}
-    assert len(widths) == 8 and widths["dr"] < 0.8 * widths["ips"] and not found["warnings"]
+    widths = {name: x["high"] - x["low"] for name, x in found["estimates"].items() if name != "dm"}
+    assert found["verdict"] == "better" and found["estimates"]["dm"]["low"] is None
+    assert len(widths) == 7 and widths["dr"] < 0.8 * widths["ips"] and not found["warnings"]
     assert found["estimates"]["dr"]["value"] == pytest.approx(0.5, abs=0.05)
     weight = (shop.Offer == "Coupon") / shop.p
     assert found["estimates"]["ips"]["value"] == pytest.approx((weight * shop.Spend).mean())

@@ -41,3 +41,12 @@ def test_a_stored_run_continues(tmp_path):
     config = {"hidden": (2,), "batch_size": 4, "actor_lr": 0.05}
     [result] = jo.train("cql", STORED / "dataset-v1.hdf5", tmp_path / "run", config, steps=30)
     assert [row["step"] for row in RunFolder(result.path).metrics()] == [20, 30]
+
+
+def test_a_stored_run_keeps_its_checkpoints_and_knows_its_episodes():
+    run = STORED / "run-v2/cql"
+    expected = json.loads((run / "expected.json").read_text())
+    actions = jo.load_policy(run, step=10)(expected["observations"])
+    np.testing.assert_allclose(actions, expected["actions_at_step_10"], atol=1e-4)
+    _, held_out = jo.training.candidates([run], jo.load_dataset(STORED / "dataset-v1.hdf5"))
+    assert len(held_out.episode_ends) == 1

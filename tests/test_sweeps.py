@@ -120,7 +120,7 @@ def test_a_sweep_compiles_once_and_its_runs_match_the_same_runs_alone(fields, tm
     finally:
         jax.config.update("jax_log_compiles", False)
     assert caplog.text.count("Compiling jit(stacked)") == 2  # the start and the step
-    assert caplog.text.count("Compiling jit(_compute)") == 1
+    assert caplog.text.count("Compiling jit(act_on_batch)") == 1
     [alone] = jo.train("awac", fields, tmp_path / "alone", config | {"actor_lr": 1e-2}, **options)
     assert_same_run(runs[2].path, alone.path)
     assert len({run.return_mean for run in runs}) == 3

@@ -45,7 +45,8 @@ def make(
         )
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
-        critic_dropout, actor_dropout = jax.random.split(key)
+        # The key itself draws the noise, whose counters never get this high.
+        critic_dropout, actor_dropout = jax.random.split(jax.random.fold_in(key, 2**32 - 1))
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
             noise = config.policy_noise * nn.noise(jax.random.normal, key, batch.action.shape)

@@ -1,0 +1,31 @@
+"""A quick run of reproduce false-gains, whose bounds leave room for the luck of so few logs."""
+
+import numpy as np
+
+from jaxrl_offline.experiments.false_gains import one_step
+
+
+def tables(cli, tmp_path, logs, *worlds):
+    return cli.json("reproduce", "false-gains", "--logs", logs, "--worlds", *worlds, "--out", tmp_path)[
+        "tables"
+    ].values()
+
+
+def mean(rows, name):
+    return np.mean([row[name] for row in rows if row.get(name) is not None])
+
+
+def test_one_step_worlds(cli, tmp_path):
+    verdicts, coverage = tables(cli, tmp_path, 4, *one_step.WORLDS)
+    assert mean(verdicts, "false better") <= 0.1 and max(row["false better"] for row in verdicts) <= 0.5
+    assert mean(verdicts, "twin found") >= 0.8 * mean(verdicts, "oracle found") > 0.4
+    assert min(mean(coverage, name) for name in ("gain", "dr", "switch_dr", "dr_shrinkage", "logging")) >= 0.85
+
+
+def test_worlds_of_episodes_and_trained_policies(cli, tmp_path):
+    verdicts, _ = tables(cli, tmp_path, 1, "training-log", "held-out", "six-visits")
+    assert [(row["false better"], row["twin found"], row["untrusted"]) for row in verdicts] == [
+        (0, 0, 1),
+        (0, 1, 0),
+        (0, 1, 0),
+    ]

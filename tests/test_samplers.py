@@ -1,0 +1,91 @@
+"""Each sampler against a plain loop over ragged episodes."""
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxrl_offline as jo
+from jaxrl_offline.agents import Replay
+from jaxrl_offline.data import samplers
+from jaxrl_offline.data.scaling import Scaler
+
+ROWS = 24
+KEY = jax.random.key(0)
+# One number of rows, so that JAX compiles little. Each row goes on, ends its episode, or is cut off.
+ENDINGS = st.lists(st.sampled_from("....TC"), min_size=ROWS, max_size=ROWS)
+DISCOUNTS = st.sampled_from([0.0, 0.5, 0.9, 1.0])
+
+
+def logged(endings, successors=True, first=0):
+    """A row's observation is its number, and its successor's is a half more."""
+    number = first + np.arange(len(endings), dtype=float)
+    marks = np.array(list(endings))
+    following = number + 0.5 if successors else None
+    data = jo.Dataset.from_arrays(number, np.sin(number), np.cos(number), marks == "T", marks == "C", following)
+    return Replay.create(data, Scaler.fit(data, None, False))
+
+
+def rest_of_episode(endings, row):
+    rows = [row]
+    while endings[rows[-1]] == "." and rows[-1] + 1 < len(endings):
+        rows.append(rows[-1] + 1)
+    return rows
+
+
+def as_one(endings, rows, discount):
+    """The rewards' sum, the last successor and its discount."""
+    total = sum(discount**k * np.cos(row) for k, row in enumerate(rows))
+    return total, rows[-1] + 0.5, 0 if endings[rows[-1]] == "T" else discount ** len(rows)
+
+
+@given(ENDINGS, st.sampled_from([1, 4]), DISCOUNTS)
+def test_n_step(endings, n, discount):
+    batch = jax.device_get(samplers.n_step(KEY, logged(endings), 64, n, discount))
+    for i, row in enumerate(batch.row):
+        rows = rest_of_episode(endings, row)[:n]
+        found = batch.reward[i], batch.next_observation[i, 0], batch.discount[i]
+        assert found == pytest.approx(as_one(endings, rows, discount), abs=1e-5)
+        assert (batch.observation[i, 0], batch.steps[i]) == (row, len(rows))
+
+
+@given(ENDINGS)
+def test_windows(endings):
+    batch = jax.device_get(samplers.windows(KEY, logged(endings), 64, 5))
+    for observation, valid, time in zip(batch.steps.observation[..., 0], batch.valid, batch.time, strict=True):
+        rows = rest_of_episode(endings, int(observation[0]))[:5]
+        began = min(row for row in range(ROWS) if rows[0] in rest_of_episode(endings, row))
+        assert observation.tolist() == rows + rows[-1:] * (5 - len(rows))
+        assert time[valid].tolist() == [row - began for row in rows]
+
+
+@pytest.mark.parametrize("discount", [0.5, 0.99, 1.0])
+def test_returns_to_go(discount):
+    endings = "T..C" + "." * 300 + "TC" + "." * 130
+    batch = jax.device_get(samplers.returns_to_go(KEY, logged(endings), 4000, discount))
+    assert len(set(batch.transition.row)) == len(endings)
+    for row, i in zip(*np.unique(batch.transition.row, return_index=True), strict=True):
+        found = batch.value[i], batch.final_observation[i, 0], batch.discount[i]
+        assert found == pytest.approx(as_one(endings, rest_of_episode(endings, row), discount), abs=1e-4)
+
+
+def test_an_episode_cut_off_with_no_successor_bootstraps_from_its_last_row():
+    batch = samplers.n_step_at(logged("..CC.T", successors=False), np.arange(4), 3, 0.5)
+    assert batch.observation[:, 0].tolist() == [0, 1, 4, 5]
+    assert batch.next_observation[:2, 0].tolist() == [2, 2]
+    assert batch.discount.tolist() == [0.25, 0.5, 0, 0]
+
+
+def test_a_mixture_keeps_its_shares_even_if_they_are_traced():
+    replays = [logged("..T"), logged("....C", first=100)]
+    draw = jax.jit(lambda share: samplers.mixture(KEY, replays, 40, [1 - share, share]))
+    for share in 0.0, 0.25, 1.0:
+        batch = draw(share)
+        assert np.sum(batch.observation >= 100) == 40 * share
+        np.testing.assert_allclose(batch.reward, np.cos(batch.observation[:, 0]), atol=1e-6)
+
+
+def test_rows_follow_their_episodes_weights():
+    rows = samplers.rows_of_episodes(KEY, logged(".T..TT"), 20_000, np.array([1.0, 0, 2]))
+    np.testing.assert_allclose(np.bincount(rows) / 20_000, [0.25, 0.25, 0, 0, 0, 0.5], atol=0.01)

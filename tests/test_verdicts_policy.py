@@ -1,0 +1,143 @@
+"""The verdict of ope policy: held-out episodes, rules, clusters and horizons."""
+
+import dataclasses
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxrl_offline as jo
+from jaxrl_offline.data.overlap import Identity
+from jaxrl_offline.envs.tabular import random_mdp
+from jaxrl_offline.estimators import fqe, rank_policies
+from jaxrl_offline.training import RunFolder, judging
+
+STORED = Path(__file__).with_name("stored")
+QUICK = "--steps", 100, "--hidden", 4
+
+
+def visits(episodes=1000, seed=0):
+    """Two visits each and two episodes a user. A call earns 1 if obs is positive, and each user adds their own."""
+    rng = np.random.default_rng(seed)
+    episode = np.arange(2 * episodes) // 2
+    obs, action = rng.normal(size=2 * episodes), rng.integers(2, size=2 * episodes)
+    reward = action * np.sign(obs) + rng.normal(size=episodes)[episode // 2]
+    columns = {"episode": episode, "step": np.arange(2 * episodes) % 2, "obs": obs, "action": action, "reward": reward}
+    return pd.DataFrame(columns).assign(terminal=lambda x: x.step, propensity=0.5, owner=episode // 2)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    visits().to_csv(folder / "log.csv", index=False)
+    config = {"hidden": (8,), "critics": 2, "critic_lr": 0.01}
+    jo.train("ensemble", folder / "log.csv", folder / "all", config, steps=200)
+    jo.train("ensemble", folder / "log.csv", folder / "held", config, steps=200, holdout=0.6)
+    return folder
+
+
+def panel_of(run, data):
+    found = judging.panel([RunFolder(run / "seed-0")], jo.load_dataset(data))
+    return len(found.data.episode_ends), " ".join(*found.doubts.values())
+
+
+def test_only_held_out_episodes_judge_a_run(cli, trained, tmp_path):
+    found = cli.json("ope", "policy", trained / "held", *QUICK, "--html", tmp_path / "page.html")
+    assert (found["verdict"], found["episodes"]) == ("better", 600)
+    assert found["verdict_details"]["gain"]["low"] < 1 and "Assumptions" in (tmp_path / "page.html").read_text()
+    notes = " ".join(cli.json("table", trained / "held", "--ope", *QUICK)["notes"])
+    assert "Verdict: better" in notes and "Only the 600 episodes held out" in notes
+
+
+def test_training_episodes_give_numbers_and_no_verdict(cli, trained):
+    text = cli("ope", "policy", trained / "all", "--data", trained / "log.csv", *QUICK).out
+    assert text.startswith("Verdict: untrusted") and "trained on episodes that it is judged on" in text.splitlines()[1]
+    assert "logging policy  " in text
+    policy = jo.load_policy(trained / "all")
+    ranking = rank_policies({"it": policy}, jo.load_dataset(trained / "log.csv"), fqe.Config(steps=100, hidden=(4,)))
+    assert ranking.verdict.outcome == "untrusted" and "trained on" in ranking.verdict.causes[0]
+
+
+def test_episodes_are_known_in_a_changed_file(trained, tmp_path):
+    log = visits()
+    fresh = visits(500, seed=1).assign(episode=lambda x: x.episode + 5000)
+    jo.save_dataset(jo.load_dataset(log), tmp_path / "converted.hdf5")
+    shuffled = log.assign(episode=log.episode * 7919 % 1000).sample(frac=1, random_state=0)
+    for copy in tmp_path / "converted.hdf5", shuffled, pd.concat([fresh, log]):
+        assert panel_of(trained / "held", copy) == (600, "")
+        assert "trained on episodes" in panel_of(trained / "all", copy)[1]
+    episodes, doubt = panel_of(trained / "held", log[:400])
+    assert 100 < episodes < 140 and not doubt
+    assert "trained on episodes" in panel_of(trained / "all", log[:40])[1]
+    assert "trained on episodes" in panel_of(trained / "held", log.round(5))[1]
+    assert panel_of(trained / "all", fresh) == (500, "")
+
+
+def test_a_warm_start_inherits_what_was_seen(trained, tmp_path):
+    jo.train("ensemble", visits(seed=2), tmp_path, {"hidden": (8,), "critics": 2}, steps=1, init_from=trained / "all")
+    assert "trained on episodes" in panel_of(tmp_path, visits())[1]
+
+
+def test_a_run_with_no_record_is_doubted_until_vouched_for(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = RunFolder(STORED / "run-v1/cql/seed-0")
+    data = jo.load_dataset(STORED / "dataset-v1.hdf5")
+    assert "--assume-unseen" in jo.load_policy(run.path).doubts_about(Identity(data))[0]
+    assert judging.panel([run], data, assume_unseen=True).doubts == {str(run.path): []}
+    shutil.copy(STORED / "dataset-v1.hdf5", run.description()["data"]["source"])
+    assert "trained on episodes" in judging.panel([run], data, assume_unseen=True).doubts[str(run.path)][0]
+
+
+def test_users_on_both_sides_void_the_verdict(cli, trained, tmp_path):
+    found = cli.json("ope", "policy", trained / "held", "--cluster", "owner", *QUICK)
+    assert found["verdict"] == "untrusted" and "Train with --cluster" in found["verdict_details"]["causes"][0]
+    flags = "--hidden", 2, "--steps", 1, "--holdout", 0.6, "--cluster", "owner", "--out", tmp_path
+    cli("train", "bc", "--data", trained / "log.csv", *flags)
+    found = cli.json("ope", "policy", tmp_path, *QUICK)
+    assert found["verdict"] != "untrusted" and "600 episodes in 300 independent clusters" in found["notes"][0]
+
+
+def test_rules_from_a_column_and_a_file_agree_and_a_repeated_id_is_found(cli, tmp_path):
+    log = visits().assign(rule_sign=lambda x: 1 * (x.obs > 0), rule_never=0).rename(columns={"owner": "user_id"})
+    log.sample(frac=1, random_state=0).to_csv(tmp_path / "log.csv", index=False)
+    (tmp_path / "rule.py").write_text("def policy(observations):\n    return 1 * (observations[:, 0] > 0)\n")
+    flags = "--data", tmp_path / "log.csv", "--candidates", "rule_*", "--discount", 1, *QUICK
+    found = cli.json("ope", "policy", tmp_path / "rule.py", *flags)
+    first, second, never = found["ranking"]
+    assert never["path"] == "rule_never" and first["value"] == pytest.approx(second["value"])
+    assert found["verdict"] == "better" and first["versus_behavior"]["low"] < 1 < first["versus_behavior"]["high"]
+    assert "judged as with --cluster user_id" in found["notes"][-1]
+    returns = log.groupby("user_id").reward.sum() / 2
+    assert found["behavior"]["high"] - found["behavior"]["low"] == pytest.approx(3.92 * returns.sem(), rel=0.08)
+
+    (tmp_path / "rule.py").write_text("x = 1")
+    assert "defines policy(observations)" in cli.error("ope", "policy", tmp_path / "rule.py", *flags)
+
+
+MDP = random_mdp(states=5, actions=3, ending=0.15)
+UNIFORM = np.full(MDP.shape, 1 / 3)
+GOOD = 0.7 * MDP.optimal_policy(0.9) + 0.1
+
+
+def exact(policy, discount, horizon):
+    value = np.zeros(len(policy))
+    for _ in range(horizon):
+        value = np.sum(policy * (MDP.reward + discount * MDP.transition @ value), axis=1)
+    return MDP.start @ value
+
+
+@pytest.mark.parametrize(
+    ("estimator", "discount", "horizon", "logged"),
+    [("wdr", 1.0, 4, True), ("wdr", 0.8, 2, False), ("fqe", 1.0, 4, True), ("wdr", 1.0, 7, True)],
+)
+def test_a_finite_horizon_gives_the_exact_value(estimator, discount, horizon, logged):
+    data = MDP.simulate(UNIFORM, 3000, time_limit=4)
+    data = data if logged else dataclasses.replace(data, behavior_log_prob=None)
+    policies = {"good": lambda observation: GOOD[observation[:, 0].astype(int)]}
+    config = fqe.Config(discount=discount, steps=1500, hidden=(32,))
+    ranking = rank_policies(policies, data, config, estimator=estimator, horizon=horizon)
+    assert ranking.policies[0].estimate.value == pytest.approx(exact(GOOD, discount, horizon), abs=0.1)
+    assert ranking.behavior.value == pytest.approx(exact(UNIFORM, discount, horizon), abs=0.1)
+    assert ranking.verdict.outcome == "better" and (ranking.sensitivity is None) == logged
