@@ -151,7 +151,7 @@ def test_a_model_of_ones_own():
     inputs = bandit.Log(log["action"], log["reward"], np.full(4000, 0.5), np.tile([0, 1], (4000, 1)))
     found = analyze_bandit(inputs, reward_model=Constant())
     assert found.estimates["dm"].value == pytest.approx(log["reward"].mean()) and "Constant" in found.notes[1]
-    with pytest.raises(jo.InputError, match="either log.target_probs or candidates"):
+    with pytest.raises(jo.InputError, match=r"either log\.target_probs or candidates"):
         analyze_bandit(inputs, candidates={"a": np.ones(4000)})
 
 

@@ -1,6 +1,7 @@
 """The verdict of ope policy: held-out episodes, rules, clusters and horizons."""
 
 import dataclasses
+import json
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,6 @@ import pandas as pd
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.data.overlap import Identity
 from jaxrl_offline.envs.tabular import random_mdp
 from jaxrl_offline.estimators import fqe, rank_policies
 from jaxrl_offline.training import RunFolder, judging
@@ -80,14 +80,20 @@ def test_a_warm_start_inherits_what_was_seen(trained, tmp_path):
     assert "trained on episodes" in panel_of(tmp_path, visits())[1]
 
 
-def test_a_run_with_no_record_is_doubted_until_vouched_for(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    run = RunFolder(STORED / "run-v1/cql/seed-0")
+def test_a_run_with_no_record_is_doubted_until_vouched_for(tmp_path):
+    run = RunFolder(shutil.copytree(STORED / "run-v1/cql/seed-0", tmp_path / "run"))
     data = jo.load_dataset(STORED / "dataset-v1.hdf5")
-    assert "--assume-unseen" in jo.load_policy(run.path).doubts_about(Identity(data))[0]
-    assert judging.panel([run], data, assume_unseen=True).doubts == {str(run.path): []}
-    shutil.copy(STORED / "dataset-v1.hdf5", run.description()["data"]["source"])
-    assert "trained on episodes" in judging.panel([run], data, assume_unseen=True).doubts[str(run.path)][0]
+    part = jo.data.select_episodes(data, [0])
+
+    def doubts(data, vouched):
+        return " ".join(judging.panel([run], data, assume_unseen=vouched).doubts[str(run.path)])
+
+    assert "trained on episodes" in doubts(data, True)
+    assert "--assume-unseen" in doubts(part, False) and not doubts(part, True)
+    moved = run.description()
+    moved["data"]["source"] = str(STORED / "dataset-v1.hdf5")
+    run.config_file.write_text(json.dumps(moved))
+    assert "trained on episodes" in doubts(jo.data.join(data, data), True)
 
 
 def test_users_on_both_sides_void_the_verdict(cli, trained, tmp_path):
@@ -124,7 +130,7 @@ GOOD = 0.7 * MDP.optimal_policy(0.9) + 0.1
 def exact(policy, discount, horizon):
     value = np.zeros(len(policy))
     for _ in range(horizon):
-        value = np.sum(policy * (MDP.reward + discount * MDP.transition @ value), axis=1)
+        value = np.sum(policy * (MDP.mean_reward + discount * MDP.continuation @ value), axis=1)
     return MDP.start @ value
 
 

@@ -1,5 +1,6 @@
 """A model of the policy that logged some episodes, for data that lack its probabilities."""
 
+import functools
 from typing import Any
 
 import jax
@@ -23,25 +24,38 @@ def cross_fit_log_probs(data: Dataset, episode_fold: np.ndarray, seed: int = 0) 
 
     A further fold picks each network's best moment, because an overfitted model is overconfident.
     """
-    scaler = Scaler.fit(data)
     space = data.action_space
-    folds = int(episode_fold.max()) + 1
-    if isinstance(space, Discrete):
-        network = nn.categorical_actor(scaler.feature_size, space.count, _HIDDEN)
+    fold = episode_fold[data.episode_of_step]
+    keys = jax.random.split(jax.random.key(seed), int(episode_fold.max()) + 1)
+    steps = data.steps.observation, data.legal, data.steps.action
+    actions = space.count if isinstance(space, Discrete) else None
+    with jax.default_matmul_precision("highest"):
+        found = _fit_all(keys, steps, fold, Scaler.fit(data), mean_and_scale(data.steps.action), actions)
+    return np.asarray(found, np.float64)[fold, np.arange(len(fold))]
+
+
+@functools.partial(jax.jit, static_argnames="actions")
+def _fit_all(
+    keys: Array, steps: tuple, fold: Array, scaler: Scaler, action_units: tuple[Array, Array], actions: int | None
+) -> Array:
+    """Every step's log probability under each fold's network. `actions` is None if they are continuous."""
+    folds = len(keys)
+    centre, scale = action_units
+    if actions:
+        network = nn.categorical_actor(scaler.feature_size, actions, _HIDDEN)
     else:
-        network = nn.mlp((scaler.feature_size,), _HIDDEN, 2 * data.steps.action.shape[1])
-    centre, scale = mean_and_scale(data.steps.action)
+        network = nn.mlp((scaler.feature_size,), _HIDDEN, 2 * len(centre))
 
     def log_prob(params: nn.Params, steps: tuple) -> Array:
         observation, legal, action = steps
         features = scaler.standard_observation(observation)
         output = network(params, features if legal is None else nn.Masked(features, legal))
-        if isinstance(space, Discrete):
+        if actions:
             return output.log_prob(action)
         mean, log_std = jnp.split(output, 2, axis=-1)
         return nn.Normal(centre + scale * mean, jnp.log(scale) + jnp.clip(log_std, -5, 2)).log_prob(action)
 
-    def fit_without(key: Array, held_out: Array, steps: tuple, fold: Array) -> Array:
+    def fit_without(key: Array, held_out: Array) -> Array:
         def at(params: nn.Params, rows: Array) -> Array:
             return log_prob(params, jax.tree.map(lambda x: x[rows], steps))
 
@@ -62,9 +76,4 @@ def cross_fit_log_probs(data: Dataset, episode_fold: np.ndarray, seed: int = 0) 
         best = jax.tree.map(lambda x: x[jnp.nanargmax(scores)], history)
         return jax.lax.map(lambda row: log_prob(best, row), steps, batch_size=4096)
 
-    fold = episode_fold[data.episode_of_step]
-    keys = jax.random.split(jax.random.key(seed), folds)
-    fit_all = jax.jit(jax.vmap(fit_without, (0, 0, None, None)))
-    with jax.default_matmul_precision("highest"):
-        found = fit_all(keys, np.arange(folds), (data.steps.observation, data.legal, data.steps.action), fold)
-    return np.asarray(found, np.float64)[fold, np.arange(len(fold))]
+    return jax.vmap(fit_without)(keys, jnp.arange(folds))

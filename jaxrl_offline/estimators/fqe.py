@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from flax import struct
 from jax import Array
 
 from jaxrl_offline import nn, settings
@@ -101,16 +102,14 @@ def fit(
     With a `horizon`, values count that many steps from an episode's start, and later rows are ignored.
     """
     settings.check(config)
-    regression = _Regression(data, config, horizon)
+    regression = _Regression.of(data, config, horizon)
     steps = data.steps
     fields = steps.observation, steps.reward, steps.next_observation, steps.terminal
     rows, targets = jax.device_put((_Rows(*fields, data.usable, data.episode_of_step, data.time_of_step), targets))
 
-    over_members = jax.vmap(regression.fit, (0, None, None, 0))
-    over_policies = jax.jit(jax.vmap(over_members, (None, None, 0, None)))
     keys = jax.random.split(jax.random.key(seed), len(episode_weights))
     with jax.default_matmul_precision("highest"):
-        params, history, impossible = over_policies(keys, rows, targets, 1.0 * episode_weights)
+        params, history, impossible = regression.fit_all(keys, rows, targets, 1.0 * episode_weights)
 
     history = np.asarray(history, np.float64)
     warnings = list(map(regression.warnings, history.mean(axis=1), np.asarray(impossible).mean(axis=1)))
@@ -124,30 +123,46 @@ def steps_beyond_the_log(data: Dataset, horizon: int | None) -> int:
     return max(0, horizon - int(data.episode_lengths.max()))
 
 
-class _Regression:
+class _Regression(struct.PyTreeNode):
     """What all policies and members share: the network, the backup and its limits."""
 
-    def __init__(self, data: Dataset, config: Config, horizon: int | None) -> None:
+    q_function: QFunction
+    starts: Any
+    unlogged_steps: int
+    low: float
+    high: float
+    margin: float
+    """How far past those limits a fitted value may stray unremarked."""
+    reach: float
+    """The steps that a value looks ahead."""
+    rate: float
+    config: Config = struct.field(pytree_node=False)
+
+    @classmethod
+    def of(cls, data: Dataset, config: Config, horizon: int | None) -> "_Regression":
         discount = config.discount
         if discount == 1 and not horizon and data.steps.terminal.sum() < 0.9 * len(data.episode_ends):
             raise InputError(
                 f"{data.source}: many episodes are cut off, so an undiscounted value has no end. "
                 "Use a --discount below 1, or a --horizon"
             )
-        self.config = config
-        self.horizon = horizon
-        self.starts = data.episode_starts
-        self.unlogged_steps = steps_beyond_the_log(data, horizon)
-        self.q_function = QFunction(data, config.hidden, discount, horizon)
-        self.low, self.high = data.value_range(discount, horizon or math.inf)
-        span = self.high - self.low
-        self.margin = 0.1 * self.q_function.scale + (0.02 * span if math.isfinite(span) else 0)
+        q_function = QFunction.of(data, config.hidden, discount, horizon)
+        low, high = data.value_range(discount, horizon or math.inf)
+        margin = 0.1 * q_function.scale + (0.02 * (high - low) if math.isfinite(high - low) else 0)
 
-        reach = 1 / (1 - discount) if discount < 1 else 3 * data.episode_lengths.mean() + self.unlogged_steps
-        self.reach = min(reach, horizon or math.inf)
-        self.rate = min(1.0, max(0.005, _HORIZONS * self.reach / config.steps))
+        unlogged = steps_beyond_the_log(data, horizon)
+        reach = 1 / (1 - discount) if discount < 1 else 3 * float(data.episode_lengths.mean()) + unlogged
+        reach = min(reach, horizon or math.inf)
+        rate = min(1.0, max(0.005, _HORIZONS * reach / config.steps))
+        hashable = dataclasses.replace(config, hidden=tuple(config.hidden))
+        return cls(q_function, data.episode_starts, unlogged, float(low), float(high), margin, reach, rate, hashable)
 
-    def fit(self, key: Array, rows: _Rows, target: Targets, weights: Array) -> tuple[nn.Params, Array, Array]:
+    @jax.jit
+    def fit_all(self, keys: Array, rows: _Rows, targets: Targets, weights: Array) -> tuple[nn.Params, Array, Array]:
+        over_members = jax.vmap(self._fit, (0, None, None, 0))
+        return jax.vmap(over_members, (None, None, 0, None))(keys, rows, targets, weights)
+
+    def _fit(self, key: Array, rows: _Rows, target: Targets, weights: Array) -> tuple[nn.Params, Array, Array]:
         """One member's parameters, its value over time, and the share of its backups that no return could equal."""
         config = self.config
         q_function = self.q_function
@@ -182,12 +197,12 @@ class _Regression:
     def _draw(self, key: Array, rows: _Rows, target: Targets, count: int) -> tuple[_Rows, Targets]:
         index = jax.random.randint(key, (count,), 0, len(rows.reward))
         batch, own = jax.tree.map(lambda x: x[index], (rows, target))
-        if self.horizon is None:
+        if (horizon := self.q_function.horizon) is None:
             return batch, own
         # Steps that no episode reaches are learned from earlier ones, moved later at random.
         time = batch.time + jax.random.randint(jax.random.fold_in(key, 1), (count,), 0, self.unlogged_steps + 1)
-        last = time == self.horizon - 1
-        usable = (batch.usable | last) & (time < self.horizon)
+        last = time == horizon - 1
+        usable = (batch.usable | last) & (time < horizon)
         return batch._replace(time=time, terminal=batch.terminal | last, usable=usable), own
 
     def _is_possible(self, value: Any) -> Any:
@@ -196,6 +211,13 @@ class _Regression:
     def predict(
         self, params: nn.Params, targets: Targets, rows: _Rows, member: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        with jax.default_matmul_precision("highest"):
+            found = self._predict(params, targets, rows, member)
+        q, value, following = np.moveaxis(np.clip(np.asarray(found, np.float64), self.low, self.high), -1, 0)
+        return q, value, following
+
+    @jax.jit
+    def _predict(self, params: nn.Params, targets: Targets, rows: _Rows, member: Array) -> Array:
         def by_member(params: nn.Params, row: _Rows, own: Targets) -> Array:
             q = self.q_function.q(params, row.state, own.action)
             value = self.q_function.value(params, row.state, own.here)
@@ -208,10 +230,7 @@ class _Regression:
 
             return jax.lax.map(of_row, (rows, target, member), batch_size=1024)
 
-        with jax.default_matmul_precision("highest"):
-            found = jax.jit(jax.vmap(of_policy, (0, 0, None, None)))(params, targets, rows, member)
-        q, value, following = np.moveaxis(np.clip(np.asarray(found, np.float64), self.low, self.high), -1, 0)
-        return q, value, following
+        return jax.vmap(of_policy, (0, 0, None, None))(params, targets, rows, member)
 
     def warnings(self, history: np.ndarray, impossible: float) -> list[str]:
         warnings = []

@@ -1,7 +1,7 @@
 """The logging policy's propensities, estimated so that weighting by them balances the context."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,6 @@ from jaxrl_offline.estimators import balance, fitting
 
 __all__ = ["Propensities", "estimate"]
 
-_REPAIRS = 2
 _REPAIR_P = 0.02
 _TERMS_PER_REPAIR = 4
 _ACTIONS_CHECKED = 4
@@ -49,36 +48,34 @@ def estimate(
 ) -> Propensities:
     """Cross-fitted probabilities of the logged actions, or their densities if they are `continuous`.
 
-    Trees can miss an interaction or an id that is written as a number. So with the "auto" model, terms that still
-    predict the action join the context and the model is fitted again, as Imbens and Rubin 2015 advise.
+    Trees find an interaction, or an id that is written as a number, only in part. So with the "auto" model, terms that
+    predict the action beyond the linear model join the context first, and then any that the trees leave, as Imbens and
+    Rubin 2015 advise.
     """
     given = Context.of(context, len(action))
+    fit = _densities if continuous else _probabilities
+    if model != "auto":
+        found = fit(given, action, fold, model, seed)
+        return Propensities(found.propensity, found.kind, given, ())
 
-    def fit(context: Context) -> _Fit:
-        return (_densities if continuous else _probabilities)(context, action, fold, model, seed)
-
-    context, found, added = _repaired(fit, given, cluster, _REPAIRS if model == "auto" else 0)
-    return Propensities(found.propensity, found.kind, context, added)
-
-
-def _repaired(
-    fit: Callable[[Context], _Fit], given: Context, cluster: Any, repairs: int
-) -> tuple[Context, _Fit, tuple[str, ...]]:
     context = given
-    found = fit(context)
     added: dict[str, np.ndarray] = {}
-    for _ in range(repairs):
-        worst = balance.check(found.surprise, given, cluster, expected=0.0).worst
-        missed = [x.term for x in worst if x.p_value < _REPAIR_P and x.term not in {*added, *given.numbers}]
-        # A category's levels are in the model already.
-        missed = [term for term in missed if term.removeprefix("the levels of ") not in given.categories]
-        if not missed:
-            break
-        added |= {name: values for name, values in balance.terms_of(given) if name in missed[:_TERMS_PER_REPAIR]}
+    for kind in "linear", "auto":
+        found = fit(context, action, fold, kind, seed)
+        missed = _missed_terms(found.surprise, given, cluster, added)
+        added |= missed
         numbers = {name: values for name, values in added.items() if values.dtype.kind == "f"}
         context = given | Context(given.rows, numbers, {name: added[name] for name in added if name not in numbers})
-        found = fit(context)
-    return context, found, tuple(added)
+    if missed:
+        found = fit(context, action, fold, "auto", seed)
+    return Propensities(found.propensity, found.kind, context, tuple(added))
+
+
+def _missed_terms(surprise: np.ndarray, given: Context, cluster: Any, added: Collection[str]) -> dict[str, np.ndarray]:
+    present = {*added, *given.numbers, *(f"the levels of {name}" for name in given.categories)}
+    worst = balance.check(surprise, given, cluster, expected=0.0).worst
+    missed = [x.term for x in worst if x.p_value < _REPAIR_P and x.term not in present][:_TERMS_PER_REPAIR]
+    return {name: values for name, values in balance.terms_of(given) if name in missed} if missed else {}
 
 
 def _probabilities(context: Context, action: np.ndarray, fold: np.ndarray, model: Any, seed: int) -> _Fit:

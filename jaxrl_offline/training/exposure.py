@@ -40,10 +40,12 @@ class Exposure:
         return cls([*traces, *inherited.values()], places, hashes[held_out], np.asarray(hashes.sum()), complete)
 
     @classmethod
-    def read(cls, folder: RunFolder) -> "Exposure | None":
-        """A run of format 1 has no record, and then its dataset stands in if that is still in its place."""
+    def read(cls, folder: RunFolder, at_hand: Dataset | None = None) -> "Exposure | None":
+        """A run of format 1 has no record, and then its dataset stands in if it is at hand or still in its place."""
         if not folder.episodes_file.exists():
             trained_on = folder.description()["data"]
+            if at_hand is not None and at_hand.fingerprint == trained_on["fingerprint"]:
+                return cls.of(at_hand, np.zeros(len(at_hand.episode_ends), bool))
             source = Path(trained_on["source"]).absolute()
             return _of_file(source, source.stat().st_mtime_ns, trained_on["fingerprint"]) if source.exists() else None
         stored = arrays.read(folder.episodes_file)

@@ -68,7 +68,7 @@ def panel(
     if not (folders or rules):
         raise InputError("Name at least one run, rule file or column of --candidates")
     whole = _in_spaces_of(folders[0].description(), data) if folders else data
-    records = [Exposure.read(folder) for folder in folders]
+    records = [Exposure.read(folder, whole) for folder in folders]
     identity = Identity(whole)
     held_out = _held_out(records, identity)
     notes = []

@@ -121,7 +121,9 @@ class Policy(SteppedPolicy):
         return q.mean(axis=0), q.std(axis=0)
 
     def doubts_about(self, identity: Identity) -> list[str]:
-        return [] if self._folder is None else exposure.doubts(exposure.Exposure.read(self._folder), identity)
+        if self._folder is None:
+            return []
+        return exposure.doubts(exposure.Exposure.read(self._folder, identity.data), identity)
 
     def with_state(self, state: Any) -> "Policy":
         """The same agent with other parameters, without compiling again."""

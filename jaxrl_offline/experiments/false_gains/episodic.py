@@ -68,8 +68,8 @@ def _six_visits(folder: Path, rng: Generator, real: bool, known: bool) -> Trial:
     _write(folder / "log.parquet", columns | ({"propensity": propensity} if known else {}))
 
     q, v = _q_values(moves, _RULE)
-    visit = np.arange(_VISITS)
-    residual = reward + v[visit + 1, mood[:, 1:]] - q[visit, seen, call]
+    visits = np.arange(_VISITS)
+    residual = reward + v[visits + 1, mood[:, 1:]] - q[visits, seen, call]
     weight = np.cumprod((call == _RULE[seen]) / propensity, axis=1)
     terms = v[0, seen[:, 0]] + (weight * residual - reward).sum(axis=1)
     value = float(v[0].mean())
