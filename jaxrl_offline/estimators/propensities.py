@@ -17,6 +17,8 @@ _TERMS_PER_REPAIR = 4
 _ACTIONS_CHECKED = 4
 _MIN_EXPECTED_ROWS = 2.5
 _RAKING_SWEEPS = 10
+_MAX_BANDS = 20
+_ROWS_PER_BAND = 100
 _GRID = 1024
 
 
@@ -84,20 +86,23 @@ def _probabilities(context: Context, action: np.ndarray, fold: np.ndarray, model
     probs = fitted.predict()
     propensity = probs[np.arange(len(label)), label].clip(1 / len(label), 1)
     if isinstance(model, str):
-        propensity = raked(propensity, label, probs, context)
+        propensity = raked(propensity, label, probs, context, calibrate=model == "auto")
     # The last action's surprise is that of the others together.
     commonest = np.argsort(-np.bincount(label), kind="stable")[: max(len(logged) - 1, 1)][:_ACTIONS_CHECKED]
     return _Fit(fitted.kind, propensity, (label[:, None] == commonest) - probs[:, commonest])
 
 
-def raked(propensity: np.ndarray, action: np.ndarray, probs: np.ndarray, context: Context) -> np.ndarray:
+def raked(
+    propensity: np.ndarray, action: np.ndarray, probs: np.ndarray, context: Context, calibrate: bool = False
+) -> np.ndarray:
     """Scales the odds until, in each level of a category, each action's weights add up to the level's rows.
 
     A penalty pulls the levels of every model together, and over hundreds of small levels that adds up to a bias.
-    Raking (Deming and Stephan 1940) removes it, in the levels that are large enough to show the action.
+    Raking (Deming and Stephan 1940) removes it, in the levels that are large enough to show the action. Trees that stop
+    early are too timid in the same way, so `calibrate` also rakes bands of each action's own probability.
     """
     rows, actions = probs.shape
-    margins = []
+    margins = [_bands(action, probs)] if calibrate else []
     for level in context.categories.values():
         size = np.bincount(level)
         expected = sparse.csr_array((np.ones(rows), (level, np.arange(rows)))) @ probs
@@ -110,6 +115,25 @@ def raked(propensity: np.ndarray, action: np.ndarray, probs: np.ndarray, context
         for cell, others, large in margins:
             odds = np.where(large, odds * others / np.bincount(cell, odds)[cell], odds).clip(1e-9)
     return 1 / (1 + odds)
+
+
+def _bands(action: np.ndarray, probs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's cell of action and band, the band's rows that took another action, and whether to rake the cell."""
+    cell = np.zeros(len(action), int)
+    others = np.zeros(len(action))
+    large = np.zeros(len(action), bool)
+    for taken, chance in enumerate(probs.T):
+        own = action == taken
+        # Each band holds an equal share of the action's rows, or of the others' if those are fewer.
+        rarer = own if own.mean() <= 0.5 else ~own
+        bands = min(_MAX_BANDS, rarer.sum() // _ROWS_PER_BAND)
+        if bands > 1:
+            band = np.searchsorted(np.quantile(chance[rarer], np.arange(1, bands) / bands), chance)
+            others[own] = np.bincount(band[~own], minlength=bands)[band[own]]
+            large[own] = np.bincount(band, chance)[band[own]] >= _MIN_EXPECTED_ROWS
+            cell[own] = band[own]
+        cell[own] += taken * _MAX_BANDS
+    return cell, others, large
 
 
 def _densities(context: Context, action: np.ndarray, fold: np.ndarray, model: Any, seed: int) -> _Fit:

@@ -52,7 +52,7 @@ def _held(answer: Answer, logged: float, value: float) -> dict[str, bool]:
 
 def _six_visits(folder: Path, rng: Generator, real: bool, known: bool) -> Trial:
     episodes = 4000
-    moves = _moves(0.5 * real)
+    moves = _moves(0.3 * real)
     mood = np.zeros((episodes, _VISITS + 1), int)
     mood[:, 0] = rng.integers(_MOODS, size=episodes)
     call = np.zeros((episodes, _VISITS), int)
@@ -86,24 +86,25 @@ def _six_visits(folder: Path, rng: Generator, real: bool, known: bool) -> Trial:
 def _doses(folder: Path, rng: Generator, real: bool) -> Trial:
     """The sicker get more and do worse. In the twin, the best dose is half a unit above the usual one."""
     shape = 1500, 4
-    curvature = 0.15 * real
+    curvature = 0.09 * real
     sickness = np.zeros(shape)
     sickness[:, 0] = rng.normal(size=shape[0])
     for step in range(1, shape[1]):
         sickness[:, step] = 0.6 * sickness[:, step - 1] + 0.8 * rng.normal(size=shape[0])
     excess = rng.uniform(-1, 1, shape)
     miss = (excess - 0.5) ** 2
-    outcome = -curvature * miss + 0.5 * rng.normal(size=shape)
+    noise = 0.5 * rng.normal(size=shape)
+    outcome = noise - curvature * miss
     usual = 0.5 * sickness
     columns = {"obs": sickness, "action": usual + excess, "reward": outcome - sickness / 4, "rule": usual + 0.5}
     _write(folder / "log.parquet", columns)
 
     logged = -shape[1] * curvature * (1 / 3 + 1 / 4)
-    slope = stats.linregress(miss.ravel(), outcome.ravel(), alternative="less")
+    weight = 2 * stats.norm.pdf(excess, 0.5, excess.std() * excess.size**-0.25)
     judge = ["ope", "policy", "--data", folder / "log.parquet", "--candidates", "rule", "--horizon", shape[1]]
     return Trial(
         commands=[[*judge, *_QUICK_FIT]],
-        oracle_says_better=lambda answer: bool(slope.pvalue < 0.025),
+        oracle_says_better=lambda answer: any_is_positive([np.sum(weight * noise - outcome, axis=1)]),
         true_gain=lambda answer: -logged,
         held=lambda answer: _held(answer, logged, 0.0),
     )

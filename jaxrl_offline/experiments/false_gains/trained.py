@@ -22,7 +22,7 @@ _SMALL = "--steps", 1000, "--hidden", 32, 32
 
 def _trial(folder: Path, rng: Generator, real: bool, command: str, flags: Sequence[Any]) -> Trial:
     def mean(x: np.ndarray, action: np.ndarray) -> np.ndarray:
-        return _BASE + 0.25 * real * np.sign(x[:, 0]) * (action - 0.5)
+        return _BASE + 0.16 * real * np.sign(x[:, 0]) * (action - 0.5)
 
     x = rng.normal(size=(_ROWS, _FEATURES))
     action = rng.integers(2, size=_ROWS)
