@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test check benchmark gpu
+.PHONY: demo test check docs benchmark gpu
 
 demo: $(VENV)/.installed
 	$(BIN)/python scripts/pendulum.py
@@ -15,6 +15,9 @@ check: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/python scripts/api_reference.py build/api
 
 benchmark: export XLA_PYTHON_CLIENT_PREALLOCATE = false
 benchmark: $(VENV)/.installed-dev

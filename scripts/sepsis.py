@@ -21,7 +21,9 @@ SETTINGS = {
 
 def main(seeds: tuple[int, ...] = (0, 1, 2), out: Path = Path("runs/sepsis")):
     mdp, clinicians = icu_sepsis()
-    (states, actions), training, judging = mdp.shape, *(mdp.simulate(clinicians, 10_000, seed) for seed in (0, 1))
+    states, actions = mdp.shape
+    training = mdp.simulate(clinicians, 10_000, seed=0)
+    judging = mdp.simulate(clinicians, 10_000, seed=1)
     for agent, config in SETTINGS.items():
         jo.train(agent, training, out / agent, config, steps=5000, seeds=seeds, progress=True)
 

@@ -5,6 +5,6 @@ set -euo pipefail
 data=${1:?the dataset}
 shift
 
-jaxrl-offline sweep cql --data "$data" --seeds 0 1 2 --out runs/sweep \
+jaxrl-offline sweep cql --data "$data" --seeds 0 1 2 --holdout 0.2 --out runs/sweep \
     --grid cql-weight=1,5,10 --grid critic-lr=1e-4,3e-4 "$@" || [ $? -eq 1 ]  # 1: some run diverged
 jaxrl-offline table runs/sweep --html runs/sweep/report.html

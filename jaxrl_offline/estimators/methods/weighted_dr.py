@@ -62,6 +62,11 @@ class _Estimates:
         self.reward = np.tile(data.steps.reward.astype(np.float64), (len(self.q), 1))
         continued = self.reward[:, cut] + discount * following[:, cut]
         self.reward[:, cut] = np.where(data.usable[cut], continued, self.q[:, cut])
+        goes_on = np.ones(len(data.usable), bool)
+        goes_on[data.episode_ends - 1] = False
+        backup = self.reward + discount * goes_on * following
+        for policy in range(len(backup)):
+            self.q[policy], self.v[policy] = _shrunk(self.q[policy], self.v[policy], backup[policy], data.time_of_step)
         self.tail = float(np.mean(is_cut * _share_after(lengths, discount, question.horizon)))
 
         self.statistics = []
@@ -134,6 +139,17 @@ class _Estimates:
     def _cluster_of_step(self) -> np.ndarray:
         episode = self.question.data.episode_of_step
         return episode if self.question.cluster is None else self.question.cluster[episode]
+
+
+def _shrunk(q: np.ndarray, v: np.ndarray, backup: np.ndarray, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Q and V, pulled towards each step's mean by as much as the held-out backups disagree with them.
+
+    A network that has learned the noise of a small log would add that noise to the estimate.
+    """
+    mean = (np.bincount(time, q) / np.bincount(time))[time]
+    excess = q - mean
+    slope = np.clip(excess @ backup / (excess @ excess or 1), 0, 1)
+    return mean + slope * excess, mean + slope * (v - mean)
 
 
 def _share_after(steps: np.ndarray, discount: float, horizon: int | None) -> np.ndarray:
