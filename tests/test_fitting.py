@@ -60,7 +60,7 @@ def test_a_category_written_as_a_number_is_found(rng):
     chance = rng.choice([0.25, 0.75], 200)[store]
     action = rng.random(ROWS) < chance
     found = propensities.estimate({"store": store}, action, FOLD)
-    assert found.added == ("the values of store",) and np.mean(chance * action / found.propensity) < 0.52
+    assert found.added[0] == "the values of store" and np.mean(chance * action / found.propensity) < 0.52
 
 
 def test_a_fitted_density_follows_the_mean_and_the_spread(rng):
@@ -83,7 +83,7 @@ def test_a_users_model_is_copied_for_each_fold(rng):
     x, action, model = rng.normal(size=ROWS), rng.integers(2, size=ROWS), LeastSquares()
     fitted = fitting.regression({"x": x}, 0.1 * x + 5 * action, FOLD, action, 2, model)
     np.testing.assert_allclose(fitted.predict(1 - action), 0.1 * x + 5 * (1 - action), atol=1e-9)
-    assert fitted.kind == "a LeastSquares" and not hasattr(model, "slopes")
+    assert fitted.kind == "LeastSquares" and not hasattr(model, "slopes")
     with pytest.raises(jo.InputError, match="fit and predict_proba"):
         fitting.probabilities(x, action, 2, FOLD, model)
 

@@ -93,7 +93,7 @@ def test_a_run_with_no_record_is_doubted_until_vouched_for(tmp_path):
     moved = run.description()
     moved["data"]["source"] = str(STORED / "dataset-v1.hdf5")
     run.config_file.write_text(json.dumps(moved))
-    assert "trained on episodes" in doubts(jo.data.join(data, data), True)
+    assert "trained on episodes" in doubts(jo.data.join(jo.data.select_episodes(data, [1, 2]), part), True)
 
 
 def test_users_on_both_sides_void_the_verdict(cli, trained, tmp_path):

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxrl_offline.data.formats.tables.cells import UserTable
+from jaxrl_offline.errors import InputError
 
-_ROWS_PROBED = 1000
+_ROWS_PROBED = 100_000
 
 
 def read_ids(table: UserTable, name: str, if_missing: str) -> tuple[list[str], np.ndarray]:
@@ -24,19 +25,21 @@ def read_ids(table: UserTable, name: str, if_missing: str) -> tuple[list[str], n
 
 
 def possible_ids(table: UserTable, names: Iterable[str]) -> dict[str, np.ndarray]:
-    """Codes for those of the columns that hold text or whole numbers. An empty cell is a label of its own."""
+    """Codes for those of the columns whose text or whole numbers repeat. An empty cell is a label of its own."""
     found = {}
     for name in names:
-        if not name or table.cells.column_names.count(name) > 1 or pa.types.is_nested(table.column(name).type):
+        if not name or table.cells.column_names.count(name) > 1:
             continue
         column = table.column(name)
-        if pa.types.is_binary(column.type) or pa.types.is_fixed_size_binary(column.type):
-            filled = column
-        else:
+        try:
             probe = column[:_ROWS_PROBED].cast(pa.string())
-            if pc.any(pc.match_substring_regex(probe, r"^\s*[-+]?\d*[.,]\d*[1-9]")).as_py():
+            fractions = pc.any(pc.match_substring_regex(probe, r"^\s*[-+]?\d*[.,]\d*[1-9]\d*\s*$")).as_py()
+            if fractions or pc.count_distinct(probe).as_py() == len(probe):
                 continue
-            filled = pc.if_else(pc.equal(table.text(name), ""), None, table.text(name, lower=False))
-        codes = filled.combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy()
+            text = table.text(name, lower=False)
+        except (pa.ArrowException, InputError):  # lists, raw bytes and the like
+            continue
+        labels = pc.if_else(table.missing(name), None, text).combine_chunks().dictionary_encode()
+        codes = labels.indices.fill_null(-1).to_numpy()
         found[name] = np.where(codes < 0, -1 - np.arange(len(codes)), codes)
     return found
