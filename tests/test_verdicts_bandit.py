@@ -52,8 +52,9 @@ def test_trees_mend_a_bent_confounder_and_a_linear_model_is_caught(judge):
     assert linear["verdict"] == "untrusted" and "age" in linear["warnings"][-1]
 
 
-def test_a_missing_confounder_is_caught_if_the_candidate_uses_it(judge):
+def test_a_missing_confounder_is_caught_if_the_candidate_or_the_subgroups_use_it(judge):
     log = confounded()
+    assert judge(log | {"decade": log["age"] // 10}, "--fit-propensity", "--by", "decade")["verdict"] == "untrusted"
     log["target_action"] = (log["age"] > 35) & (log["age"] < 58)
     assert judge(log, "--fit-propensity")["verdict"] == "untrusted"
 

@@ -114,7 +114,8 @@ def analyze_bandit(
     balanced = None
     checked = best.diagnostics
     if estimated or context.columns:
-        balanced = balance.check(weighted.weight, context | _choices(policy, inputs.actions), cluster)
+        known = context | _choices(policy, inputs.actions) | Context(rows, categories=_subgroup_codes(members, rows))
+        balanced = balance.check(weighted.weight, known, cluster)
         if balanced.failed:
             checked = checked.with_warnings(_imbalance(balanced, estimated))
     decided = verdict.decide(comparison, best.name, confidence, rows, checked.warnings)
@@ -206,6 +207,13 @@ def _choices(policy: np.ndarray, actions: int | None) -> Context:
     if actions is None:
         return Context(len(policy), numbers={name: policy})
     return Context(len(policy), categories={name: policy.argmax(axis=1) if policy.ndim == 2 else policy})
+
+
+def _subgroup_codes(members: dict[str, np.ndarray], rows: int) -> dict[str, np.ndarray]:
+    code = np.zeros(rows, int)
+    for place, own in enumerate(members.values()):
+        code[own] = place
+    return {"the subgroups": code} if members else {}
 
 
 def _imbalance(found: Balance, estimated: bool) -> str:
