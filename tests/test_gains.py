@@ -86,6 +86,11 @@ def test_a_clear_winner_keeps_its_gain_and_a_wild_one_hides_nothing():
     assert gains.compare(spread, trusted=[True, False, False]).best == 2  # and so the verdict is untrusted
 
 
+def test_near_twins_cost_the_winner_little():
+    spread = gains.Spread(np.array([5.0, 4.999]), np.array([[1, 0.99], [0.99, 1]]), 1000)
+    assert 4.8 < gains.compare(spread).gain.value < 5
+
+
 def test_skewed_terms_widen_the_side_that_students_interval_misses():
     samples = np.random.default_rng(0).lognormal(-0.5, 1, (2000, 60))
     plain = np.mean([intervals.t_interval(Statistic(x)).high < 1 for x in samples])

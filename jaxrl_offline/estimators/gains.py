@@ -17,6 +17,7 @@ __all__ = ["Comparison", "Spread", "compare", "simultaneous", "spread_of"]
 
 _DRAWS = 20_000
 _MIN_DRAWS_IN_TAIL = 200
+_FISSION = 0.5  # like picking on four fifths of the log
 
 
 class Spread(NamedTuple):
@@ -92,8 +93,7 @@ def critical_value(spread: Spread, confidence: float, seed: int = 0) -> float:
     tail = -math.expm1(math.log(confidence) / count) / 2  # Sidak 1967: enough under any correlation
     if count > 1 and _DRAWS * (1 - confidence) >= _MIN_DRAWS_IN_TAIL:
         scale = np.where(spread.standard_error > 0, spread.standard_error, 1)
-        variances, axes = np.linalg.eigh(np.nan_to_num(spread.covariance / np.outer(scale, scale)))
-        draws = np.random.default_rng(seed).standard_normal((_DRAWS, count)) @ (axes * np.sqrt(variances.clip(0))).T
+        draws = _normal_draws(spread.covariance / np.outer(scale, scale), seed)
         simulated = special.ndtr(-np.quantile(np.abs(draws).max(axis=1), confidence))
         tail = float(np.clip(simulated, tail, (1 - confidence) / 2))
     return -float(special.stdtrit(spread.units - 1, tail))
@@ -153,35 +153,26 @@ def compare(
     eligible = [i for i in finite if trusted is None or trusted[i]]
     shown = [i for i in eligible if gains[i].low > 0]
     best = max(shown or finite, key=lambda i: gains[i].value, default=0)
-    rivals = [i for i in (eligible if shown else finite) if i != best]
-    least = _least_to_win(spread, best, [i for i in rivals if gains[i].value < gains[best].value])
-    if any(gains[i].value > gains[best].value for i in rivals):  # it won by being shown to be above 0
-        least = max(least, gains[best].value - gains[best].low)
-
-    standard_error = float(spread.standard_error[best])
-    value = median_unbiased(gains[best], standard_error, least)
-    return Comparison(gains, best, gains[best]._replace(value=value), standard_error, critical)
+    gain = gains[best]
+    beaten = [i for i in (eligible if shown else finite) if gains[i].value <= gain.value]
+    if len(beaten) > 1 and math.isfinite(gain.low):
+        fair = gain_of_choosing(spread.value[beaten], spread.covariance[np.ix_(beaten, beaten)], seed)
+        gain = gain._replace(value=float(np.clip(fair, gain.low, gain.value)))
+    return Comparison(gains, best, gain, float(spread.standard_error[best]), critical)
 
 
-def _least_to_win(spread: Spread, best: int, beaten: list[int]) -> float:
-    """How far the winner's estimate could fall, taking each rival along as far as they covary, and still win."""
-    variance = spread.covariance[best, best]
-    closing = variance - spread.covariance[best, beaten]
-    lead = spread.value[best] - spread.value[beaten]
-    falls = lead[closing > 0] * variance / closing[closing > 0]
-    return float(spread.value[best] - falls.min(initial=math.inf))
+def gain_of_choosing(value: np.ndarray, covariance: np.ndarray, seed: int = 0) -> float:
+    """An estimate of the winner's gain that its luck does not inflate, by data fission (Leiner et al. 2023).
 
-
-def median_unbiased(gain: Estimate, standard_error: float, least: float) -> float:
-    """The mean under which the estimate is the median of a normal cut off below `least`, and outside the interval.
-
-    This is the hybrid estimator of Andrews, Kitagawa and McCloskey 2024, kept from rising above the plain estimate.
+    Adding noise like the estimates' own to one copy of them, and taking it from another, makes the copies independent.
+    One then picks and the other measures, as if the log had been split, and this is the mean over all such splits.
     """
-    if not (standard_error > 0 and math.isfinite(least) and math.isfinite(gain.low)):
-        return gain.value
-    reach = (gain.value - gain.low) / standard_error
-    slack = (gain.value - least) / standard_error
-    luck = np.linspace(0, reach, 2001)  # the estimate less the mean, in standard errors
-    above = special.ndtr(-luck) - special.ndtr(-reach)
-    below = special.ndtr(-np.maximum(luck - slack, -reach)) - special.ndtr(-luck)
-    return gain.value - standard_error * float(luck[np.argmax(below >= above - 1e-12 * above[0])])
+    noise = _normal_draws(covariance, seed)
+    noise = np.concatenate([noise, -noise])  # so that a clear winner keeps its estimate exactly
+    picked = np.argmax(value + _FISSION * noise, axis=1)
+    return float(np.mean(value[picked] - noise[np.arange(len(noise)), picked] / _FISSION))
+
+
+def _normal_draws(covariance: np.ndarray, seed: int) -> np.ndarray:
+    variances, axes = np.linalg.eigh(np.nan_to_num(covariance))
+    return np.random.default_rng(seed).standard_normal((_DRAWS, len(axes))) @ (axes * np.sqrt(variances.clip(0))).T

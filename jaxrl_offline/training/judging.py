@@ -127,8 +127,10 @@ def read_logs(
     With no `source` they are the runs' own. A table is read as the runs read theirs, unless `reading` says otherwise.
     """
     trained_on = [folder.description()["data"] for folder in folders]
+    if source is None and not folders:
+        raise InputError("Name runs to judge, or rules and their --data")
     if source is None and len({own["fingerprint"] for own in trained_on}) != 1:
-        raise InputError("Name the logs to judge on with --data")
+        raise InputError("These runs were trained on different data. Name the logs to judge on with --data")
     name = trained_on[0]["source"] if source is None else source
     choices = {field: value for field, value in vars(reading).items() if value}
     if trained_on and isinstance(name, str | os.PathLike) and Path(name) == Path(trained_on[0]["source"]):
