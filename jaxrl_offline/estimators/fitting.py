@@ -123,10 +123,9 @@ class _Split(NamedTuple):
 def _splits(fold: np.ndarray, max_rows: int, seed: int) -> Iterator[_Split]:
     rng = np.random.default_rng(seed)
     present = np.unique(fold)
-    if len(present) < 2:
-        raise InputError("Fitting a model needs at least 2 rows, or clusters")
     for held_out in present:
-        training = np.flatnonzero(fold != held_out)
+        # A single row or cluster has no other to learn from, and gets no finite interval anyway.
+        training = np.flatnonzero((fold != held_out) | (len(present) == 1))
         if len(training) > max_rows:
             training = np.sort(rng.choice(training, max_rows, replace=False))
         yield _Split(training, np.flatnonzero(fold == held_out))

@@ -115,7 +115,8 @@ def linearized(statistic: Statistic) -> tuple[float, np.ndarray]:
     with float64():
         value, slopes = jax.value_and_grad(statistic.combine)(means)
     pairs = zip(jax.tree.leaves(terms), jax.tree.leaves(slopes), strict=True)
-    influence: Any = sum(term.reshape(len(term), -1) @ np.asarray(slope).ravel() for term, slope in pairs)
+    with np.errstate(invalid="ignore"):  # a ratio with no weight left has no slope
+        influence: Any = sum(term.reshape(len(term), -1) @ np.asarray(slope).ravel() for term, slope in pairs)
     return float(value), (influence - influence.mean()) / len(influence)
 
 

@@ -164,6 +164,12 @@ def _within(
     if columns:
         goes_on = data.time_of_step < data.episode_lengths[data.episode_of_step] - 1
         data = dataclasses.replace(data, usable=data.usable & (goes_on | data.steps.terminal))
+    if horizon:
+        data = dataclasses.replace(data, usable=data.usable | (data.time_of_step == horizon - 1))
+    if not len(data):
+        raise InputError(
+            f"{data.source}: no row has a successor or is terminal. If episodes end there, pass --horizon 1"
+        )
     return {**policies, **{name: column[rows] for name, column in columns.items()}}, data
 
 

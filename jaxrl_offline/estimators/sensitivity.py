@@ -63,7 +63,7 @@ def analyze(
     def low_end(strength: float, errors: float) -> float:
         terms = sign * gain + change(strength)
         standard_error = np.linalg.norm(clusters.sums(terms - terms.mean(), code)) / len(terms)
-        return terms.mean() - errors * standard_error
+        return float(terms.mean()) - errors * float(standard_error)
 
     return Sensitivity(
         erases_gain=_first_zero(lambda strength: low_end(strength, 0)),

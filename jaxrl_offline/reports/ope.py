@@ -1,5 +1,6 @@
 """What the reports of both kinds of off-policy estimate share."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 
@@ -19,7 +20,8 @@ def closing_text(notes: Iterable[str], warnings: Iterable[str]) -> list[str]:
 def plot_intervals(estimates: Mapping[str, Estimate], behavior: Estimate, label: str, path: str | os.PathLike) -> None:
     """Each estimate with its interval, against a band for the logging policy."""
     with figure(path, size=(7, 1.3 + 0.3 * len(estimates))) as axes:
-        axes.axvspan(behavior.low, behavior.high, color="0.9")
+        if math.isfinite(behavior.high - behavior.low):
+            axes.axvspan(behavior.low, behavior.high, color="0.9")
         axes.axvline(behavior.value, color="0.5", linestyle="--")
         for row, estimate in enumerate(estimates.values()):
             axes.plot([estimate.low, estimate.high], [row, row], color="C0")
