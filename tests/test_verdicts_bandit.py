@@ -1,5 +1,9 @@
 """The verdict of ope bandit, in logs whose truth is known."""
 
+import json
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -41,6 +45,14 @@ def test_the_verdict_comes_first(judge, cli, lift, outcome):
     assert found["improvement"]["low"] < lift / 2 < found["improvement"]["high"]
     text = judge(trial(lift=lift), how=cli).out
     assert text.startswith(f"Verdict: {outcome}.") and ("more rows" in text) == (outcome == "undecided")
+
+
+def test_the_trees_add_nothing_to_the_json_of_a_fresh_process(tmp_path):
+    """LightGBM prints a remark on categories of many levels, unless an earlier fit has silenced it."""
+    pd.DataFrame(trial() | {"shop": np.arange(4000) % 400}).to_csv(tmp_path / "log.csv", index=False)
+    flags = "--context", "shop", "--categorical", "shop", "--json"
+    command = [sys.executable, "-m", "jaxrl_offline", "ope", "bandit", tmp_path / "log.csv", *flags]
+    assert json.loads(subprocess.check_output(command))["verdict"] == "undecided"
 
 
 def test_trees_mend_a_bent_confounder_and_a_linear_model_is_caught(judge):

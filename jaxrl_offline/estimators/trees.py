@@ -11,6 +11,8 @@ MAX_ROUNDS = 150
 _PATIENCE = 5
 # Of the linear model's held-out loss, in units of one row's. Less than this is what luck gives useless trees.
 _MIN_IMPROVEMENT = 3.0
+# LightGBM logs to the standard output, where our JSON goes.
+_QUIET = {"verbosity": -1}
 
 
 class Sample(NamedTuple):
@@ -33,7 +35,11 @@ def boost(
     boosters = []
     for training, held_out in folds:
         own = lightgbm.Dataset(
-            training.features, training.outcome, init_score=training.start, categorical_feature=list(categorical)
+            training.features,
+            training.outcome,
+            init_score=training.start,
+            categorical_feature=list(categorical),
+            params=dict(_QUIET),
         )
         booster = lightgbm.Booster(settings, own)
         booster.add_valid(own.create_valid(held_out.features, held_out.outcome, init_score=held_out.start), "held out")
@@ -64,12 +70,11 @@ def _settings(rows: int, classes: int | None, seed: int) -> dict[str, Any]:
         "learning_rate": 0.3,
         "num_leaves": int(np.clip(np.sqrt(rows) / 12, 4, 31)),
         "min_data_in_leaf": 30,
-        "max_bin": 127,
         "max_cat_to_onehot": 8,
         "deterministic": True,
         "force_col_wise": True,
         "seed": seed % 2**31,
-        "verbosity": -1,
+        **_QUIET,
     }
 
 
