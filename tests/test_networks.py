@@ -52,7 +52,7 @@ def test_dropout_needs_a_key_and_keeps_the_mean():
     params = network.init(KEY)
     rows = np.ones((20_000, 3))
     dropped = np.array(network(params, rows, key=KEY))
-    assert dropped.mean() == pytest.approx(float(network(params, rows[0])[0]), abs=4 * dropped.std() / 140)
+    assert dropped.mean() == pytest.approx(float(network(params, rows[0])[0]), abs=float(4 * dropped.std() / 140))
     assert np.ptp(network(params, rows)) < 1e-6 < 0.05 < dropped.std()
 
 

@@ -60,6 +60,14 @@ def test_training_episodes_give_numbers_and_no_verdict(cli, trained):
     assert ranking.verdict.outcome == "untrusted" and "trained on" in ranking.verdict.causes[0]
 
 
+def test_a_loaded_policy_knows_its_training_episodes_after_its_folder_is_gone(trained, tmp_path):
+    policy = jo.load_policy(shutil.copytree(trained / "all", tmp_path / "run"))
+    shutil.rmtree(tmp_path / "run")
+    for log, outcome in (visits(), "untrusted"), (visits(seed=1), "better"):
+        ranking = rank_policies({"it": policy}, jo.load_dataset(log), fqe.Config(steps=100, hidden=(4,)))
+        assert ranking.verdict.outcome == outcome
+
+
 def test_episodes_are_known_in_a_changed_file(trained, tmp_path):
     log = visits()
     fresh = visits(500, seed=1).assign(episode=lambda x: x.episode + 5000)

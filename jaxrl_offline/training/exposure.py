@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -43,11 +44,7 @@ class Exposure:
     def read(cls, folder: RunFolder, at_hand: Dataset | None = None) -> "Exposure | None":
         """A run of format 1 has no record, and then its dataset stands in if it is at hand or still in its place."""
         if not folder.episodes_file.exists():
-            trained_on = folder.description()["data"]
-            if at_hand is not None and at_hand.fingerprint == trained_on["fingerprint"]:
-                return cls.of(at_hand, np.zeros(len(at_hand.episode_ends), bool))
-            source = Path(trained_on["source"]).absolute()
-            return _of_file(source, source.stat().st_mtime_ns, trained_on["fingerprint"]) if source.exists() else None
+            return _of_training_data(folder.description()["data"], at_hand)
         stored = arrays.read(folder.episodes_file)
 
         def sketch(name: str) -> Sketch:
@@ -78,6 +75,32 @@ class Exposure:
         if in_place:
             return np.isin(np.arange(len(hashes)), self.held_out)
         return overlap.find_episodes(self.held_out_hashes, hashes)
+
+
+@dataclasses.dataclass(frozen=True)
+class Provenance:
+    """What a policy keeps of its run's record, since the folder may later be deleted or hold another run."""
+
+    record: Exposure | None
+    trained_on: dict[str, Any]
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "Provenance":
+        record = Exposure.read(folder) if folder.episodes_file.exists() else None
+        if record:  # these can reach megabytes, and doubts do not need them
+            record.held_out = np.empty(0, np.uint32)
+            record.held_out_hashes = np.empty(0, np.uint64)
+        return cls(record, folder.description()["data"])
+
+    def doubts_about(self, identity: Identity) -> list[str]:
+        return doubts(self.record or _of_training_data(self.trained_on, identity.data), identity)
+
+
+def _of_training_data(described: dict[str, Any], at_hand: Dataset | None) -> Exposure | None:
+    if at_hand is not None and at_hand.fingerprint == described["fingerprint"]:
+        return Exposure.of(at_hand, np.zeros(len(at_hand.episode_ends), bool))
+    source = Path(described["source"]).absolute()
+    return _of_file(source, source.stat().st_mtime_ns, described["fingerprint"]) if source.exists() else None
 
 
 @functools.lru_cache(maxsize=4)  # the runs of a sweep share their data

@@ -20,7 +20,8 @@ from jaxrl_offline.data.overlap import Identity
 from jaxrl_offline.data.scaling import Scaler
 from jaxrl_offline.envs.simulators import Interface
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.training import arrays, exposure, policy_functions, policy_inputs
+from jaxrl_offline.training import arrays, policy_functions, policy_inputs
+from jaxrl_offline.training.exposure import Provenance
 from jaxrl_offline.training.folder import RunFolder, find_runs
 
 _log = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ class Policy(SteppedPolicy):
         scaler: Scaler,
         parts: layout.Layout | None = None,
         reward_transform: tuple[float, float] = (1.0, 0.0),
-        folder: RunFolder | None = None,
+        provenance: Provenance | None = None,
     ) -> None:
         self.spec = spec
         self.state = state
@@ -57,7 +58,7 @@ class Policy(SteppedPolicy):
         self._agent = make(config, spec)
         self._deploy = functools.partial(policy_functions.Deployed, make, spec, config)
         self._reward_transform = reward_transform
-        self._folder = folder
+        self._provenance = provenance
         # Shared by the copies from `with_state`, which then trace the agent only once.
         self._traits: dict[str, bool] = {}
 
@@ -121,9 +122,7 @@ class Policy(SteppedPolicy):
         return q.mean(axis=0), q.std(axis=0)
 
     def doubts_about(self, identity: Identity) -> list[str]:
-        if self._folder is None:
-            return []
-        return exposure.doubts(exposure.Exposure.read(self._folder, identity.data), identity)
+        return self._provenance.doubts_about(identity) if self._provenance else []
 
     def with_state(self, state: Any) -> "Policy":
         """The same agent with other parameters, without compiling again."""
@@ -168,7 +167,7 @@ def load_policy(
     stored = jax.device_put(stored)
     parts = layout.from_json(description["layout"])
     rewards = description["options"]["reward_scale"], description["options"]["reward_shift"]
-    return Policy(module.make, config, spec, stored["state"], stored["scaler"], parts, rewards, folder)
+    return Policy(module.make, config, spec, stored["state"], stored["scaler"], parts, rewards, Provenance.read(folder))
 
 
 def _agent_of(folder: RunFolder, description: dict[str, Any], given: Any) -> registry.Definition:

@@ -18,6 +18,7 @@ from jaxrl_offline.agents import registry
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.training import arrays, checkpoints, monitoring, trackers
 from jaxrl_offline.training.description import check_unchanged, describe_machine, describe_run
+from jaxrl_offline.training.exposure import Provenance
 from jaxrl_offline.training.folder import RunFolder, Status
 from jaxrl_offline.training.journal import Journal
 from jaxrl_offline.training.locking import locked
@@ -42,8 +43,9 @@ class Run:
         self._problem = problem
         self._description = describe_run(agent, config, problem, options) | {"seed": self.seed}
         rewards = options.reward_scale, options.reward_shift
+        provenance = Provenance(problem.exposure, self._description["data"])
         self._policy = Policy(
-            agent.make, config, problem.spec, None, problem.replay.scaler, problem.data.layout, rewards, self.folder
+            agent.make, config, problem.spec, None, problem.replay.scaler, problem.data.layout, rewards, provenance
         )
         self._journal = Journal(self.folder)
         self._warnings: list[str] = []
