@@ -41,7 +41,7 @@ class Run:
         self.steps_per_second: float | None = None
         self._agent = agent
         self._problem = problem
-        self._description = describe_run(agent, config, problem, options) | {"seed": self.seed}
+        self._description: dict[str, Any] = describe_run(agent, config, problem, options) | {"seed": self.seed}
         rewards = options.reward_scale, options.reward_shift
         provenance = Provenance(problem.exposure, self._description["data"])
         self._policy = Policy(
