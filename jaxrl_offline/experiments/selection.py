@@ -1,4 +1,4 @@
-"""Choosing among trained Pendulum policies from their training log, checked against rollouts."""
+"""Choosing among trained Pendulum policies from a log that they have not seen, checked against rollouts."""
 
 import dataclasses
 import tempfile
@@ -45,7 +45,8 @@ def run(settings: Settings) -> Report:
                     agent, data, Path(scratch, agent), config, steps=steps, seeds=(settings.seed,)
                 )
                 policies[f"{agent} at {steps}"] = training.load_policy(result.path)
-    ranking = rank_policies(policies, data, fqe.Config(_DISCOUNT, settings.fqe_steps), seed=settings.seed)
+    unseen = envs.collect(_ENV, 200, seed=settings.seed + 2)
+    ranking = rank_policies(policies, unseen, fqe.Config(_DISCOUNT, settings.fqe_steps), seed=settings.seed)
 
     rows: Rows = []
     for ranked in ranking.policies:
