@@ -11,6 +11,8 @@ MAX_ROUNDS = 150
 _PATIENCE = 5
 # Of the linear model's held-out loss, in units of one row's. Less than this is what luck gives useless trees.
 _MIN_IMPROVEMENT = 3.0
+# On fewer, threads mostly wait for each other, and for long if the machine is busy.
+_ROWS_FOR_THREADS = 50_000
 # LightGBM logs to the standard output, where our JSON goes.
 _QUIET = {"verbosity": -1}
 
@@ -71,6 +73,7 @@ def _settings(rows: int, classes: int | None, seed: int) -> dict[str, Any]:
         "num_leaves": int(np.clip(np.sqrt(rows) / 12, 4, 31)),
         "min_data_in_leaf": 30,
         "max_cat_to_onehot": 8,
+        "num_threads": 1 if rows < _ROWS_FOR_THREADS else 0,
         "deterministic": True,
         "force_col_wise": True,
         "seed": seed % 2**31,
