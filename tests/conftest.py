@@ -14,7 +14,7 @@ import submitit  # noqa: F401
 # Shared by the workers and by every command that a test starts, so each program compiles once.
 _cache = tempfile.TemporaryDirectory(prefix="jaxrl-offline-tests-")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _cache.name)
-os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.3")
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # The workers fill the cores already, and these libraries' threads spin while they wait for one.
