@@ -73,7 +73,7 @@ class World:
         )
 
 
-@settings(max_examples=8, deadline=None, derandomize=True)
+@settings(max_examples=8)
 @given(seed=st.integers(0, 1000), ending=st.sampled_from([0.0, 0.1, 0.6]))
 def test_tabular_ratios_are_the_counted_visits_even_with_unlogged_pairs(seed, ending):
     world = World(random_mdp(STATES, 2, ending, seed), episodes=3, seed=seed, time_limit=4)

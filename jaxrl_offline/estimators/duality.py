@@ -17,7 +17,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl_offline import linear
-from jaxrl_offline.estimators.statistic import Estimator, Statistic
+from jaxrl_offline.estimators.statistic import Estimator, Statistic, live_steps
 
 __all__ = [
     "BEST_DICE",
@@ -133,8 +133,7 @@ class Log(NamedTuple):
 def _weighted_sum(log: Log, values: Array, gamma: ArrayLike) -> Statistic:
     """The target's discounted sum of the values. The scale of the ratios cancels."""
     chex.assert_equal_shape([values, log.terminal, log.ratio])
-    chex.assert_shape(log.length, values.shape[:1])
-    live = jnp.arange(values.shape[1]) < log.length[:, None]
+    live = live_steps(log)
     totals = jnp.where(live, log.ratio * values, 0).sum(axis=1)
     weights = jnp.where(live, log.ratio * _stopping(log.terminal, gamma), 0).sum(axis=1)
     return Statistic((totals, weights), lambda means: means[0] / means[1])

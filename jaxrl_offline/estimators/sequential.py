@@ -13,7 +13,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_offline.estimators.statistic import Estimator, Statistic, as_arrays, at_action, over_actions, weighted_mean
+from jaxrl_offline.estimators.statistic import (
+    Estimator,
+    Statistic,
+    as_arrays,
+    at_action,
+    live_steps,
+    over_actions,
+    weighted_mean,
+)
 
 __all__ = [
     "DensityLog",
@@ -60,12 +68,6 @@ class DensityLog(NamedTuple):
 
 
 AnyLog = Log | DensityLog
-
-
-def live_steps(log: AnyLog) -> Array:
-    chex.assert_rank([log.reward, log.length], [2, 1])
-    chex.assert_equal_shape_prefix([log.reward, log.length], 1)
-    return jnp.arange(log.reward.shape[1]) < log.length[:, None]
 
 
 def step_log_ratios(log: AnyLog) -> Array:

@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -54,6 +55,13 @@ class Estimator:
 
 def as_arrays(log: Any) -> Any:
     return type(log)(*(None if field is None else jnp.asarray(field) for field in log))
+
+
+def live_steps(log: Any) -> Array:
+    """Which entries of a log of padded episodes, (episodes, steps), lie within an episode's length."""
+    chex.assert_rank([log.reward, log.length], [2, 1])
+    chex.assert_equal_shape_prefix([log.reward, log.length], 1)
+    return jnp.arange(log.reward.shape[1]) < log.length[:, None]
 
 
 def at_action(table: Array, action: Array) -> Array:

@@ -85,12 +85,12 @@ class Provenance:
     trained_on: dict[str, Any]
 
     @classmethod
-    def read(cls, folder: RunFolder) -> "Provenance":
+    def read(cls, folder: RunFolder, trained_on: dict[str, Any]) -> "Provenance":
         record = Exposure.read(folder) if folder.episodes_file.exists() else None
         if record:  # these can reach megabytes, and doubts do not need them
             record.held_out = np.empty(0, np.uint32)
             record.held_out_hashes = np.empty(0, np.uint64)
-        return cls(record, folder.description()["data"])
+        return cls(record, trained_on)
 
     def doubts_about(self, identity: Identity) -> list[str]:
         return doubts(self.record or _of_training_data(self.trained_on, identity.data), identity)

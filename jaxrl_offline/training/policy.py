@@ -167,7 +167,8 @@ def load_policy(
     stored = jax.device_put(stored)
     parts = layout.from_json(description["layout"])
     rewards = description["options"]["reward_scale"], description["options"]["reward_shift"]
-    return Policy(module.make, config, spec, stored["state"], stored["scaler"], parts, rewards, Provenance.read(folder))
+    provenance = Provenance.read(folder, description["data"])
+    return Policy(module.make, config, spec, stored["state"], stored["scaler"], parts, rewards, provenance)
 
 
 def _agent_of(folder: RunFolder, description: dict[str, Any], given: Any) -> registry.Definition:
