@@ -28,6 +28,7 @@ _PACKAGES = (
     "agents",
     "data",
     "divergences",
+    "dynamics",
     "envs",
     "estimators",
     "experiments",

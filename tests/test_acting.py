@@ -9,6 +9,7 @@ import pytest
 import recalling_agent
 
 import jaxrl_offline as jo
+from jaxrl_offline.data.scaling import Scaler
 from jaxrl_offline.estimators import fqe, rank_policies, targets
 from jaxrl_offline.training import export_policy
 
@@ -68,8 +69,22 @@ def test_an_estimate_averages_over_the_noise():
     action = np.random.default_rng(0).uniform(-1, 1, 2000)
     data = jo.Dataset.from_arrays(np.zeros(2000), action, action**2, np.ones(2000))
     policies = {"uniform": lambda observation, key: jax.random.uniform(key, observation.shape, minval=-1)}
-    [ranked] = rank_policies(policies, data, fqe.Config(steps=600, hidden=(16,))).policies
+    [ranked] = rank_policies(policies, data, fqe.Config(steps=600, hidden=(16,)), estimator="fqe").policies
     assert ranked.estimate.value == pytest.approx(1 / 3, abs=0.02)
+
+
+def test_a_model_rolls_out_a_memory():
+    """The first reward is 3, and each later one is the action, here a tenth of the rewards so far."""
+    action = np.random.default_rng(0).uniform(-1, 1, 1500)
+    first = np.arange(1500) % 3 == 0
+    logged = np.zeros(1500), action, np.where(first, 3, action), np.roll(first, -1)
+    data = jo.Dataset.from_arrays(*logged, action_space=jo.data.Box.of(-1, 1))
+    spec = jo.agents.Spec(1, 1, False)
+    scaler = Scaler.fit(data, data.action_space)
+    policy = jo.Policy(recalling_agent.make, recalling_agent.Config(), spec, {"unused": 0.0}, scaler)
+    model = jo.dynamics.Config(members=3, hidden=(32,), steps=1500)
+    ranking = rank_policies({"it": policy}, data, fqe.Config(1.0), estimator="model", horizon=3, dynamics=model)
+    assert ranking.policies[0].estimate.value == pytest.approx(3 * 1.1**2, abs=0.05)
 
 
 def test_the_estimators_take_a_memory_through_the_logged_history(recalling, echoes):

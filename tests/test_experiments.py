@@ -52,8 +52,41 @@ def test_weighted_dr_beats_pdis_on_sepsis(reproduce):
 def test_pendulum_policies_are_ranked_as_rollouts_rank_them(reproduce, monkeypatch):
     config, _ = selection._CANDIDATES["ensemble"]
     monkeypatch.setattr(selection, "_CANDIDATES", {"ensemble": (config, (10, 4000))})
-    (best, worst), [agreement] = reproduce("selection", "--rollouts", 16, "--fqe-steps", 3000)
+    (best, worst), [agreement] = reproduce("selection", "--rollouts", 16, "--fqe-steps", 3000, "--estimator", "fqe")
     assert best["rollouts"] > worst["rollouts"] + 100 and agreement["regret, share of range"] == 0
+
+
+def test_every_estimator_is_close_to_the_exact_value(reproduce):
+    [rows] = reproduce("exact-values", "--worlds", "ending", "--logs", 1, "--steps", 1000)
+    for row in rows:
+        assert row["held"] == 1 and row["half width"] < row["exact value"] - row["logging policy"]
+
+
+def test_ratios_are_doubly_robust_and_outlast_importance_sampling(reproduce):
+    (*right, wrong), [far] = reproduce("ratios", "--logs", 20, "--horizons", 10)
+    assert all(abs(cell["drl bias"]) < 3 * cell["drl standard error"] for cell in right)
+    assert wrong["drl bias"] == pytest.approx(wrong["drl predicted bias"], abs=3 * wrong["drl standard error"])
+    assert abs(wrong["drl bias"]) > 10 * wrong["drl standard error"]
+    assert max(far["dice"], far["drl"]) < min(far["pdis"], far["snpdis"]) / 2
+
+
+def test_dopes_policies_are_ranked_from_a_small_log(reproduce, shared):
+    flags = "--bodies", "hopper", "--rows", 5000, "--rollouts", 1, "--steps", 1000, "--estimator", "fqe"
+    rows, [agreement] = reproduce("dope", "--policies", shared / "data/policies", *flags)
+    truth = {row["policy"]: row["rollouts"] for row in rows}
+    assert (truth[0], truth[10]) == pytest.approx((58, 260), abs=5)
+    assert agreement["regret"] == pytest.approx((max(truth.values()) - rows[0]["rollouts"]) / np.ptp([*truth.values()]))
+    assert all(row["warnings"] for row in rows)  # a dozen episodes are too few
+
+
+def test_checkpoints_are_chosen_from_held_out_episodes(reproduce, shared):
+    flags = "--body", "hopper", "--rows", 5000, "--alphas", 0.1, "--checkpoints", 2, "--keep-every", 100
+    rows, (best, chosen, last, random) = reproduce(
+        "tuning", "--policies", shared / "data/policies", *flags, "--rollouts", 1, "--steps", 25
+    )
+    truth = {row["step"]: row["rollouts"] for row in rows}
+    assert (best["rollouts"], last["rollouts"]) == (max(truth.values()), truth[200])
+    assert chosen["rollouts"] in truth.values() and random["regret"] == pytest.approx(0.5)
 
 
 def test_linear_methods_agree_only_with_tabular_features(reproduce):

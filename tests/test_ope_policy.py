@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import jaxrl_offline as jo
+from jaxrl_offline import dynamics
 from jaxrl_offline.envs.tabular import random_mdp
-from jaxrl_offline.estimators import fqe, rank_policies
+from jaxrl_offline.estimators import fqe, fqe_size, rank_policies
 
 MDP = random_mdp(states=5, actions=3, ending=0.15)
 UNIFORM = np.full(MDP.shape, 1 / 3)
@@ -51,25 +52,99 @@ def constant(action):
     return lambda observation: np.full((len(observation), 1), action)
 
 
-def test_continuous_policies_get_fqe_and_a_warning_off_the_data(follower):
+SHORT = dataclasses.replace(QUICK, discount=0.8)
+SMALL = dynamics.Config(members=3, hidden=(32,), steps=1500)
+
+
+@pytest.mark.parametrize(("estimator", "dice"), [("fqe", "best"), ("drl", "best"), ("dice", "best"), ("dice", "dual")])
+def test_continuous_policies_get_their_values_and_a_warning_off_the_data(follower, estimator, dice):
     policies = {str(action): constant(action) for action in (-0.5, 0.5, 5.0)}
-    ranking = rank_policies(policies, follower, dataclasses.replace(QUICK, discount=0.8))
-    wild, up, down = ranking.policies
-    assert ranking.estimator == "fqe" and "discounted by 0.8" in ranking.notes[0]
-    assert (up.estimate.value, down.estimate.value) == pytest.approx((2, -2), abs=0.15)
-    assert not up.diagnostics.warnings
-    assert "leave the range" in wild.diagnostics.warnings[0] and "100% of its actions" in wild.diagnostics.warnings[-1]
+    ranking = rank_policies(policies, follower, SHORT, estimator=estimator, dice=dice)
+    down, up, wild = sorted(ranking.policies, key=lambda policy: float(policy.name))
+    assert ranking.estimator == estimator and "discounted by 0.8" in ranking.notes[0]
+    assert (up.estimate.value, down.estimate.value) == pytest.approx((2, -2), abs=0.25 if estimator == "dice" else 0.15)
+    assert up.estimate.low < 2 < up.estimate.high and not up.diagnostics.warnings
+    assert "100% of its actions" in " ".join(wild.diagnostics.warnings) and ranking.verdict.candidate == "0.5"
+
+
+def test_auto_takes_the_model_where_it_predicts_better_and_says_so(cli, follower, tmp_path):
+    jo.save_dataset(follower, tmp_path / "log.hdf5")
+    (tmp_path / "rules.py").write_text("policies = {a: lambda x, a=a: 0 * x + a for a in (-0.5, 0.5, 5.0)}")
+    flags = "--data", tmp_path / "log.hdf5", "--discount", 0.8, "--steps", 1500, "--hidden", 32
+    flags += "--dynamics-members", 3, "--dynamics-hidden", 32, "--dynamics-steps", 1500
+    output = cli("ope", "policy", tmp_path / "rules.py", *flags, "--dynamics-file", tmp_path / "model.npz")
+    assert output.out.startswith("Verdict: better") and "auto chose model, because" in output.out
+    assert "Dynamics: 1,500/1,500 steps" in output.err and dynamics.load(tmp_path / "model.npz").steps == 1500
+    header, _, up, down, wild = output.out.splitlines()[3:8]
+    assert header.endswith("by fqe") and "rules.py:5.0" in wild
+    values = [float(row.split()[place]) for row in (up, down) for place in (1, -1)]
+    assert values == pytest.approx([2, 2, -2, -2], abs=0.15)
+
+
+def test_auto_keeps_fqe_where_noise_hides_any_difference(follower):
+    reward = follower.steps.reward + np.random.default_rng(1).normal(size=1800).astype(np.float32)
+    noisy = dataclasses.replace(follower, steps=follower.steps._replace(reward=reward))
+    policies = {str(action): constant(action) for action in (-0.5, 0.5, 5.0)}
+    ranking = rank_policies(policies, noisy, SHORT, dynamics=SMALL)
+    up = ranking.policies[0]
+    assert (ranking.estimator, up.name, list(up.beside)) == ("fqe", "0.5", ["model"])
+    assert up.estimate.low < 2 < up.estimate.high and "would have to be under" in ranking.notes[1]
+
+
+def test_fqes_standard_error_is_that_of_a_regression():
+    """With one step and no features, the value of an action is the mean of its 100 rewards."""
+    action = 1 * (np.arange(1000) % 10 == 0)
+    reward = np.random.default_rng(0).normal(size=1000)
+    data = jo.Dataset.from_arrays(np.zeros(1000), action, reward, np.ones(1000))
+    [policy] = rank_policies({"rare": np.ones(1000, int)}, data, QUICK, estimator="fqe").policies
+    half_width = 1.96 * reward[action == 1].std() / 10
+    assert policy.estimate.high - policy.estimate.low == pytest.approx(2 * half_width, rel=0.2)
+
+
+def test_a_network_grows_only_while_held_out_returns_are_predicted_better():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-3, 3, 2000)
+    start = fqe.Config(steps=400, hidden=(8,), growth=1)
+    sizes = []
+    for reward in np.sin(2 * x), rng.normal(size=2000):
+        data = jo.Dataset.from_arrays(x, np.zeros(2000, int), reward, np.ones(2000))
+        chosen = fqe_size.choose(data, np.arange(2000) % 4 == 0, start, 0, None).config
+        sizes.append(chosen.steps * chosen.hidden[0])
+    assert sizes == [6400, 3200]
+
+
+def test_ratios_give_the_exact_value_of_a_finite_horizon():
+    value = np.zeros(len(UNIFORM))
+    for _ in range(4):
+        value = np.sum(TABLES["good"] * (MDP.mean_reward + MDP.continuation @ value), axis=1)
+    data = dataclasses.replace(MDP.simulate(UNIFORM, 3000, time_limit=4), behavior_log_prob=None)
+    config = dataclasses.replace(QUICK, discount=1.0)
+    good, _ = rank_policies(POLICIES, data, config, estimator="dice", dice="gradient", horizon=4).policies
+    assert (good.estimate.value, good.beside["drl"]) == pytest.approx([MDP.start @ value] * 2, abs=0.08)
+    with pytest.raises(jo.InputError, match="no episode reaches --horizon"):
+        rank_policies(POLICIES, data, config, estimator="dice", horizon=5)
+
+
+def test_what_an_estimator_cannot_do_is_refused(follower):
+    with pytest.raises(jo.InputError, match="one of auto, fqe, wdr, dice, drl, model, not 'FQI'"):
+        rank_policies({"a": constant(0.4)}, follower, estimator="FQI")
+    with pytest.raises(jo.InputError, match="rule is a column of actions"):
+        rank_policies({"rule": np.zeros(1800)}, follower, estimator="model")
 
 
 def test_smoothing_gives_a_deterministic_policy_a_density(follower):
     with pytest.raises(jo.InputError, match="no importance weights"):
         rank_policies({"a": constant(0.4)}, follower, estimator="wdr")
-    ranking = rank_policies({"a": constant(0.4)}, follower, dataclasses.replace(QUICK, discount=0.8), smoothing=0.2)
-    assert ranking.estimator == "wdr" and ranking.policies[0].estimate.value == pytest.approx(1.6, abs=0.15)
+    ranking = rank_policies({"a": constant(0.4)}, follower, SHORT, smoothing=0.2, dynamics=SMALL)
+    [policy] = ranking.policies
+    assert "the importance weights collapse" in ranking.notes[1]
+    assert (policy.estimate.value, policy.beside["wdr"]) == pytest.approx((1.6, 1.6), abs=0.15)
 
 
 def test_a_short_fit_says_that_it_has_not_converged(follower):
-    [policy] = rank_policies({"a": constant(0.5)}, follower, fqe.Config(steps=60, hidden=(4,))).policies
+    [policy] = rank_policies(
+        {"a": constant(0.5)}, follower, fqe.Config(steps=60, hidden=(4,)), estimator="fqe"
+    ).policies
     assert "not converged" in " ".join(policy.diagnostics.warnings)
     with pytest.raises(jo.InputError, match="--discount below 1"):
         rank_policies({"a": constant(0.5)}, follower, fqe.Config(discount=1.0))

@@ -83,7 +83,8 @@ def test_checkpoints_are_the_policies_of_their_steps(cli, data_file, fields, tmp
         for words in ([tmp_path / "long", "--step", "all"], [tmp_path / "short"])
     ]
     assert len(set(scores[0])) == 3 and scores[0][:1] == scores[1]
-    ranking = cli.json("ope", "policy", tmp_path / "long", "--step", 10, 30, "--steps", 20, "--hidden", 2)["ranking"]
+    quick = "--steps", 20, "--hidden", 2, "--estimator", "fqe"
+    ranking = cli.json("ope", "policy", tmp_path / "long", "--step", 10, 30, *quick)["ranking"]
     assert sorted(run["path"].rpartition("@")[2] for run in ranking) == ["10", "30"]
     assert "only of 10, 20, 30" in cli.error("evaluate", tmp_path / "long", "--step", 15)
 

@@ -159,7 +159,7 @@ def test_estimates_stand_beside_scores_or_in_their_place(cli, data_file, tmp_pat
     jo.train("bc", data_file, tmp_path / "scored", {"hidden": (4,)}, steps=5, env="Pendulum-v1", eval_episodes=1)
     jo.train("bc", data_file, tmp_path / "unscored", {"hidden": (4,)}, steps=5, action_low=(-2,), action_high=(2,))
     assert "1 finished runs have no score" in cli("table", tmp_path).out
-    model = "--steps", 200, "--discount", 0.5, "--hidden", 8
+    model = "--steps", 200, "--discount", 0.5, "--hidden", 8, "--estimator", "fqe"
     [ranked] = cli.json("ope", "policy", tmp_path / "scored", "--data", data_file, *model)["ranking"]
     scored, unscored = cli.json("table", tmp_path, "--ope", "--layout", "runs", *model)["rows"]
     assert (scored["measure"], scored["value"] < -100) == ("final return", True)

@@ -1,21 +1,19 @@
 """jaxrl-offline ope policy"""
 
 import dataclasses
-import logging
 from pathlib import Path
-from typing import Literal
 
 import tyro
 
-from jaxrl_offline import estimators, settings
+from jaxrl_offline import dynamics, estimators, settings
 from jaxrl_offline.cli import console
 from jaxrl_offline.cli.ope import Judging
 from jaxrl_offline.data import Reading
 from jaxrl_offline.estimators import fqe
+from jaxrl_offline.estimators.duality import VariantName
+from jaxrl_offline.estimators.methods import Method
 from jaxrl_offline.reports import ope, ope_policy
 from jaxrl_offline.settings import static
-
-_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,14 +34,24 @@ class _Policy(Judging):
     """Vouch that runs with no record of their training data never saw these episodes."""
     model: fqe.Config
     reading: Reading
-    estimator: Literal["auto", "fqe", "wdr"] = "auto"
-    """auto takes weighted DR where the policies have probabilities, and fitted Q evaluation otherwise."""
+    estimator: Method = "auto"
+    """auto takes weighted DR where importance weights hold up, and else a model or FQE by their held-out errors."""
+    dice: VariantName = "best"
+    """The objective that gives the ratios of dice and drl: BestDICE's, DualDICE's or GradientDICE's."""
     smoothing: float = 0.0
     """Judge continuous policies with this much noise, as a share of half the action range, to give them a density."""
     stochastic: bool = False
     """Judge discrete policies as they would sample from their probabilities, not by their likeliest action."""
     fits: int = static(4, at_least=3, at_most=100)
-    """Q-networks for each policy: resamples for fqe, folds for wdr."""
+    """Folds of episodes. Each policy gets a Q-network that leaves out each one."""
+    dynamics_file: Path | None = None
+    """Store the model of the dynamics in this .npz file, or take it from there if it exists."""
+    dynamics_members: int = static(dynamics.Config.members, at_least=3, at_most=100)
+    """Networks in that model."""
+    dynamics_hidden: tuple[int, ...] = static(dynamics.Config.hidden, at_least=1)
+    """Widths of their hidden layers."""
+    dynamics_steps: int | None = static(None, at_least=25)
+    """The most gradient steps of each. Unset: 30 passes over the data, but from 3,000 to 100,000."""
     agent: Path | None = None
     """The file of the runs' agent, if it is not built in."""
 
@@ -62,7 +70,6 @@ def main(args: list[str]) -> None:
         rules |= judging.rules_in(file)
     kept = steps.parse(flags.step)
     panel = judging.panel(folders, logged, flags.agent, flags.stochastic, kept, rules, flags.assume_unseen)
-    _log.info(f"Fitting {flags.fits} Q-networks for {flags.model.steps:,} steps for each policy and for the log's own.")
     ranking = estimators.rank_policies(
         panel.policies,
         panel.data,
@@ -74,6 +81,10 @@ def main(args: list[str]) -> None:
         seed=flags.seed,
         horizon=flags.horizon,
         doubts=panel.doubts,
+        dice=flags.dice,
+        dynamics=dynamics.Config(flags.dynamics_members, flags.dynamics_hidden, flags.dynamics_steps),
+        dynamics_file=flags.dynamics_file,
+        progress=True,
     )
     ranking = dataclasses.replace(ranking, notes=(*ranking.notes, *panel.notes, *hints))
     if flags.json:

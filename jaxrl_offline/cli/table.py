@@ -12,6 +12,7 @@ from jaxrl_offline.cli import console
 from jaxrl_offline.data import Reading
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators import fqe
+from jaxrl_offline.estimators.methods import Method
 from jaxrl_offline.experiments import offline_scores
 from jaxrl_offline.reports import page
 from jaxrl_offline.reports.comparison import Comparison
@@ -48,6 +49,8 @@ class _Arguments:
     """For --ope, vouch that runs with no record of their training data never saw the logs."""
     agent: Path | None = None
     """For --ope, the file of the runs' agent, if it is not built in."""
+    estimator: Method = "auto"
+    """For --ope, as in ope policy."""
     ope_model: fqe.Config
     reading: Reading
 
@@ -68,6 +71,7 @@ def main(args: list[str]) -> None:
             flags.agent,
             flags.horizon,
             flags.assume_unseen,
+            flags.estimator,
             **vars(flags.reading),
         )
 

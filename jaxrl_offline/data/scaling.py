@@ -68,3 +68,12 @@ class Scaler:
             return action
         centre = (self.action_high + self.action_low) / 2
         return jnp.clip(centre + self.half_range * action, self.action_low, self.action_high)
+
+
+CLOCK_FEATURES = 3
+
+
+def clock_features(time: Any, horizon: Any) -> Array:
+    """A step's place in an episode of so many steps. The reciprocals tell the first and last few apart."""
+    left = jnp.maximum(horizon - time, 1)
+    return 2 * jnp.stack([left / horizon, 1 / left, 1 / (1 + time)], axis=-1) - 1

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         missing_data,
         models,
         propensities,
+        ratios,
         sensitivity,
         sequential,
     )
@@ -49,6 +50,7 @@ __all__ = [
     "models",
     "propensities",
     "rank_policies",
+    "ratios",
     "sensitivity",
     "sequential",
 ]

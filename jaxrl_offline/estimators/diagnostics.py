@@ -89,11 +89,27 @@ def _from_weights(
     mean = ratios.mean()
     noise = _ERRORS * np.linalg.norm(clusters.sums(ratios - mean, cluster_of_ratio)) / len(ratios)
     unsupported = max(known_unsupported, float(1 - mean) if 1 - mean > noise else 0.0)
-    if unsupported > _MAX_UNSUPPORTED:
-        warnings.append(f"about {unsupported:.0%} of the target's probability is on actions that the log does not show")
+    warnings += lack_of_support(unsupported)
     if mean - 1 > max(noise, _MAX_UNSUPPORTED):
         warnings.append(f"the importance ratios average {mean:.2f}, not 1, so the propensities look wrong")
     return Diagnostics(size, share, unsupported, tuple(warnings))
+
+
+def lack_of_support(mass: float) -> list[str]:
+    warning = f"about {mass:.0%} of the target's probability is on actions that the log does not show"
+    return [warning] if mass > _MAX_UNSUPPORTED else []
+
+
+def with_ratios(found: Diagnostics, ratios: np.ndarray) -> Diagnostics:
+    """Adds how evenly the stationary ratios spread the weight over the rows."""
+    weights = np.abs(ratios.astype(np.float64)) / (np.abs(ratios).sum() or np.nan)
+    size = float(np.nan_to_num(1 / np.square(weights).sum()))
+    found = dataclasses.replace(found, effective_sample_size=size, largest_weight_share=float(weights.max()))
+    if size < _MIN_EFFECTIVE_SIZE:
+        return found.with_warnings(
+            f"the {len(ratios):,} rows are worth only {size:.1f}, so the intervals may be too narrow"
+        )
+    return found
 
 
 def unsupported_actions(

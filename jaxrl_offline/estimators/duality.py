@@ -5,10 +5,10 @@ logged rows. Where episodes end, the ratios average less than 1. What holds eith
 
     mean[ratio (1 - discount continues)] = 1 - discount,
 
-so that is what the multiplier and the self-normalised estimates enforce. The discount must be below 1.
+so that is what the multiplier and the self-normalised estimates enforce.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import chex
 import jax
@@ -51,6 +51,9 @@ GRADIENT_DICE = Variant(q_penalty=1, ratio_penalty=0, reward_weight=0, normalize
 BEST_DICE = Variant(q_penalty=0, ratio_penalty=1, reward_weight=1, normalized=True)
 """Yang, Nachum, Dai, Li and Schuurmans 2020."""
 
+VariantName = Literal["best", "dual", "gradient"]
+VARIANTS = {"best": BEST_DICE, "dual": DUAL_DICE, "gradient": GRADIENT_DICE}
+
 
 def lagrangian(
     ratio: Array,
@@ -62,17 +65,20 @@ def lagrangian(
     terminal: Array,
     discount: ArrayLike,
     variant: Variant = BEST_DICE,
+    mass: ArrayLike | None = None,
 ) -> Array:
     """The regularised Lagrangian (Yang et al. 2020), to maximise in the ratio and minimise in Q and the multiplier.
 
     Arrays hold one entry for each logged row, but `start_v` one for each start state. V is Q's mean over the target's
-    actions. The penalties bias Q, which is therefore no estimate of the value.
+    actions. The penalties bias Q, which is therefore no estimate of the value. A `mass` replaces 1 - discount as the
+    ratios' scale, which allows a discount of 1 where episodes end.
     """
     chex.assert_equal_shape([ratio, q, next_v, reward, terminal])
     chex.assert_rank([ratio, start_v], 1)
     residual = variant.reward_weight * reward + discount * (1 - terminal) * next_v - q
-    flow = (1 - discount) * start_v.mean() + jnp.mean(ratio * residual)
-    shortfall = 1 - jnp.mean(ratio * _stopping(terminal, discount)) / (1 - discount)
+    mass = 1 - discount if mass is None else mass
+    flow = mass * start_v.mean() + jnp.mean(ratio * residual)
+    shortfall = 1 - jnp.mean(ratio * _stopping(terminal, discount)) / mass
     penalty = variant.q_penalty * jnp.mean(q**2) - variant.ratio_penalty * jnp.mean(ratio**2)
     return flow + variant.normalized * multiplier * shortfall + penalty / 2
 
@@ -82,7 +88,6 @@ def _stopping(terminal: Array, discount: ArrayLike) -> Array:
     return 1 - discount * (1 - terminal)
 
 
-@_full_precision
 def tabular_ratios(
     state: Any, action: Any, next_state: Any, terminal: Any, start_state: Any, target: Any, discount: ArrayLike
 ) -> Array:
@@ -90,15 +95,31 @@ def tabular_ratios(
 
     A pair that was never logged has ratio 0, and the visits that would follow it are lost.
     """
+    visits = visits_per_row(state, action, next_state, terminal, start_state, target, discount)
+    return (1 - discount) * len(state) * visits
+
+
+@_full_precision
+def visits_per_row(
+    state: Any,
+    action: Any,
+    next_state: Any,
+    terminal: Any,
+    start_state: Any,
+    target: Any,
+    discount: ArrayLike,
+    weight: Any = 1.0,
+) -> Array:
+    """The target's discounted visits to each pair, over the weight of the pair's rows."""
     chex.assert_equal_shape([state, action, next_state, terminal])
     target = jnp.asarray(target)
     states = len(target)
-    counts = jnp.zeros(target.shape).at[state, action].add(1)
+    counts = jnp.zeros(target.shape).at[state, action].add(weight)
     per_row = jnp.where(counts > 0, target / jnp.maximum(counts, 1), 0)
-    arrivals = jnp.zeros((states, states)).at[next_state, state].add(per_row[state, action] * (1 - terminal))
+    arrivals = jnp.zeros((states, states)).at[next_state, state].add(weight * per_row[state, action] * (1 - terminal))
     start = jnp.zeros(states).at[start_state].add(1) / len(start_state)
     visits = jnp.linalg.solve(jnp.eye(states) - discount * arrivals, start)
-    return (1 - discount) * len(state) * visits[:, None] * per_row
+    return visits[:, None] * per_row
 
 
 @_full_precision

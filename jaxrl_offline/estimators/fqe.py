@@ -17,9 +17,11 @@ from flax import struct
 from jax import Array
 
 from jaxrl_offline import nn, settings
-from jaxrl_offline.data import Dataset
+from jaxrl_offline.data import Dataset, Discrete
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators.q_function import QFunction, State
+from jaxrl_offline.estimators.rows import Rows, Targets, pairs, take
+from jaxrl_offline.nn import separate
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "Fit", "Targets", "fit", "tabular"]
@@ -43,19 +45,10 @@ class Config:
     """Transitions in each gradient step."""
     lr: float = real(3e-3, above=0)
     """First learning rate, which falls along a cosine to a twentieth."""
-
-
-class Targets(NamedTuple):
-    """What each policy does at every step of a dataset.
-
-    Discrete actions: probabilities, (policies, steps, actions). Continuous ones: (policies, steps, draws, size).
-    """
-
-    here: Any
-    following: Any
-    """At each step's successor."""
-    action: Any
-    """The action at which each step's Q is regressed: the logged one, with the policy first."""
+    layer_norm: bool | None = static(None)
+    """Normalise the hidden layers, which bounds Q at actions far from the log's. Unset: if actions are continuous."""
+    growth: int | None = static(None, at_least=0, at_most=10)
+    """How often the steps or widths may double while the held-out error falls. Unset: 2, or 0 if either is given."""
 
 
 class Fit(NamedTuple):
@@ -68,24 +61,8 @@ class Fit(NamedTuple):
     predict: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
     """Given a member for each step: Q at the logged action, V, and V at the successor, each (policies, steps)."""
     warnings: list[list[str]]
-
-
-class _Rows(NamedTuple):
-    observation: Any
-    reward: Any
-    next_observation: Any
-    terminal: Any
-    usable: Any
-    episode: Any
-    time: Any
-
-    @property
-    def state(self) -> State:
-        return State(self.observation, self.time)
-
-    @property
-    def next_state(self) -> State:
-        return State(self.next_observation, self.time + 1)
+    regression: Any = None
+    params: Any = None
 
 
 def fit(
@@ -95,25 +72,48 @@ def fit(
     config: Config,
     seed: int = 0,
     horizon: int | None = None,
+    done: Callable[[int], None] | None = None,
 ) -> Fit:
-    """Fits one Q-function for each policy and each member, all in one compiled loop.
+    """Fits one Q-function for each policy and each member, and tells `done` how many more have finished.
 
     `episode_weights`, (members, episodes), makes a member a bootstrap resample or leaves a fold out of it.
     With a `horizon`, values count that many steps from an episode's start, and later rows are ignored.
     """
     settings.check(config)
     regression = _Regression.of(data, config, horizon)
-    steps = data.steps
-    fields = steps.observation, steps.reward, steps.next_observation, steps.terminal
-    rows, targets = jax.device_put((_Rows(*fields, data.usable, data.episode_of_step, data.time_of_step), targets))
+    rows, targets = jax.device_put((Rows.of(data), targets))
+    shape = len(targets.here), len(episode_weights)
+    policy, member = pairs(*shape)
+    own = policy, separate.raw_keys(seed, shape[1])[member], np.asarray(episode_weights, np.float32)[member]
+    found = separate.for_each(_fit, (regression, rows, targets), own, done)
+    params, history, impossible = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), found)
 
-    keys = jax.random.split(jax.random.key(seed), len(episode_weights))
-    with jax.default_matmul_precision("highest"):
-        params, history, impossible = regression.fit_all(keys, rows, targets, 1.0 * episode_weights)
+    history = history.astype(np.float64)
+    warnings = list(map(regression.warnings, history.mean(axis=1), impossible.mean(axis=1)))
+    predict = functools.partial(regression.predict, params, targets, rows)
+    return Fit(history[..., -1], history, predict, warnings, regression, params)
 
-    history = np.asarray(history, np.float64)
-    warnings = list(map(regression.warnings, history.mean(axis=1), np.asarray(impossible).mean(axis=1)))
-    return Fit(history[..., -1], history, functools.partial(regression.predict, params, targets, rows), warnings)
+
+def _fit(shared: tuple["_Regression", Rows, Targets], own: tuple) -> tuple[nn.Params, Array, Array]:
+    regression, rows, targets = shared
+    policy, key, weights = own
+    return regression.fit(key, rows, take(targets, policy), weights)
+
+
+def _predict(shared: tuple[QFunction, Rows, Targets, Array], own: tuple) -> Array:
+    q_function, rows, targets, member = shared
+    policy, members = own
+
+    def by_member(params: nn.Params, row: Rows, target: Targets) -> Array:
+        q = q_function.q(params, row.state, target.action)
+        value = q_function.value(params, row.state, target.here)
+        return jnp.stack([q, value, q_function.value(params, row.next_state, target.following)])
+
+    def of_row(inputs: tuple[Rows, Targets, Array]) -> Array:
+        row, target, chosen = inputs
+        return jax.vmap(by_member, (0, None, None))(members, row, target)[chosen]
+
+    return jax.lax.map(of_row, (rows, take(targets, policy), member), batch_size=1024)
 
 
 def steps_beyond_the_log(data: Dataset, horizon: int | None) -> int:
@@ -146,7 +146,8 @@ class _Regression(struct.PyTreeNode):
                 f"{data.source}: many episodes are cut off, so an undiscounted value has no end. "
                 "Use a --discount below 1, or a --horizon"
             )
-        q_function = QFunction.of(data, config.hidden, discount, horizon)
+        normalized = not isinstance(data.action_space, Discrete) if config.layer_norm is None else config.layer_norm
+        q_function = QFunction.of(data, config.hidden, discount, horizon, normalized)
         low, high = data.value_range(discount, horizon or math.inf)
         margin = 0.1 * q_function.scale + (0.02 * (high - low) if math.isfinite(high - low) else 0)
 
@@ -157,12 +158,7 @@ class _Regression(struct.PyTreeNode):
         hashable = dataclasses.replace(config, hidden=tuple(config.hidden))
         return cls(q_function, data.episode_starts, unlogged, float(low), float(high), margin, reach, rate, hashable)
 
-    @jax.jit
-    def fit_all(self, keys: Array, rows: _Rows, targets: Targets, weights: Array) -> tuple[nn.Params, Array, Array]:
-        over_members = jax.vmap(self._fit, (0, None, None, 0))
-        return jax.vmap(over_members, (None, None, 0, None))(keys, rows, targets, weights)
-
-    def _fit(self, key: Array, rows: _Rows, target: Targets, weights: Array) -> tuple[nn.Params, Array, Array]:
+    def fit(self, key: Array, rows: Rows, target: Targets, weights: Array) -> tuple[nn.Params, Array, Array]:
         """One member's parameters, its value over time, and the share of its backups that no return could equal."""
         config = self.config
         q_function = self.q_function
@@ -194,43 +190,22 @@ class _Regression(struct.PyTreeNode):
         possible = self._is_possible(q_function.value(params, batch.next_state, own.following))
         return params, history, jnp.mean(~(possible | batch.terminal))
 
-    def _draw(self, key: Array, rows: _Rows, target: Targets, count: int) -> tuple[_Rows, Targets]:
-        index = jax.random.randint(key, (count,), 0, len(rows.reward))
-        batch, own = jax.tree.map(lambda x: x[index], (rows, target))
-        if (horizon := self.q_function.horizon) is None:
-            return batch, own
+    def _draw(self, key: Array, rows: Rows, target: Targets, count: int) -> tuple[Rows, Targets]:
+        batch, own = take((rows, target), jax.random.randint(key, (count,), 0, len(rows.reward)))
         # Steps that no episode reaches are learned from earlier ones, moved later at random.
-        time = batch.time + jax.random.randint(jax.random.fold_in(key, 1), (count,), 0, self.unlogged_steps + 1)
-        last = time == horizon - 1
-        usable = (batch.usable | last) & (time < horizon)
-        return batch._replace(time=time, terminal=batch.terminal | last, usable=usable), own
+        delay = jax.random.randint(jax.random.fold_in(key, 1), (count,), 0, self.unlogged_steps + 1)
+        return batch.ending_at(self.q_function.horizon, delay), own
 
     def _is_possible(self, value: Any) -> Any:
         return (value >= self.low - self.margin) & (value <= self.high + self.margin)
 
     def predict(
-        self, params: nn.Params, targets: Targets, rows: _Rows, member: np.ndarray
+        self, params: nn.Params, targets: Targets, rows: Rows, member: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        with jax.default_matmul_precision("highest"):
-            found = self._predict(params, targets, rows, member)
-        q, value, following = np.moveaxis(np.clip(np.asarray(found, np.float64), self.low, self.high), -1, 0)
+        own = np.arange(len(targets.here)), params
+        found = separate.for_each(_predict, (self.q_function, rows, targets, member), own)
+        q, value, following = np.moveaxis(np.clip(found.astype(np.float64), self.low, self.high), -1, 0)
         return q, value, following
-
-    @jax.jit
-    def _predict(self, params: nn.Params, targets: Targets, rows: _Rows, member: Array) -> Array:
-        def by_member(params: nn.Params, row: _Rows, own: Targets) -> Array:
-            q = self.q_function.q(params, row.state, own.action)
-            value = self.q_function.value(params, row.state, own.here)
-            return jnp.stack([q, value, self.q_function.value(params, row.next_state, own.following)])
-
-        def of_policy(params: nn.Params, target: Targets, rows: _Rows, member: Array) -> Array:
-            def of_row(inputs: tuple[_Rows, Targets, Array]) -> Array:
-                row, own, chosen = inputs
-                return jax.vmap(by_member, (0, None, None))(params, row, own)[chosen]
-
-            return jax.lax.map(of_row, (rows, target, member), batch_size=1024)
-
-        return jax.vmap(of_policy, (0, 0, None, None))(params, targets, rows, member)
 
     def warnings(self, history: np.ndarray, impossible: float) -> list[str]:
         warnings = []

@@ -141,15 +141,20 @@ def _widened(critical: float, skewness: Any) -> np.ndarray:
 
 
 def compare(
-    spread: Spread, confidence: float = 0.95, seed: int = 0, trusted: Sequence[bool] | None = None
+    spread: Spread,
+    confidence: float = 0.95,
+    seed: int = 0,
+    trusted: Sequence[bool] | None = None,
+    last_resort: Sequence[bool] | None = None,
 ) -> Comparison:
     """Picks the best of several gains: the highest among the `trusted` that are shown to be above 0, or else of all.
 
-    So a wild estimate cannot hide a sound one.
+    So a wild estimate cannot hide a sound one. Those marked as a `last_resort` are picked only if there is no other.
     """
     critical = critical_value(spread, confidence, seed)
     gains = _intervals(spread, critical)
     finite = [i for i, gain in enumerate(gains) if math.isfinite(gain.value)]
+    finite = [i for i in finite if last_resort is None or not last_resort[i]] or finite
     eligible = [i for i in finite if trusted is None or trusted[i]]
     shown = [i for i in eligible if gains[i].low > 0]
     best = max(shown or finite, key=lambda i: gains[i].value, default=0)

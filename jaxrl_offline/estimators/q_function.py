@@ -2,16 +2,18 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import Array
+from scipy import signal
 
 from jaxrl_offline import nn
 from jaxrl_offline.data import Dataset, Discrete
-from jaxrl_offline.data.scaling import Scaler, mean_and_scale
+from jaxrl_offline.data.scaling import CLOCK_FEATURES, Scaler, clock_features, mean_and_scale
 
-_TIME_FEATURES = 3
+_DISCRETE_FEATURES = 192
 
 
 class State(NamedTuple):
@@ -31,19 +33,26 @@ class QFunction(struct.PyTreeNode):
     hidden: tuple[int, ...] = struct.field(pytree_node=False)
     outputs: int = struct.field(pytree_node=False)
     horizon: int | None = struct.field(pytree_node=False)
+    layer_norm: bool = struct.field(pytree_node=False, default=False)
 
     @classmethod
-    def of(cls, data: Dataset, hidden: tuple[int, ...], discount: float, horizon: int | None) -> "QFunction":
+    def of(
+        cls, data: Dataset, hidden: tuple[int, ...], discount: float, horizon: int | None, layer_norm: bool = False
+    ) -> "QFunction":
         space = data.action_space
         outputs, units = (space.count, None) if isinstance(space, Discrete) else (1, mean_and_scale(data.steps.action))
-        return cls(Scaler.fit(data), units, *_return_mean_and_spread(data, discount), tuple(hidden), outputs, horizon)
+        offset, scale = return_mean_and_spread(data, discount)
+        return cls(Scaler.fit(data), units, offset, scale, tuple(hidden), outputs, horizon, layer_norm)
 
     @property
     def network(self) -> nn.Network:
-        sizes = [self.scaler.feature_size + (_TIME_FEATURES if self.horizon else 0)]
+        return self._network(self.outputs)
+
+    def _network(self, outputs: int) -> nn.Network:
+        sizes = [self.scaler.feature_size + (CLOCK_FEATURES if self.horizon else 0)]
         if self.action_units is not None:
             sizes.append(len(self.action_units[0]))
-        return nn.mlp(sizes, self.hidden, self.outputs)
+        return nn.mlp(sizes, self.hidden, outputs, self.layer_norm)
 
     def q(self, params: nn.Params, state: State, action: Array) -> Array:
         if self.action_units is None:
@@ -58,20 +67,43 @@ class QFunction(struct.PyTreeNode):
         for_each_draw = State(state.observation[..., None, :], state.time[..., None])
         return self.q(params, for_each_draw, target).mean(axis=-1)
 
-    def _output(self, params: nn.Params, state: State, *action: Array) -> Array:
+    def features(self, params: nn.Params, state: State, target: Array) -> Array:
+        """The last hidden layer, in which Q is linear, as a mean over a policy's probabilities or draws."""
+        width = self.hidden[-1]
+        exposed = params | {"kernel_out": jnp.eye(width, width + 1), "bias_out": jnp.eye(width + 1)[-1]}
+        network = self._network(width + 1)
+        if self.action_units is not None:
+            centre, scale = self.action_units
+            return network(exposed, self._inputs(state)[..., None, :], (target - centre) / scale).mean(axis=-2)
+        # Each action has its own copy of the layer. A fixed random sketch keeps their size bounded.
+        rng = np.random.default_rng(0)
+        of_state, of_action = (
+            rng.choice([-1.0, 1.0], (size, _DISCRETE_FEATURES)) for size in (width + 1, self.outputs)
+        )
+        return (network(exposed, self._inputs(state)) @ of_state) * (target @ of_action)
+
+    def surely(self, action: Array) -> Array:
+        """The target that takes just this action."""
+        return jax.nn.one_hot(action, self.outputs) if self.action_units is None else action[..., None, :]
+
+    def _inputs(self, state: State) -> Array:
         features = self.scaler.standard_observation(state.observation)
-        if self.horizon:
-            # The reciprocals tell the first and last few steps apart, however long the horizon.
-            left = jnp.maximum(self.horizon - state.time, 1)
-            clock = jnp.stack([left / self.horizon, 1 / left, 1 / (1 + state.time)], axis=-1)
-            features = jnp.concatenate([features, 2 * clock - 1], axis=-1)
-        return self.offset + self.scale * self.network(params, features, *action)
+        if not self.horizon:
+            return features
+        return jnp.concatenate([features, clock_features(state.time, self.horizon)], axis=-1)
+
+    def _output(self, params: nn.Params, state: State, *action: Array) -> Array:
+        return self.offset + self.scale * self.network(params, self._inputs(state), *action)
 
 
-def _return_mean_and_spread(data: Dataset, discount: float) -> tuple[float, float]:
-    """The size of the logged returns, from a sample of steps. It only conditions the network."""
+def return_mean_and_spread(data: Dataset, discount: float) -> tuple[float, float]:
+    """The size of the logged returns, from a sample of steps."""
     reward = data.steps.reward.astype(np.float64)
-    ends = data.episode_ends[data.episode_of_step]
-    sample = np.linspace(0, len(reward) - 1, 1000).astype(int)
-    returns = np.array([np.polyval(reward[i : min(ends[i], i + 1000)][::-1], discount) for i in sample])
+    returns = returns_to_go(reward, data, discount)[np.linspace(0, len(reward) - 1, 1000).astype(int)]
     return float(returns.mean()), float(max(returns.std(), 0.01 * abs(returns.mean()), reward.std()) or 1)
+
+
+def returns_to_go(reward: np.ndarray, data: Dataset, discount: float) -> np.ndarray:
+    across_episodes = np.append(signal.lfilter([1], [1, -discount], reward[::-1])[::-1], 0)
+    end = data.episode_ends[data.episode_of_step]
+    return across_episodes[:-1] - discount ** (end - np.arange(len(end))) * across_episodes[end]

@@ -1,21 +1,26 @@
 """Ranking policies from logged episodes alone, by an estimator that suits the data, with a verdict on the best."""
 
 import dataclasses
+import functools
 import numbers
+import os
 from collections.abc import Mapping, Sequence
-from typing import Literal
 
 import numpy as np
 
-from jaxrl_offline import acting
+from jaxrl_offline import acting, settings
 from jaxrl_offline.data import Dataset, Discrete, checks, operations
 from jaxrl_offline.data.overlap import Identity
+from jaxrl_offline.dynamics import Config as DynamicsConfig
+from jaxrl_offline.dynamics import fit as fit_dynamics
+from jaxrl_offline.dynamics import load_or_fit
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.estimators import clusters, fqe, gains, intervals, targets, verdict
+from jaxrl_offline.estimators import clusters, duality, fqe, gains, intervals, targets, verdict
 from jaxrl_offline.estimators.balance import Balance
 from jaxrl_offline.estimators.diagnostics import Diagnostics
 from jaxrl_offline.estimators.intervals import Estimate
-from jaxrl_offline.estimators.methods import METHODS
+from jaxrl_offline.estimators.methods import METHODS, Method
+from jaxrl_offline.estimators.methods.fits import Fits
 from jaxrl_offline.estimators.methods.interface import Findings, Question
 from jaxrl_offline.estimators.sensitivity import Sensitivity
 from jaxrl_offline.estimators.verdict import NOT_JUDGED, Verdict
@@ -34,12 +39,14 @@ class Ranked:
     versus_behavior: Estimate
     """The intervals of all policies hold together."""
     diagnostics: Diagnostics
+    beside: dict[str, float] = dataclasses.field(default_factory=dict)
+    """Its value by the other estimators that were run."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Ranking:
     policies: list[Ranked]
-    """Best first."""
+    """Best first, but any that leave the data come after the rest."""
     behavior: Estimate
     estimator: str
     discount: float
@@ -58,47 +65,79 @@ def rank_policies(
     data: Dataset,
     config: fqe.Config | None = None,
     *,
-    estimator: Literal["auto", "fqe", "wdr"] = "auto",
+    estimator: Method = "auto",
     smoothing: float = 0.0,
     fits: int = 4,
     confidence: float = 0.95,
     seed: int = 0,
     horizon: int | None = None,
     doubts: Mapping[str, Sequence[str]] | None = None,
+    dice: duality.VariantName = "best",
+    dynamics: DynamicsConfig | None = None,
+    dynamics_file: str | os.PathLike | None = None,
+    progress: bool = False,
 ) -> Ranking:
     """Estimates each named policy's discounted return from the start states of `data`, over `horizon` steps or all.
 
     A policy maps a batch of observations, and their masks if the data have them, to actions or to probabilities of
     discrete actions. It gets fresh noise if it takes a `key`. An array of its answers at every step will also do.
-    Discrete policies get weighted DR with Q cross-fitted over `fits` folds. Continuous ones have no density, so they
-    get FQE refitted on `fits` resamples, unless `smoothing` adds noise.
+
+    `auto` takes weighted DR where the policies have probabilities, or `smoothing` gives them some, and the weights hold
+    up. Otherwise it takes a learned model or FQE, whichever predicts held-out steps better. Q-networks and ratios have
+    the size in `config`, and are cross-fitted over `fits` folds. `dynamics` sets the model's size, and `dynamics_file`
+    stores it for the next call.
 
     `doubts` lists, by name, reasons not to trust a policy's estimate. Unless it is given, a stored policy is doubted
     if it was trained on any of `data`.
     """
     config = config or fqe.Config()
     intervals.check_confidence(confidence)
-    estimator = _choose(estimator, data, smoothing)
+    settings.check(config)
+    _check_choices(estimator, dice, data, smoothing)
     cluster = clusters.codes(data.episode_clusters, len(data.episode_ends))
-    _check_size(len(policies), data, cluster, fits, estimator, horizon)
+    _check_size(len(policies), data, cluster, fits, horizon)
+    if estimator in ("dice", "drl", "wdr") or (estimator == "auto" and _has_weights(data, smoothing)):
+        _check_padding(len(policies), data, horizon)
     if doubts is None:
         identity = Identity(data)
         doubts = {name: acting.doubts_about(policy, identity) for name, policy in policies.items()}
 
+    logged = operations.first_steps(data, horizon) if horizon else data
+    fit = fit_dynamics if dynamics_file is None else functools.partial(load_or_fit, dynamics_file)
     policies, data = _within(horizon, policies, data)
     asked, log_prob = targets.query(policies, data, smoothing, seed)
-    remembers = [acting.has_memory(policy) for policy in policies.values()]
-    question = Question(data, asked, log_prob, remembers, config, horizon, cluster, fits, confidence, seed)
-    found = METHODS[estimator](question)
+    question = Question(
+        data=data,
+        targets=asked,
+        log_prob=log_prob,
+        remembers=[acting.has_memory(policy) for policy in policies.values()],
+        config=config,
+        horizon=horizon,
+        cluster=cluster,
+        fits=fits,
+        confidence=confidence,
+        seed=seed,
+        policies=policies,
+        smoothing=smoothing,
+        variant=duality.VARIANTS[dice],
+        fit_model=lambda: fit(logged, dynamics, seed, timed=bool(horizon), progress=progress),
+        progress=progress,
+    )
+    return _ranking(question, METHODS[estimator](Fits(question)), doubts)
 
-    names = list(policies)
+
+def _ranking(question: Question, found: Findings, doubts: Mapping[str, Sequence[str]]) -> Ranking:
+    data = question.data
+    confidence = question.confidence
+    names = list(question.policies)
     checked = [
         dataclasses.replace(own, warnings=(*doubts.get(name, ()), *own.warnings))
         for name, own in zip(names, found.diagnostics, strict=True)
     ]
     each = np.eye(len(names) + 1)
     trusted = [not own.warnings for own in checked]
-    comparison = gains.compare(found.spread(each[:-1] - each[-1]), confidence, seed, trusted)
+    strays = [False] * len(names) if found.strays is None else found.strays.tolist()
+    comparison = gains.compare(found.spread(each[:-1] - each[-1]), confidence, question.seed, trusted, strays)
     best = comparison.best
     balanced = found.balance(best) if found.balance else None
     if balanced and balanced.failed:
@@ -107,34 +146,35 @@ def rank_policies(
 
     episodes = len(data.episode_ends)
     return Ranking(
-        policies=_ranked(names, found, comparison.gains, checked, confidence),
-        behavior=_interval(found, -1, None, confidence),
-        estimator=estimator,
-        discount=config.discount,
-        estimated_propensities=estimator == "wdr" and data.behavior_log_prob is None,
-        notes=tuple(_notes(question, found, smoothing)),
+        policies=_ranked(names, found, comparison.gains, checked, strays, confidence),
+        behavior=found.interval(-1, None, confidence),
+        estimator=found.estimator,
+        discount=question.config.discount,
+        estimated_propensities=found.estimator == "wdr" and data.behavior_log_prob is None,
+        notes=tuple(_notes(question, found)),
         verdict=verdict.decide(comparison, names[best], confidence, episodes, checked[best].warnings, "episodes"),
-        horizon=horizon,
+        horizon=question.horizon,
         episodes=episodes,
         balance=balanced,
         sensitivity=found.sensitivity(best, comparison.critical_value) if found.sensitivity else None,
     )
 
 
-def _choose(estimator: str, data: Dataset, smoothing: float) -> Literal["fqe", "wdr"]:
-    discrete = isinstance(data.action_space, Discrete)
-    if estimator != "auto" and estimator not in METHODS:
-        raise InputError(f"The estimator is auto or one of {', '.join(METHODS)}, not {estimator!r}")
-    if not 0 <= smoothing <= 100 or (smoothing and discrete):
+def _has_weights(data: Dataset, smoothing: float) -> bool:
+    return isinstance(data.action_space, Discrete) or bool(smoothing)
+
+
+def _check_choices(estimator: str, dice: str, data: Dataset, smoothing: float) -> None:
+    for what, choice, known in ("The estimator", estimator, METHODS), ("--dice", dice, duality.VARIANTS):
+        if choice not in known:
+            raise InputError(f"{what} is one of {', '.join(known)}, not {choice!r}")
+    if not 0 <= smoothing <= 100 or (smoothing and isinstance(data.action_space, Discrete)):
         raise InputError("--smoothing is a deviation from 0 to 100, and only for continuous actions")
-    if estimator == "wdr" and not (discrete or smoothing):
-        raise InputError("A deterministic continuous policy has no importance weights. Use fqe, or add --smoothing")
-    return "wdr" if estimator != "fqe" and (discrete or smoothing) else "fqe"
+    if estimator == "wdr" and not _has_weights(data, smoothing):
+        raise InputError("A deterministic continuous policy has no importance weights. Use auto, or add --smoothing")
 
 
-def _check_size(
-    policies: int, data: Dataset, cluster: np.ndarray | None, fits: int, estimator: str, horizon: int | None
-) -> None:
+def _check_size(policies: int, data: Dataset, cluster: np.ndarray | None, fits: int, horizon: int | None) -> None:
     if horizon is not None and not (isinstance(horizon, numbers.Integral) and 1 <= horizon <= _MAX_HORIZON):
         raise InputError(f"--horizon is a whole number of steps from 1 to {_MAX_HORIZON:,}, not {horizon}")
     episodes = len(data.episode_ends)
@@ -144,11 +184,15 @@ def _check_size(
             f"{data.source}: ranking needs a policy, --fits of at least 3 and {max(fits, _MIN_EPISODES)} {kind}; "
             f"there are {policies}, {fits} and {units}"
         )
+
+
+def _check_padding(policies: int, data: Dataset, horizon: int | None) -> None:
+    episodes = len(data.episode_ends)
     longest = min(int(data.episode_lengths.max()), horizon or _MAX_PADDED_STEPS)
-    if estimator == "wdr" and policies * episodes * longest > _MAX_PADDED_STEPS:
+    if policies * episodes * longest > _MAX_PADDED_STEPS:
         raise InputError(
             f"{data.source}: {policies} policies x {episodes:,} episodes x {longest:,} steps "
-            f"in the longest exceed weighted DR's limit of {_MAX_PADDED_STEPS:,}. Use fewer policies or --estimator fqe"
+            f"in the longest exceed the limit of {_MAX_PADDED_STEPS:,}. Use fewer policies or --estimator fqe"
         )
 
 
@@ -173,27 +217,27 @@ def _within(
     return {**policies, **{name: column[rows] for name, column in columns.items()}}, data
 
 
-def _interval(found: Findings, policy: int, less: int | None, confidence: float) -> Estimate:
-    each = np.eye(len(found.value))
-    [student] = gains.simultaneous(found.spread(each[[policy]] - (0 if less is None else each[less])), confidence)
-    return intervals.spanning(student, found.resampled(policy, less)) if found.resampled else student
-
-
 def _ranked(
-    names: list[str], found: Findings, gained: list[Estimate], checked: list[Diagnostics], confidence: float
+    names: list[str],
+    found: Findings,
+    gained: list[Estimate],
+    checked: list[Diagnostics],
+    strays: list[bool],
+    confidence: float,
 ) -> list[Ranked]:
-    order = np.argsort(-np.nan_to_num(found.value[:-1], nan=-np.inf), kind="stable")
+    order = np.lexsort([-np.nan_to_num(found.value[:-1], nan=-np.inf), strays])
     ranked = []
     for i in order:
         gain = gained[i]
         if found.resampled and checked[i].warnings:  # few episodes may carry the weight, which a linear error misses
             gain = intervals.spanning(gain, found.resampled(i, -1))
-        alone, less_best = (_interval(found, i, less, confidence) for less in (None, order[0]))
-        ranked.append(Ranked(names[i], alone, less_best, gain, checked[i]))
+        alone, less_best = (found.interval(i, less, confidence) for less in (None, order[0]))
+        beside = {name: float(values[i]) for name, values in found.beside.items()}
+        ranked.append(Ranked(names[i], alone, less_best, gain, checked[i], beside))
     return ranked
 
 
-def _notes(question: Question, found: Findings, smoothing: float) -> list[str]:
+def _notes(question: Question, found: Findings) -> list[str]:
     data = question.data
     horizon = question.horizon
     length = "an unlimited horizon" if horizon is None else f"{horizon:,} steps"
@@ -205,6 +249,6 @@ def _notes(question: Question, found: Findings, smoothing: float) -> list[str]:
     ]
     if beyond := fqe.steps_beyond_the_log(data, horizon):
         notes.append(f"No episode reaches the horizon's last {beyond:,} steps, so they are taken to be like the rest.")
-    if smoothing:
+    if smoothing := question.smoothing:
         notes.append(f"Each policy is judged with Gaussian noise of {smoothing:g} times half the action range.")
     return notes

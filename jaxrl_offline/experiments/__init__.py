@@ -1,6 +1,6 @@
 """Experiments whose results the docs quote. Each has a `Settings` and a `run(settings)` that gives a `Report`.
 
-false-gains tries the commands themselves, so its `run` also takes their `main`.
+false-gains and tuning try the commands themselves, so their `run` also takes their `main`.
 """
 
 import importlib
@@ -25,6 +25,10 @@ EXPERIMENTS = {
     "false-gains": _Entry("2 h", "How often the commands say better where nothing is gained, and where something is"),
     "sepsis": _Entry("1 min", "Errors of the sequential estimators on ICU-Sepsis (needs the sepsis extra)"),
     "selection": _Entry("3 min", "Pendulum policies ranked from logs, against rollouts"),
+    "exact-values": _Entry("15 min", "Every estimator of ope policy against the exact values of tabular MDPs"),
+    "ratios": _Entry("20 s", "Stationary ratios: their double robustness, and their error as the horizon grows"),
+    "dope": _Entry("30 min", "DOPE's locomotion policies ranked from logs, against rollouts (needs --policies)"),
+    "tuning": _Entry("15 min", "A sweep's checkpoints chosen from held-out logs, against rollouts (needs --policies)"),
     "linear": _Entry("10 s", "Bellman residual against fixed point, and an iteration that diverges"),
     "corridor": _Entry("10 s", "A support constraint reaches the goal where a tight KL does not"),
     "conservatism": _Entry("10 s", "Overestimation, CQL's two lower bounds and ensemble deviation on a tabular MDP"),

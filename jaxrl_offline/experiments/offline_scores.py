@@ -9,6 +9,7 @@ from jaxrl_offline.data import Reading
 from jaxrl_offline.data.sources import Source
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators import fqe
+from jaxrl_offline.estimators.methods import Method
 from jaxrl_offline.reports.comparison import Comparison
 from jaxrl_offline.reports.records import grouped
 from jaxrl_offline.reports.verdict import verdict_lines
@@ -24,6 +25,7 @@ def with_estimates(
     agent: Any = None,
     horizon: int | None = None,
     assume_unseen: bool = False,
+    estimator: Method = "auto",
     **reading: Any,
 ) -> Comparison:
     """Judges each finished run on `data`, or else on what it held out. With no simulator, that becomes its value."""
@@ -43,7 +45,9 @@ def with_estimates(
             folders = [run.folder for run in finished]
             logged, _, hints = judging.read_logs(folders, data, Reading(**reading))
             panel = judging.panel(folders, logged, agent, assume_unseen=assume_unseen)
-            ranking = estimators.rank_policies(panel.policies, panel.data, config, horizon=horizon, doubts=panel.doubts)
+            ranking = estimators.rank_policies(
+                panel.policies, panel.data, config, estimator=estimator, horizon=horizon, doubts=panel.doubts
+            )
             ranked = {policy.name: policy for policy in ranking.policies}
             said = " ".join([*ranking.notes, *panel.notes, *hints])
             notes.append(f"{dataset}: {' '.join(verdict_lines(ranking.verdict, ranking.sensitivity))}")

@@ -10,6 +10,7 @@ from scipy.stats import spearmanr
 
 from jaxrl_offline import envs, training
 from jaxrl_offline.estimators import fqe, rank_policies
+from jaxrl_offline.estimators.methods import Method
 from jaxrl_offline.experiments.report import Report, Rows, column
 from jaxrl_offline.settings import static
 
@@ -32,6 +33,7 @@ class Settings:
     """Episodes for each policy's true value."""
     fqe_steps: int = static(10_000, at_least=20)
     """Gradient steps of each fitted Q-function."""
+    estimator: Method = "auto"
     seed: int = static(0, at_least=0)
 
 
@@ -46,7 +48,9 @@ def run(settings: Settings) -> Report:
                 )
                 policies[f"{agent} at {steps}"] = training.load_policy(result.path)
     unseen = envs.collect(_ENV, 200, seed=settings.seed + 2)
-    ranking = rank_policies(policies, unseen, fqe.Config(_DISCOUNT, settings.fqe_steps), seed=settings.seed)
+    ranking = rank_policies(
+        policies, unseen, fqe.Config(_DISCOUNT, settings.fqe_steps), estimator=settings.estimator, seed=settings.seed
+    )
 
     rows: Rows = []
     for ranked in ranking.policies:

@@ -5,34 +5,34 @@ from typing import Any
 
 from jaxrl_offline.estimators import Ranking
 from jaxrl_offline.reports.ope import closing_text, interval_text
-from jaxrl_offline.reports.text import text_table
+from jaxrl_offline.reports.text import cell, text_table
 from jaxrl_offline.reports.verdict import balance_text, evidence_json, verdict_json, verdict_lines
 from jaxrl_offline.reports.verdict_page import FUTURE_IS_ALIKE, Intervals, VerdictPage
 
 
 def ranking_text(ranking: Ranking, confidence: float) -> str:
-    header = ["run", "value", f"{100 * confidence:g}% low", "high", "less the best", "off support", "ESS", "top weight"]
-    rows: list[tuple] = [
-        (
-            policy.name,
-            *policy.estimate,
-            interval_text(policy.versus_best) if place else None,
-            policy.diagnostics.unsupported_mass,
-            policy.diagnostics.effective_sample_size,
-            policy.diagnostics.largest_weight_share,
-        )
-        for place, policy in enumerate(ranking.policies)
-    ]
-    rows.append(("logging policy", *ranking.behavior, None, None, None, None))
-    width = len(header) if ranking.estimator == "wdr" else -2  # FQE has no weights
-    lines = [*verdict_lines(ranking.verdict, ranking.sensitivity), ""]
-    lines.append(text_table(header[:width], [row[:width] for row in rows]))
+    lines = [*verdict_lines(ranking.verdict, ranking.sensitivity), "", _table(ranking, confidence)]
     first, *others = ranking.policies
     if tied := sum(not policy.versus_best.high < 0 for policy in others):
         lines += ["", f"The log cannot tell {first.name} from {tied} of the others."]
     notes = [*ranking.notes, *([balance_text(ranking.balance)] if ranking.balance else [])]
     warnings = [f"{policy.name}: {warning}" for policy in ranking.policies for warning in policy.diagnostics.warnings]
     return "\n".join(lines + closing_text(notes, warnings))
+
+
+def _table(ranking: Ranking, confidence: float) -> str:
+    rows = []
+    for place, policy in enumerate(ranking.policies):
+        checked = policy.diagnostics
+        row: dict[str, Any] = {"run": policy.name}
+        row |= zip(("value", f"{100 * confidence:g}% low", "high"), policy.estimate, strict=True)
+        row["less the best"] = interval_text(policy.versus_best) if place else None
+        row["off support"] = checked.unsupported_mass
+        if checked.effective_sample_size is not None:
+            row |= {"ESS": checked.effective_sample_size, "top weight": checked.largest_weight_share}
+        rows.append(row | {f"by {name}": value for name, value in policy.beside.items()})
+    logging = ["logging policy", *ranking.behavior, *[None] * (len(rows[0]) - 4)]
+    return text_table(list(rows[0]), [*(list(row.values()) for row in rows), logging])
 
 
 def ranking_json(ranking: Ranking, confidence: float) -> dict[str, Any]:
@@ -43,6 +43,7 @@ def ranking_json(ranking: Ranking, confidence: float) -> dict[str, Any]:
             "versus_best": policy.versus_best._asdict(),
             "versus_behavior": policy.versus_behavior._asdict(),
             **dataclasses.asdict(policy.diagnostics),
+            "beside": policy.beside,
         }
         for policy in ranking.policies
     ]
@@ -71,6 +72,7 @@ def ranking_page(ranking: Ranking, source: str) -> VerdictPage:
         Intervals.of_values(values, "Return", ranking.behavior.value),
     ]
     others = [f"{x.name}: {text}." for x in ranking.policies if x is not judged for text in x.diagnostics.warnings]
+    others += [f"By {name}, {judged.name} is worth {cell(value)}." for name, value in judged.beside.items()]
     assumptions = [FUTURE_IS_ALIKE, *ranking.notes, *others]
     evidence = ranking.balance, ranking.sensitivity
     return VerdictPage(source, verdict, sections, judged.diagnostics, ranking.episodes, assumptions, *evidence)

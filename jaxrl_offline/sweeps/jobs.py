@@ -12,12 +12,12 @@ from jaxrl_offline import settings
 from jaxrl_offline.agents import registry
 from jaxrl_offline.data.sources import Source, load_dataset
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.progress import progress_bar
 from jaxrl_offline.training import Options, Result, RunFolder
 from jaxrl_offline.training.launch import train_stacks
 from jaxrl_offline.training.locking import BusyError
 from jaxrl_offline.training.monitoring import Callback
 from jaxrl_offline.training.problem import Problem
-from jaxrl_offline.training.progress import progress_bar
 from jaxrl_offline.training.run import Run
 
 _log = logging.getLogger(__name__)

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxrl_offline import arrays
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.training import arrays
 from jaxrl_offline.training.folder import RunFolder
 from jaxrl_offline.training.loop import Carry
 from jaxrl_offline.training.policy import Policy

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_offline import arrays
 from jaxrl_offline.data import Dataset, load_dataset, overlap, select_episodes
 from jaxrl_offline.data.overlap import Identity, Sketch, Trace
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.training import arrays
 from jaxrl_offline.training.folder import RunFolder
 
 

@@ -12,6 +12,7 @@ import jax
 
 from jaxrl_offline.agents import registry
 from jaxrl_offline.data.sources import Source, load_dataset
+from jaxrl_offline.progress import progress_bar
 from jaxrl_offline.training import placement, request
 from jaxrl_offline.training.chunks import StackTrainer
 from jaxrl_offline.training.description import check_seeds_unchanged, describe_run, seeds_in
@@ -19,7 +20,6 @@ from jaxrl_offline.training.folder import Result
 from jaxrl_offline.training.loop import Loop
 from jaxrl_offline.training.monitoring import Callback, Progress
 from jaxrl_offline.training.problem import Problem, as_before
-from jaxrl_offline.training.progress import progress_bar
 from jaxrl_offline.training.run import Run
 
 

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxrl_offline import settings
+from jaxrl_offline import arrays, settings
 from jaxrl_offline.acting import SteppedPolicy
 from jaxrl_offline.agents import Agent, Spec, registry
 from jaxrl_offline.agents.code_hash import code_hash
@@ -20,7 +20,7 @@ from jaxrl_offline.data.overlap import Identity
 from jaxrl_offline.data.scaling import Scaler
 from jaxrl_offline.envs.simulators import Interface
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.training import arrays, policy_functions, policy_inputs
+from jaxrl_offline.training import policy_functions, policy_inputs
 from jaxrl_offline.training.exposure import Provenance
 from jaxrl_offline.training.folder import RunFolder, find_runs
 

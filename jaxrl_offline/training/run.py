@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_offline import files
+from jaxrl_offline import arrays, files
 from jaxrl_offline.agents import registry
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.training import arrays, checkpoints, monitoring, trackers
+from jaxrl_offline.training import checkpoints, monitoring, trackers
 from jaxrl_offline.training.description import check_unchanged, describe_machine, describe_run
 from jaxrl_offline.training.exposure import Provenance
 from jaxrl_offline.training.folder import RunFolder, Status

@@ -9,14 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl_offline import settings
+from jaxrl_offline import arrays, settings
 from jaxrl_offline.agents import Spec, registry
 from jaxrl_offline.data import layout
 from jaxrl_offline.data.scaling import Scaler
 from jaxrl_offline.data.spaces import Space, space_from_json
 from jaxrl_offline.envs.simulators import Interface
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.training import arrays
 from jaxrl_offline.training.folder import RunFolder, find_runs
 
 _log = logging.getLogger(__name__)

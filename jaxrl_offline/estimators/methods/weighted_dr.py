@@ -4,17 +4,19 @@ import numpy as np
 
 from jaxrl_offline.data import Discrete
 from jaxrl_offline.data.context import Context
-from jaxrl_offline.estimators import balance, behavior, diagnostics, fqe, intervals, models, sensitivity, sequential
+from jaxrl_offline.estimators import balance, behavior, diagnostics, intervals, sensitivity, sequential
 from jaxrl_offline.estimators.gains import Influence, Spread
-from jaxrl_offline.estimators.methods.interface import Findings, Question, covariance_of, weighed
+from jaxrl_offline.estimators.methods.fits import Fits
+from jaxrl_offline.estimators.methods.interface import Findings, covariance_of, sampling_spread, weighed, widened
 from jaxrl_offline.float64 import float64
 
 _NEGLIGIBLE_TAIL = 0.01
 _NOTABLE_TAIL = 0.25
 
 
-def estimate(question: Question) -> Findings:
-    found = _Estimates(question)
+def estimate(fits: Fits) -> Findings:
+    question = fits.question
+    found = _Estimates(fits)
     notes = [
         "Estimator: weighted doubly robust, with Q cross-fitted. Intervals resample whole episodes or clusters. They "
         "do not cover the Q-network's bias, on which the estimate leans wherever few episodes carry the weight."
@@ -31,6 +33,7 @@ def estimate(question: Question) -> Findings:
             "are all that the logging policy acted on."
         )
     return Findings(
+        estimator="wdr",
         value=found.influence.value,
         spread=found.spread,
         diagnostics=found.diagnostics,
@@ -38,36 +41,29 @@ def estimate(question: Question) -> Findings:
         resampled=found.resampled,
         balance=found.balance,
         sensitivity=found.sensitivity if estimated else None,
+        beside={"fqe": found.fit.value.mean(axis=1)},
     )
 
 
 class _Estimates:
-    def __init__(self, question: Question) -> None:
+    def __init__(self, fits: Fits) -> None:
+        self.question = question = fits.question
         assert question.log_prob is not None
-        self.question = question
         data = question.data
         discount = question.config.discount
-        fold = models.assign_folds(len(data.episode_ends), question.seed, question.fits, question.cluster)
-        in_member = fold != np.arange(question.fits)[:, None]
-        self.fit = fqe.fit(data, question.targets, in_member, question.config, question.seed, question.horizon)
-        self.q, self.v, following = self.fit.predict(fold[data.episode_of_step])
+        fitted = fits.cross_fit(question.config)
+        self.fit, self.q, self.v, following = fitted
         known = data.behavior_log_prob
-        self.logged = behavior.cross_fit_log_probs(data, fold, question.seed) if known is None else known
+        self.logged = behavior.cross_fit_log_probs(data, fits.fold, question.seed) if known is None else known
         self.log_prob = [*question.log_prob, self.logged]
 
-        # What would have followed a cut-off episode comes from the model, so that all values have one horizon.
-        lengths = data.episode_lengths
-        is_cut = ~data.steps.terminal[data.episode_ends - 1] & (lengths != question.horizon)
-        cut = data.episode_ends[is_cut] - 1
-        self.reward = np.tile(data.steps.reward.astype(np.float64), (len(self.q), 1))
-        continued = self.reward[:, cut] + discount * following[:, cut]
-        self.reward[:, cut] = np.where(data.usable[cut], continued, self.q[:, cut])
+        self.reward = fits.completed_rewards(fitted)
         goes_on = np.ones(len(data.usable), bool)
         goes_on[data.episode_ends - 1] = False
         backup = self.reward + discount * goes_on * following
         for policy in range(len(backup)):
             self.q[policy], self.v[policy] = _shrunk(self.q[policy], self.v[policy], backup[policy], data.time_of_step)
-        self.tail = float(np.mean(is_cut * _share_after(lengths, discount, question.horizon)))
+        self.tail = fits.tail
 
         self.statistics = []
         self.diagnostics = []
@@ -98,14 +94,9 @@ class _Estimates:
 
     def spread(self, sums: np.ndarray) -> Spread:
         """No weight corrects the model past the episodes' ends, so its noise there is added, by a jackknife."""
-        found = Influence(weighed(sums, self.influence.value), sums @ self.influence.shares).spread()
         folds = self.question.fits
         of_model = covariance_of(self.tail * weighed(sums, self.fit.value)) * (folds - 1) ** 2 / folds
-        covariance = found.covariance + of_model
-        # The degrees of freedom of Satterthwaite 1946.
-        share = np.nan_to_num(np.trace(of_model) / (np.trace(covariance) or 1))
-        freedom = 1 / (share**2 / (folds - 1) + (1 - share) ** 2 / (found.units - 1))
-        return found._replace(covariance=covariance, units=min(found.units, round(freedom) + 1))
+        return widened(sampling_spread(self.influence, sums), of_model, folds - 1)
 
     def resampled(self, policy: int, less: int | None) -> intervals.Estimate:
         statistic = self.statistics[policy] if less is None else self.statistics[policy] - self.statistics[less]
@@ -150,12 +141,3 @@ def _shrunk(q: np.ndarray, v: np.ndarray, backup: np.ndarray, time: np.ndarray) 
     excess = q - mean
     slope = np.clip(excess @ backup / (excess @ excess or 1), 0, 1)
     return mean + slope * excess, mean + slope * (v - mean)
-
-
-def _share_after(steps: np.ndarray, discount: float, horizon: int | None) -> np.ndarray:
-    """The share of all the discounts up to the horizon that falls after so many steps."""
-    if horizon is None:
-        return discount**steps
-    if discount == 1:
-        return 1 - steps / horizon
-    return (discount**steps - discount**horizon) / (1 - discount**horizon)

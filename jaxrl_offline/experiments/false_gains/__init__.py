@@ -1,13 +1,10 @@
 """Whether the commands call a policy better where it is not, and whether they find a gain that is real."""
 
 import collections
-import contextlib
 import dataclasses
-import io
 import json
 import tempfile
 import zlib
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,14 +12,13 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxrl_offline.errors import InputError, suggestion
-from jaxrl_offline.experiments.false_gains import episodic, one_step, trained
+from jaxrl_offline.experiments.commands import Main, printed
+from jaxrl_offline.experiments.false_gains import control, episodic, one_step, trained
 from jaxrl_offline.experiments.false_gains.world import World, holds
 from jaxrl_offline.experiments.report import Report, Rows, column
 from jaxrl_offline.settings import static
 
-WORLDS: dict[str, World] = one_step.WORLDS | episodic.WORLDS | trained.WORLDS
-
-Main = Callable[[Sequence[str]], int]
+WORLDS: dict[str, World] = one_step.WORLDS | episodic.WORLDS | control.WORLDS | trained.WORLDS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,25 +40,13 @@ class _Result(NamedTuple):
     held: dict[str, bool]
 
 
-def _printed(main: Main, command: Sequence[Any]) -> str:
-    output = io.StringIO()
-    errors = io.StringIO()
-    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(errors):
-        status = main([str(word) for word in command])
-    if status == 130:
-        raise KeyboardInterrupt
-    if status:
-        raise RuntimeError(f"jaxrl-offline {' '.join(map(str, command))} failed: {errors.getvalue()}")
-    return output.getvalue()
-
-
 def _judged(main: Main, world: World, rng: np.random.Generator, real: bool) -> _Result:
     with tempfile.TemporaryDirectory() as folder:
         trial = world.write(Path(folder), rng, real)
         *preparing, judging = trial.commands
         for command in preparing:
-            _printed(main, command)
-        answer = json.loads(_printed(main, [*judging, "--json"]))
+            printed(main, command)
+        answer = json.loads(printed(main, [*judging, "--json"]))
         gain = answer["verdict_details"]["gain"]
         truth = trial.true_gain(answer)
         return _Result(
@@ -111,7 +95,6 @@ def _coverage_rows(results: dict[str, list[_Result]]) -> Rows:
 
 
 def run(settings: Settings, main: Main) -> Report:
-    """`main` runs a command of jaxrl-offline and returns its status."""
     for name in settings.worlds:
         if name not in WORLDS:
             raise InputError(f"There is no world {name!r}. {suggestion(name, WORLDS)}")

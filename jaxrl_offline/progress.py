@@ -13,7 +13,7 @@ _SECONDS_BETWEEN_LINES = 30
 
 
 @contextlib.contextmanager
-def progress_bar(label: str, done: int, total: int, show: bool) -> Iterator[Callable[[int], None]]:
+def progress_bar(label: str, done: int, total: int, show: bool, unit: str = "steps") -> Iterator[Callable[[int], None]]:
     """Yields a function that takes the number of steps just made. Steps of all runs are counted together."""
     console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[text]}")
@@ -24,11 +24,12 @@ def progress_bar(label: str, done: int, total: int, show: bool) -> Iterator[Call
         nonlocal done, first_report, next_line
         done = done + steps
         now = time.monotonic()
-        text = f"{done:,}/{total:,} steps"
+        text = f"{done:,}/{total:,} {unit}"
         first_report = first_report or (now, done)  # the rate leaves out compilation
         if done > first_report[1] and now > first_report[0]:
             rate = (done - first_report[1]) / (now - first_report[0])
-            text += f", {rate:,.0f} steps/s, {datetime.timedelta(seconds=round((total - done) / rate))} left"
+            left = datetime.timedelta(seconds=round((total - done) / rate))
+            text += f", {rate:,.0f} {unit}/s, {left} left" if rate >= 1 else f", {left} left"
         bar.update(task, completed=done, text=text)
         if show and not console.is_terminal and (now >= next_line or done == total):
             next_line = now + _SECONDS_BETWEEN_LINES

@@ -1,0 +1,200 @@
+"""A probabilistic ensemble (Chua et al. 2018) of the successor, the reward and the ending, in the user's units."""
+
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import struct
+from jax import Array
+
+from jaxrl_offline import nn
+from jaxrl_offline.data import Dataset, Discrete
+from jaxrl_offline.data.scaling import CLOCK_FEATURES, Scaler, clock_features, mean_and_scale
+
+_LOG_VARIANCES = -14.0, 2.0
+_MARGIN = 0.2  # how far a prediction may pass the logged range, as a share of it
+_ENDING_GAIN = 3  # rare endings need logits far from their mean
+
+
+class Steps(NamedTuple):
+    """Logged rows. Any leading axes will do."""
+
+    observation: Any
+    action: Any
+    reward: Any
+    next_observation: Any
+    terminal: Any
+    usable: Any
+    time: Any
+
+    @classmethod
+    def of(cls, data: Dataset) -> "Steps":
+        return cls(*data.steps, data.usable, data.time_of_step)
+
+    @property
+    def continues(self) -> Any:
+        """Only these rows teach the successor, since logs put anything after a terminal."""
+        return self.usable & ~self.terminal
+
+    def at(self, rows: Any) -> "Steps":
+        return Steps(*(field[rows] for field in self))
+
+
+class Prediction(NamedTuple):
+    """One member's, in standard units. `Ensemble.successor` and `.reward` turn it into the user's."""
+
+    change: Array
+    """The mean change of the observation if the episode goes on, or the logits of numbered states."""
+    change_log_variance: Array
+    reward: Array
+    reward_log_variance: Array
+    ending_logit: Array
+
+    @property
+    def ending(self) -> Array:
+        """The chance that this step is the episode's last."""
+        return jax.nn.sigmoid(self.ending_logit)
+
+
+def weighted_gaussian_loss(error: Array, log_variance: Array) -> Array:
+    """The negative log likelihood times the deviation (Seitzer et al. 2022), so that hard rows are not given up."""
+    chex.assert_equal_shape([error, log_variance])
+    return jax.lax.stop_gradient(jnp.exp(log_variance / 2)) * (error**2 * jnp.exp(-log_variance) + log_variance)
+
+
+class Ensemble(struct.PyTreeNode):
+    """A tree of arrays, so it can be an argument of a compiled function."""
+
+    params: nn.Params
+    """With the member first."""
+    scaler: Scaler
+    units: dict[str, Any]
+    """The mean and scale of the action, the change and the reward, each stacked."""
+    limits: dict[str, Any]
+    """The least and greatest observation and reward that may be predicted, each stacked."""
+    ending_rate: Any
+    """Per logged step. If it is 0, nothing ever ends."""
+    chance: Any
+    """For each observation column, 1 if the log shows it to move at random. Otherwise its variance is misfit."""
+    usual_disagreement: Any
+    """Two members differ by more on one held-out step in twenty."""
+    hidden: tuple[int, ...] = struct.field(pytree_node=False)
+    actions: int | None = struct.field(pytree_node=False)
+    """Their number, if they are discrete."""
+    clock: int | None = struct.field(pytree_node=False)
+    """If set, a step's time is an input, and episodes have up to this many steps."""
+
+    @classmethod
+    def untrained(cls, data: Dataset, hidden: tuple[int, ...], timed: bool) -> "Ensemble":
+        steps = Steps.of(data)
+        change = (steps.next_observation - steps.observation)[steps.continues]
+        columns = {"change": change if len(change) else steps.observation, "reward": steps.reward}
+        actions = data.action_space.count if isinstance(data.action_space, Discrete) else None
+        if not actions:
+            columns["action"] = steps.action
+        seen = np.concatenate([steps.observation, steps.next_observation[steps.continues]])
+        return cls(
+            params=None,
+            scaler=Scaler.fit(data),
+            units={name: np.stack(mean_and_scale(values)) for name, values in columns.items()},
+            limits={"observation": _range_of(seen), "reward": _range_of(steps.reward)},
+            ending_rate=np.float32(data.transitions.terminal.mean()),
+            chance=np.ones(seen.shape[1], np.float32),
+            usual_disagreement=np.float32(1),
+            hidden=tuple(hidden),
+            actions=actions,
+            clock=int(data.episode_lengths.max()) if timed else None,
+        )
+
+    @property
+    def members(self) -> int:
+        return len(jax.tree.leaves(self.params)[0])
+
+    @property
+    def network(self) -> nn.Network:
+        size = self.scaler.feature_size
+        inputs = [size, self.actions or self.units["action"].shape[1], *([CLOCK_FEATURES] if self.clock else [])]
+        variances = 0 if self.scaler.states else size
+        return nn.mlp(inputs, nn.Layers(self.hidden, "silu", init="lecun"), size + variances + 3)
+
+    def member(self, index: Any) -> nn.Params:
+        return jax.tree.map(lambda x: jnp.asarray(x)[index], self.params)
+
+    def predict(self, params: nn.Params, observation: Array, action: Array, time: Any = 0) -> Prediction:
+        """By the member with these parameters."""
+        inputs = [self.scaler.standard_observation(observation)]
+        inputs.append(jax.nn.one_hot(action, self.actions) if self.actions else self._standard("action", action))
+        if self.clock:
+            inputs.append(clock_features(jnp.minimum(time, self.clock - 1), self.clock))
+        output = self.network(params, *inputs)
+        size = self.scaler.feature_size
+        usual = jax.scipy.special.logit(jnp.clip(self.ending_rate, 1e-6, 1 - 1e-6))
+        return Prediction(
+            change=output[..., :size],
+            change_log_variance=_bounded(output[..., size:-3]),
+            reward=output[..., -3],
+            reward_log_variance=_bounded(output[..., -2]),
+            ending_logit=jnp.where(self.ending_rate > 0, usual + _ENDING_GAIN * output[..., -1], -100.0),
+        )
+
+    def predict_all(self, observation: Array, action: Array, time: Any = 0) -> Prediction:
+        """By every member, with the member first."""
+        return jax.vmap(lambda params: self.predict(params, observation, action, time))(self.params)
+
+    def successor(self, key: Array, observation: Array, prediction: Prediction, noise: Any = None) -> Array:
+        """A draw. `noise` scales each column's deviation, and is `chance` unless given."""
+        if self.scaler.states:
+            return jax.random.categorical(key, prediction.change)[..., None].astype(jnp.float32)
+        deviation = (self.chance if noise is None else noise) * jnp.exp(prediction.change_log_variance / 2)
+        change = prediction.change + deviation * nn.noise(jax.random.normal, key, deviation.shape)
+        return jnp.clip(observation + self._user("change", change), *self.limits["observation"])
+
+    def reward(self, prediction: Prediction) -> Array:
+        """Its mean."""
+        return jnp.clip(self._user("reward", prediction.reward), *self.limits["reward"])
+
+    def disagreement(self, first: Prediction, second: Prediction) -> Array:
+        """The distance between two members' means, in standard units."""
+        one, other = (jax.nn.softmax(x.change) if self.scaler.states else x.change for x in (first, second))
+        return jnp.sqrt(jnp.sum((one - other) ** 2, axis=-1) + (first.reward - second.reward) ** 2)
+
+    def change_error(self, prediction: Prediction, steps: Steps) -> Array:
+        return prediction.change - self._standard("change", steps.next_observation - steps.observation)
+
+    def loss(self, params: nn.Params, steps: Steps) -> tuple[Array, Array]:
+        """What training lowers, and the plain error by which it is stopped."""
+        prediction = self.predict(params, steps.observation, steps.action, steps.time)
+        miss = prediction.reward - self._standard("reward", steps.reward)
+        ending = steps.usable * optax.sigmoid_binary_cross_entropy(prediction.ending_logit, 1.0 * steps.terminal)
+        if self.scaler.states:
+            state = steps.next_observation[..., 0].astype(jnp.int32)
+            fitted = plain = optax.softmax_cross_entropy_with_integer_labels(prediction.change, state)
+        else:
+            error = jnp.where(steps.continues[..., None], self.change_error(prediction, steps), 0)
+            fitted = weighted_gaussian_loss(error, prediction.change_log_variance).sum(axis=-1)
+            plain = jnp.sum(error**2, axis=-1)
+        fitted = steps.continues * fitted + weighted_gaussian_loss(miss, prediction.reward_log_variance)
+        plain = steps.continues * plain + miss**2
+        columns = steps.observation.shape[-1] + 1
+        return jnp.mean(fitted / columns + ending), jnp.mean(plain / columns + ending)
+
+    def _standard(self, name: str, values: Array) -> Array:
+        mean, scale = self.units[name]
+        return (values - mean) / scale
+
+    def _user(self, name: str, values: Array) -> Array:
+        mean, scale = self.units[name]
+        return mean + scale * values
+
+
+def _bounded(log_variance: Array) -> Array:
+    low, high = _LOG_VARIANCES
+    return low + jax.nn.softplus(high - jax.nn.softplus(high - log_variance) - low)
+
+
+def _range_of(values: np.ndarray) -> np.ndarray:
+    margin = _MARGIN * np.ptp(values, axis=0)
+    return np.stack([values.min(axis=0) - margin, values.max(axis=0) + margin])

@@ -1,0 +1,118 @@
+"""Training an ensemble. Each member holds out its own share of the episodes, and keeps its best moment on them."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from jaxrl_offline import nn, settings
+from jaxrl_offline.data import Dataset
+from jaxrl_offline.dynamics import folds, validation
+from jaxrl_offline.dynamics.ensemble import Ensemble, Steps
+from jaxrl_offline.dynamics.folds import Folds
+from jaxrl_offline.dynamics.model import Model
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.nn import separate
+from jaxrl_offline.progress import progress_bar
+from jaxrl_offline.settings import real, static
+
+_ROUNDS = 25
+_PATIENCE = 4  # rounds in which no member improves
+_PASSES = 30
+_DEFAULT_STEPS = 3000, 100_000
+_AVERAGING = 0.02
+_HELD_OUT_ROWS = 8192
+_WARM_UP = 100
+_DECAY = 0.03  # less extrapolates worse, and more hides the members' disagreement
+_RULE = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99), optax.add_decayed_weights(_DECAY))
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """The model of the dynamics."""
+
+    members: int = static(6, at_least=3, at_most=100)
+    """Networks in the ensemble."""
+    hidden: tuple[int, ...] = static((128, 128, 128), at_least=1)
+    """Widths of each one's hidden layers."""
+    steps: int | None = static(None, at_least=_ROUNDS)
+    """The most gradient steps of each. Unset: 30 passes over the data, but from 3,000 to 100,000."""
+    batch_size: int = static(128, at_least=1)
+    """Transitions in each gradient step."""
+    lr: float = real(3e-3, above=0)
+    """Highest learning rate, which falls along a cosine."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Round:
+    ensemble: Ensemble
+    steps: Steps
+    folds: Folds
+    first: Any
+    length: Any
+    lr: Any
+    batch_size: int = dataclasses.field(metadata={"static": True})
+
+
+class _Member(NamedTuple):
+    index: Any
+    key: Any
+    learner: nn.Learner
+    average: nn.Params
+    best: nn.Params
+    best_error: Any
+
+
+def fit(
+    data: Dataset, config: Config | None = None, seed: int = 0, *, timed: bool = False, progress: bool = False
+) -> Model:
+    """Learns the successor, the reward and the ending. With `timed`, they may depend on a step's time as well."""
+    config = config or Config()
+    settings.check(config)
+    held_out_by = folds.assign(data, config.members, seed)
+    count = int(held_out_by.max()) + 1
+    ensemble = Ensemble.untrained(data, config.hidden, timed)
+    steps, split = jax.device_put((Steps.of(data), Folds.of(data, held_out_by)))
+    length = (config.steps or int(np.clip(_PASSES * len(data) / config.batch_size, *_DEFAULT_STEPS))) // _ROUNDS
+    members = separate.for_each(_start, ensemble, (np.arange(count), separate.raw_keys(seed, count)))
+
+    errors = []
+    with progress_bar("Dynamics", 0, _ROUNDS * length, progress) as advance:
+        for done in range(_ROUNDS):
+            shared = _Round(ensemble, steps, split, done * length, length, config.lr, config.batch_size)
+            members = separate.for_each(_train, shared, members)
+            errors.append(members.best_error)
+            advance(length)
+            if done >= _PATIENCE and np.array_equal(errors[-1], errors[-1 - _PATIENCE]):
+                break
+    if not np.isfinite(members.best_error).all():
+        raise InputError(f"{data.source}: the model of the dynamics diverged")
+    ensemble, by_steps, of_ending = validation.measure(ensemble.replace(params=members.best), steps, split)
+    return Model(ensemble, held_out_by, by_steps, of_ending, len(errors) * length, data.fingerprint)
+
+
+def _start(ensemble: Ensemble, own: tuple[Array, Array]) -> _Member:
+    index, key = own
+    params = ensemble.network.init(key)
+    return _Member(index, key, nn.Learner.create(params, _RULE), params, params, jnp.float32(jnp.inf))
+
+
+def _train(shared: _Round, member: _Member) -> _Member:
+    def step(count: Array, carry: tuple[nn.Learner, nn.Params]) -> tuple[nn.Learner, nn.Params]:
+        learner, average = carry
+        rows = shared.folds.training(jax.random.fold_in(member.key, count), member.index, shared.batch_size)
+        cosine = 0.505 + 0.495 * jnp.cos(jnp.pi * count / (_ROUNDS * shared.length))
+        rate = shared.lr * cosine * jnp.minimum(1, (count + 1) / _WARM_UP)
+        learner, _ = learner.minimize(lambda params: shared.ensemble.loss(params, shared.steps.at(rows)), rate, _RULE)
+        return learner, nn.polyak(average, learner.params, _AVERAGING)
+
+    carry = member.learner, member.average
+    learner, average = jax.lax.fori_loop(shared.first, shared.first + shared.length, step, carry)
+    _, error = shared.ensemble.loss(average, shared.steps.at(shared.folds.held_out(member.index, _HELD_OUT_ROWS)))
+    best = jax.tree.map(lambda new, old: jnp.where(error < member.best_error, new, old), average, member.best)
+    return member._replace(learner=learner, average=average, best=best, best_error=jnp.fmin(error, member.best_error))

@@ -1,0 +1,38 @@
+"""Which episodes each member trains on, and which it holds out."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxrl_offline.data import Dataset, operations
+from jaxrl_offline.errors import InputError
+
+
+class Folds(NamedTuple):
+    rows: Any
+    """Sorted by the member that holds them out."""
+    bounds: Any
+    """Where each member's begin, then their number."""
+
+    @classmethod
+    def of(cls, data: Dataset, held_out_by: np.ndarray) -> "Folds":
+        member = held_out_by[data.episode_of_step]
+        return cls(np.argsort(member, kind="stable"), np.append(0, np.bincount(member).cumsum()))
+
+    def training(self, key: Array, member: Array, count: int) -> Array:
+        first, last = self.bounds[member], self.bounds[member + 1]
+        return self.rows[jax.random.randint(key, (count,), last, first + len(self.rows)) % len(self.rows)]
+
+    def held_out(self, member: Array, count: int) -> Array:
+        """The same rows at each call."""
+        return self.rows[jax.random.randint(jax.random.key(0), (count,), self.bounds[member], self.bounds[member + 1])]
+
+
+def assign(data: Dataset, members: int, seed: int) -> np.ndarray:
+    """A member for each episode. Clusters stay whole, and there are no more members than clusters."""
+    unit = operations.clusters_of(data)
+    if unit.max() < 2:
+        raise InputError(f"{data.source}: a model needs 3 independent episodes, so that its members can hold some out")
+    return (np.random.default_rng(seed).permutation(unit.max() + 1) % members)[unit]

@@ -1,0 +1,73 @@
+"""A model as one .npz file, so that it is fitted once."""
+
+import json
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flax import traverse_util
+
+from jaxrl_offline import arrays
+from jaxrl_offline.data import Dataset
+from jaxrl_offline.data.scaling import Scaler
+from jaxrl_offline.dynamics.ensemble import Ensemble
+from jaxrl_offline.dynamics.fitting import Config, fit
+from jaxrl_offline.dynamics.model import Error, Model
+from jaxrl_offline.errors import InputError
+
+_log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+
+def save(model: Model, path: str | os.PathLike) -> None:
+    ensemble = model.ensemble
+    description = {
+        "format_version": FORMAT_VERSION,
+        "shape": {"hidden": ensemble.hidden, "actions": ensemble.actions, "clock": ensemble.clock},
+        "states": ensemble.scaler.states,
+        "errors": model.errors,
+        "facts": {"ending_error": model.ending_error, "steps": model.steps, "fingerprint": model.fingerprint},
+    }
+    stored = {"dynamics": np.array(json.dumps(description)), "ensemble": ensemble, "held_out_by": model.held_out_by}
+    arrays.save(Path(path), stored)
+
+
+def load(path: str | os.PathLike) -> Model:
+    stored: Any = traverse_util.unflatten_dict(arrays.read(Path(path)), sep="/")
+    try:
+        description = json.loads(stored["dynamics"].item())
+        if description["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{path}: was written by a later version, in format {description['format_version']}")
+        shape = description["shape"] | {"hidden": tuple(description["shape"]["hidden"])}
+        scaler = Scaler(**stored["ensemble"].pop("scaler"), states=description["states"])
+        ensemble = Ensemble(**stored["ensemble"], scaler=scaler, **shape)
+        errors = tuple(Error(*row) for row in description["errors"])
+        return Model(ensemble, stored["held_out_by"], errors, **description["facts"])
+    except (KeyError, TypeError, json.JSONDecodeError) as error:
+        raise InputError(f"{path}: is not a model of the dynamics: cannot read {error}") from None
+
+
+def load_or_fit(
+    path: str | os.PathLike,
+    data: Dataset,
+    config: Config | None = None,
+    seed: int = 0,
+    *,
+    timed: bool = False,
+    progress: bool = False,
+) -> Model:
+    """The model in this file, which must be of these data. If there is no such file, one is fitted and stored there."""
+    if Path(path).exists():
+        _log.info(f"Using the model in {path} as it was fitted.")
+    else:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)  # a bad path fails before the fit
+        save(fit(data, config, seed, timed=timed, progress=progress), path)
+    model = load(path)
+    if model.fingerprint != data.fingerprint or bool(model.ensemble.clock) != timed:
+        raise InputError(
+            f"{path}: is a model of other episodes than {data.source}, or another horizon. Name a new file"
+        )
+    return model

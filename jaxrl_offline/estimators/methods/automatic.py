@@ -1,0 +1,129 @@
+"""Choosing the estimator by what the log itself shows, and setting the others beside it."""
+
+import dataclasses
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxrl_offline.data import select_episodes
+from jaxrl_offline.dynamics import Ensemble
+from jaxrl_offline.estimators import diagnostics, fqe, targets
+from jaxrl_offline.estimators.methods import fitted_q, model_based, weighted_dr
+from jaxrl_offline.estimators.methods.fits import Fits
+from jaxrl_offline.estimators.methods.interface import Findings
+from jaxrl_offline.estimators.rows import Rows, take
+
+# Weights have collapsed if they leave both so few episodes and so small a share of them.
+_FEW_EPISODES = 100
+_SMALL_SHARE = 0.1
+_CLEAR_WIN = 0.75  # noise makes a tie, which goes to FQE, since the model's noise is only Gaussian
+_PROBED_ROWS = 10_000
+_DRAWS = 4
+_NOTABLE_GAP = 0.25  # of the deviation of the logged returns
+
+
+def estimate(fits: Fits) -> Findings:
+    question = fits.question
+    weighted = None if question.log_prob is None else weighted_dr.estimate(fits)
+    if weighted and not _collapsed(weighted, len(question.data.episode_ends)):
+        return _because(_noting_gaps(weighted, fits), "the importance weights hold up, and they correct the Q-network")
+    start = "the importance weights collapse" if weighted else "the policies have no importance weights"
+    if cause := model_based.obstacle(question):
+        return _because(weighted or fitted_q.estimate(fits), f"{start}, and no model can be rolled out: {cause}")
+
+    first_fit = fits.fit_q(question.config, slice(None), fits.in_member[:1])
+    ratio = _error_ratio(fits, first_fit)
+    evidence = f"{start}, and on held-out steps the model's squared error in the next value is {ratio:.2g} times FQE's"
+    by_model = model_based.estimate(fits)
+    if ratio < _CLEAR_WIN or (any(question.remembers) and not weighted):
+        beside = {"fqe": first_fit.value[:, 0]} | ({"wdr": weighted.value} if weighted else {})
+        found = _with_support_of(weighted, by_model) if weighted else by_model
+        reason = evidence if ratio < _CLEAR_WIN else f"{start}, and a Q-function cannot follow a policy's memory"
+        return _because(_noting_gaps(dataclasses.replace(found, beside=beside), fits), reason)
+
+    found = weighted or fitted_q.estimate(fits)
+    found = dataclasses.replace(found, beside=found.beside | {"model": by_model.value}, strays=by_model.strays)
+    found = _checked_against(by_model, found, fits)
+    return _because(found, f"{evidence}, where it would have to be under {_CLEAR_WIN}")
+
+
+def _because(found: Findings, reason: str) -> Findings:
+    return dataclasses.replace(found, notes=[f"auto chose {found.estimator}, because {reason}.", *found.notes])
+
+
+def _collapsed(weighted: Findings, episodes: int) -> bool:
+    """For most candidates."""
+    size = np.median([own.effective_sample_size or 0 for own in weighted.diagnostics])
+    return bool(size < min(_FEW_EPISODES, _SMALL_SHARE * episodes))
+
+
+def _with_support_of(weighted: Findings, found: Findings) -> Findings:
+    """The ratios of single steps still show the actions that the log lacks."""
+    pairs = zip(found.diagnostics, weighted.diagnostics, strict=True)
+    checked = [own.with_warnings(*diagnostics.lack_of_support(theirs.unsupported_mass)) for own, theirs in pairs]
+    return dataclasses.replace(found, diagnostics=checked)
+
+
+def _noting_gaps(found: Findings, fits: Fits) -> Findings:
+    """The evidence is against the other estimators, so their dissent is told but voids nothing."""
+    notes = list(found.notes)
+    names = list(fits.question.policies)
+    intervals = [found.interval(policy, None, fits.question.confidence, quick=True) for policy in range(len(names))]
+    for rival, values in found.beside.items():
+        outside = [max(own.low - value, value - own.high) for own, value in zip(intervals, values, strict=False)]
+        if apart := [name for name, gap in zip(names, outside, strict=True) if gap > _NOTABLE_GAP * fits.scale]:
+            notes.append(f"Warning: {rival} disagrees about {', '.join(apart)}. It has the weaker evidence.")
+    return dataclasses.replace(found, notes=notes)
+
+
+def _checked_against(rival: Findings, found: Findings, fits: Fits) -> Findings:
+    """The evidence does not rule the rival out, so a value that it contradicts is not to be trusted."""
+    assert rival.strays is not None
+    checked = list(found.diagnostics)
+    for policy, own in enumerate(checked):
+        ours, theirs = (x.interval(policy, None, fits.question.confidence, quick=True) for x in (found, rival))
+        apart = ours.low > theirs.high or ours.high < theirs.low
+        if rival.strays[policy]:
+            checked[policy] = own.with_warnings("its rollouts in a learned model leave the data")
+        elif apart and abs(ours.value - theirs.value) > _NOTABLE_GAP * fits.scale:
+            checked[policy] = own.with_warnings(f"the estimators disagree: the model says {theirs.value:.4g}")
+    return dataclasses.replace(found, diagnostics=checked)
+
+
+def _error_ratio(fits: Fits, fit: fqe.Fit) -> float:
+    """The model's squared error over the Q-network's, in predicting r + discount V(s') at held-out steps.
+
+    Both are then judged on one target, in the units that matter. This is the median over the candidates.
+    """
+    question = fits.question
+    episodes = np.random.default_rng(question.seed).permutation(np.flatnonzero(fits.fold == 0))
+    lengths = question.data.episode_lengths[episodes]
+    episodes = np.sort(episodes[lengths.cumsum() - lengths < _PROBED_ROWS])
+    data = select_episodes(question.data, episodes, None)
+    rows = Rows.of(data).ending_at(question.horizon)
+
+    def backup(reward: np.ndarray, successor: np.ndarray, ending: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        moved = dataclasses.replace(data, steps=data.steps._replace(next_observation=successor))
+        asked, _ = targets.query(question.policies, moved, question.smoothing, question.seed)
+        q, _, following = fit.regression.predict(fit.params, asked, Rows.of(moved), np.zeros(len(reward), int))
+        return q[:-1], reward + question.config.discount * (1 - ending) * following[:-1]
+
+    q, logged = backup(rows.reward, rows.next_observation, rows.terminal)
+    ensemble = fits.model.ensemble
+    member = fits.model.held_out_by[episodes][data.episode_of_step]
+    imagined = []
+    for draw in range(_DRAWS if ensemble.chance.any() else 1):
+        step = rows.observation, data.steps.action, rows.time
+        reward, successor, ending = jax.device_get(_imagine(ensemble, jax.random.key(draw), member, *step))
+        imagined.append(backup(reward, successor, np.where(rows.time + 1 == question.horizon, 1, ending))[1])
+    of_model, of_q = (np.sum(rows.usable * (x - logged) ** 2, axis=1) for x in (np.mean(imagined, axis=0), q))
+    return float(np.nanmedian(of_model / np.maximum(of_q, np.finfo(np.float32).tiny)))
+
+
+@jax.jit
+def _imagine(
+    ensemble: Ensemble, key: Array, member: Array, observation: Array, action: Array, time: Array
+) -> tuple[Array, Array, Array]:
+    own = take(ensemble.predict_all(observation, action, time), member, jax.numpy.arange(len(member)))
+    return ensemble.reward(own), ensemble.successor(key, observation, own), own.ending
