@@ -17,7 +17,7 @@ from flax import struct
 from jax import Array
 
 from jaxrl_offline import nn, settings
-from jaxrl_offline.data import Dataset, Discrete
+from jaxrl_offline.data import Dataset
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators.q_function import QFunction, State
 from jaxrl_offline.estimators.rows import Rows, Targets, pairs, take
@@ -46,9 +46,9 @@ class Config:
     lr: float = real(3e-3, above=0)
     """First learning rate, which falls along a cosine to a twentieth."""
     layer_norm: bool | None = static(None)
-    """Normalise the hidden layers, which bounds Q at actions far from the log's. Unset: if actions are continuous."""
+    """Normalise the hidden layers, which bounds Q at actions far from the log's. Unset: if actions are vectors."""
     growth: int | None = static(None, at_least=0, at_most=10)
-    """How often the steps or widths may double while the held-out error falls. Unset: 2, or 0 if either is given."""
+    """How often the steps or widths may change while the held-out error falls. Unset: 2, or 0 if either is given."""
 
 
 class Fit(NamedTuple):
@@ -123,6 +123,12 @@ def steps_beyond_the_log(data: Dataset, horizon: int | None) -> int:
     return max(0, horizon - int(data.episode_lengths.max()))
 
 
+def look_ahead(data: Dataset, discount: float, horizon: int | None) -> float:
+    """About how many steps a value depends on."""
+    undiscounted = 3 * float(data.episode_lengths.mean()) + steps_beyond_the_log(data, horizon)
+    return min(1 / (1 - discount) if discount < 1 else undiscounted, horizon or math.inf)
+
+
 class _Regression(struct.PyTreeNode):
     """What all policies and members share: the network, the backup and its limits."""
 
@@ -134,7 +140,6 @@ class _Regression(struct.PyTreeNode):
     margin: float
     """How far past those limits a fitted value may stray unremarked."""
     reach: float
-    """The steps that a value looks ahead."""
     rate: float
     config: Config = struct.field(pytree_node=False)
 
@@ -146,14 +151,14 @@ class _Regression(struct.PyTreeNode):
                 f"{data.source}: many episodes are cut off, so an undiscounted value has no end. "
                 "Use a --discount below 1, or a --horizon"
             )
-        normalized = not isinstance(data.action_space, Discrete) if config.layer_norm is None else config.layer_norm
+        # A log can cover a single action's range, and there the norm only slows the fit.
+        normalized = data.steps.action[0].size > 1 if config.layer_norm is None else config.layer_norm
         q_function = QFunction.of(data, config.hidden, discount, horizon, normalized)
         low, high = data.value_range(discount, horizon or math.inf)
         margin = 0.1 * q_function.scale + (0.02 * (high - low) if math.isfinite(high - low) else 0)
 
         unlogged = steps_beyond_the_log(data, horizon)
-        reach = 1 / (1 - discount) if discount < 1 else 3 * float(data.episode_lengths.mean()) + unlogged
-        reach = min(reach, horizon or math.inf)
+        reach = look_ahead(data, discount, horizon)
         rate = min(1.0, max(0.005, _HORIZONS * reach / config.steps))
         hashable = dataclasses.replace(config, hidden=tuple(config.hidden))
         return cls(q_function, data.episode_starts, unlogged, float(low), float(high), margin, reach, rate, hashable)

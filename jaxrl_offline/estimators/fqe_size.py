@@ -13,8 +13,10 @@ from jaxrl_offline.estimators import fqe
 from jaxrl_offline.estimators.q_function import returns_to_go
 
 _GROWTH = 2
-_WORTHWHILE = 0.03  # the least fall in the squared error that pays for a doubling
+_WORTHWHILE = 0.03  # the least fall in the squared error that pays for a change
 _STANDARD_ERRORS = 2
+_FEWEST_STEPS = 500
+_FEWEST_HORIZONS = 20
 
 
 class Sized(NamedTuple):
@@ -23,28 +25,34 @@ class Sized(NamedTuple):
 
 
 def choose(data: Dataset, held_out: np.ndarray, config: fqe.Config, seed: int, horizon: int | None) -> Sized:
-    """Doubles the steps or the widths while that clearly lowers the error on the `held_out` episodes."""
+    """Changes the steps or the widths while that clearly lowers the error on the `held_out` episodes.
+
+    A hard problem wants more of them, and a small log with noisy rewards wants a shorter fit.
+    """
     default = fqe.Config()
     is_given = (config.steps, tuple(config.hidden)) != (default.steps, default.hidden)
     growth = (0 if is_given else _GROWTH) if config.growth is None else config.growth
     if not growth:
         return Sized(config, None)
 
+    fewest_steps = max(_FEWEST_STEPS, _FEWEST_HORIZONS * fqe.look_ahead(data, config.discount, horizon))
     first = errors = held_out_errors(data, held_out, config, seed, horizon)
     for _ in range(growth):
         longer = dataclasses.replace(config, steps=2 * config.steps)
         wider = dataclasses.replace(config, hidden=tuple(2 * width for width in config.hidden))
-        tried = [(larger, held_out_errors(data, held_out, larger, seed, horizon)) for larger in (longer, wider)]
-        larger, lower = min(tried, key=lambda pair: pair[1].sum())
+        shorter = dataclasses.replace(config, steps=config.steps // 4)
+        others = [longer, wider, shorter] if shorter.steps >= fewest_steps else [longer, wider]
+        tried = [(other, held_out_errors(data, held_out, other, seed, horizon)) for other in others]
+        best, lower = min(tried, key=lambda pair: pair[1].sum())
         fall = errors - lower
         if not fall.mean() > max(_WORTHWHILE * errors.mean(), _STANDARD_ERRORS * fall.std() / len(fall) ** 0.5):
             break
-        config, errors = larger, lower
+        config, errors = best, lower
     rows = data.episode_lengths[held_out].sum()
     before, after = (np.sqrt(x.sum() / rows) for x in (first, errors))
     note = (
         f"The Q-networks have widths of {' x '.join(map(str, config.hidden))} and {config.steps:,} steps, chosen by "
-        f"the error in predicting held-out returns: {after:.3g}, from {before:.3g} at the smallest size."
+        f"the error in predicting held-out returns: {after:.3g}, from {before:.3g} at the first size tried."
     )
     return Sized(config, note)
 
