@@ -86,7 +86,7 @@ class TabularMDP:
 def random_mdp(states: int, actions: int, ending: float, seed: int = 0) -> TabularMDP:
     """Sparse random dynamics with rewards in [0, 1]. Each step ends the episode with probability `ending`."""
     rng = np.random.default_rng(seed)
-    transition = np.full((states + 1, actions, states + 1), ending)
+    transition = np.full((states + 1, actions, states + 1), ending, float)
     transition[..., :-1] = (1 - ending) * rng.dirichlet(np.full(states, 0.3), (states + 1, actions))
     start = np.append(np.full(states, 1 / states), 0)
     return TabularMDP(transition, rng.uniform(size=transition.shape), start, start == 0)
