@@ -30,6 +30,10 @@ class SteppedPolicy(abc.ABC):
     @abc.abstractmethod
     def observe(self, memory: Any, action: Any, reward: Any) -> Any: ...
 
+    def for_data(self, data: Any) -> "SteppedPolicy":
+        """The same policy, taking arrays in the columns of this `Dataset`."""
+        return self
+
     def doubts_about(self, identity: Any) -> list[str]:
         """Why the dataset with this `overlap.Identity` cannot judge it: it was trained on it, say."""
         return []
@@ -54,6 +58,13 @@ def has_memory(policy: Callable[..., Any]) -> bool:
 def doubts_about(policy: Any, identity: Any) -> list[str]:
     owner = getattr(policy, "__self__", policy)  # policy.probs is as much the policy
     return owner.doubts_about(identity) if isinstance(owner, SteppedPolicy) else []
+
+
+def for_data(policy: Any, data: Any) -> Any:
+    owner = getattr(policy, "__self__", policy)
+    if not isinstance(owner, SteppedPolicy):
+        return policy
+    return owner.for_data(data) if owner is policy else getattr(owner.for_data(data), policy.__name__)
 
 
 def _parameters(policy: Callable[..., Any]) -> dict[str, inspect.Parameter]:

@@ -1,14 +1,13 @@
 """Trees of arrays as .npz files whose entries are named by tree path. Nothing is pickled."""
 
 import re
-import zipfile
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxrl_offline import files
+from jaxrl_offline import files, npz
 from jaxrl_offline.errors import InputError
 
 
@@ -30,12 +29,7 @@ def save(path: Path, tree: Any) -> None:
         np.savez(file, allow_pickle=False, **{name: np.asarray(leaf) for name, leaf in named(tree).items()})
 
 
-def read(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
-            return dict(file)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path}: cannot be read: {error}") from None
+read = npz.read
 
 
 def load(path: Path, template: Any) -> Any:

@@ -9,5 +9,9 @@ import jax
 @contextlib.contextmanager
 def float64() -> Iterator[None]:
     """Double precision on the CPU, for the analyses that run on the host."""
-    with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):
+    try:
+        device = jax.devices("cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS leaves the CPU out
+        device = jax.local_devices()[0]
+    with jax.enable_x64(), jax.default_device(device):
         yield

@@ -2,9 +2,13 @@
 
 import importlib
 import logging
+import os
 import signal
 import sys
+import threading
+import traceback
 from collections.abc import Sequence
+from types import FrameType
 
 import jaxrl_offline
 from jaxrl_offline.errors import InputError, suggestion
@@ -17,7 +21,8 @@ _COMMANDS = {
     "sweep": ("sweep", "main", "AGENT ... --grid NAME=V1,V2", "Train over settings and datasets, here or on Slurm"),
     "table": ("table", "main", "DIR", "Compare runs in a table, plots or an HTML report"),
     "evaluate": ("evaluate", "main", "RUN", "Roll a stored policy out in a simulator"),
-    "export": ("export", "main", "RUN", "Write a policy that runs with JAX alone"),
+    "predict": ("predict", "main", "RUN TABLE --out FILE", "Recommend an action for each row of a table"),
+    "export": ("export", "main", "RUN", "Write a policy that runs with JAX alone, or as ONNX"),
     "ope bandit": ("ope_bandit", "main", "LOG.csv", "Estimate a policy's reward from bandit logs"),
     "ope policy": ("ope_policy", "main", "RUN... --data DATA", "Rank trained runs from logs alone"),
     "reproduce": ("reproduce", "main", "NAME", "Run D4RL's table or an experiment; --list shows them"),
@@ -38,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     logger.propagate = False
     # Schedulers end jobs with SIGTERM; treat it like Ctrl-C and save.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    previous = {number: signal.signal(number, _interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         return _dispatch(args)
     except InputError as error:
@@ -54,13 +59,23 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("Interrupted. The same command continues from what was saved.", file=sys.stderr)
         return 130
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
         logger.removeHandler(handler)
         logger.setLevel(level)
         logger.propagate = propagate
 
 
 _BAD_PATH = (FileExistsError, FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """Inside an import, KeyboardInterrupt is swallowed or turns into another error, so there it is put off."""
+    if not any(own.f_code.co_name == "_find_and_load" for own, _ in traceback.walk_stack(frame)):
+        raise KeyboardInterrupt
+    again = threading.Timer(0.05, os.kill, [os.getpid(), number])
+    again.daemon = True
+    again.start()
 
 
 class _Notes(logging.Handler):

@@ -10,10 +10,11 @@ import tyro
 from jaxrl_offline import settings, training
 from jaxrl_offline.agents import registry
 from jaxrl_offline.cli import console
-from jaxrl_offline.data import Reading
+from jaxrl_offline.data import Reading, sources
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.experiments import presets
 from jaxrl_offline.reports import text_table
+from jaxrl_offline.training import judging
 from jaxrl_offline.training.request import StoredSettings
 
 _log = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ class _Early:
     config: str | None = None
     env: str | None = None
     data: str | None = None
+    init_from: str | None = None
 
 
 def parse(command: str, args: list[str], base: type, **groups: Any) -> tuple[str, Any]:
@@ -64,6 +66,9 @@ def parse(command: str, args: list[str], base: type, **groups: Any) -> tuple[str
         groups["run"] = training.Options(env=preset.env, steps=preset.steps)
         groups["agent"] = agent.Config(**preset.config)
         _log.info(f"Settings from {preset.source}.")
+
+    if early.init_from and not early.config and early.data and sources.is_table(early.data):
+        groups["reading"] = Reading(**judging.reading_of(training.find_runs(early.init_from)[0], early.data))
 
     # An outside agent may have had a flag, such as --reward-scale, before the library did. It keeps it.
     own = {field.name for field in dataclasses.fields(agent.Config)}

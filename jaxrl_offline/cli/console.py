@@ -4,16 +4,33 @@ import dataclasses
 import json
 import math
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import tyro
+
+from jaxrl_offline import files
 
 T = TypeVar("T")
 
 
 def parse(arguments: Callable[..., T], command: str, args: Sequence[str], description: str | None = None) -> T:
     config = (tyro.conf.OmitArgPrefixes,)
-    return tyro.cli(arguments, prog=f"jaxrl-offline {command}", args=args, description=description, config=config)
+    flags = tyro.cli(arguments, prog=f"jaxrl-offline {command}", args=args, description=description, config=config)
+    return _with_homes(flags)
+
+
+def _with_homes(value: Any) -> Any:
+    """A shell leaves the ~ in --out=~/file alone. It is expanded here, before any path is checked."""
+    if isinstance(value, Path):
+        return files.path(value)
+    if type(value) is tuple:
+        return tuple(map(_with_homes, value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        expanded = {name: _with_homes(own) for name, own in vars(value).items()}
+        changed = {name: own for name, own in expanded.items() if own != getattr(value, name)}
+        return dataclasses.replace(value, **changed) if changed else value
+    return value
 
 
 def with_groups(base: type, **groups: Any) -> type:

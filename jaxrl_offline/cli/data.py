@@ -118,12 +118,9 @@ def convert(args: list[str]) -> None:
 
 
 def _check_destinations(sources: list[str], outputs: list[str], overwrite: bool) -> None:
-    places = [check_destination(output, overwrite).resolve() for output in outputs]
+    places = [check_destination(output, overwrite, sources).resolve() for output in outputs]
     if len(set(places)) < len(places):
         raise InputError("--holdout-out needs a name of its own")
-    for output, place in zip(outputs, places, strict=True):
-        if output in sources or place in (Path(source).expanduser().resolve() for source in sources):
-            raise InputError(f"{output} is the source itself, whose other fields would be lost. Choose another name")
 
 
 def collect(args: list[str]) -> None:

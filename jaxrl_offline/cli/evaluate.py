@@ -64,6 +64,8 @@ def _evaluate(folder: training.RunFolder, step: int, flags: _Arguments, film: Pa
     env = flags.env or description["env"]
     if env is None:
         raise InputError(f"{folder.path} was trained without a simulator. Name one with --env")
+    if not flags.env:
+        simulators.refuse_import(env, folder.config_file)
     policy = training.load_policy(folder.path, flags.agent, step)
     simulators.interface_of(env)[0].require(policy.interface, env, folder.path)
     seed = stored.seed if flags.seed is None else flags.seed

@@ -3,24 +3,29 @@
 import dataclasses
 import logging
 from pathlib import Path
+from typing import Any, Literal
 
 import tyro
 
-from jaxrl_offline import training
+from jaxrl_offline import files, training
 from jaxrl_offline.cli import console
+from jaxrl_offline.data.names import listed
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.training.export import schema_file_of
 
 _log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Arguments:
-    """Write a policy, with its normalisers and bounds, for jax.export.deserialize."""
+    """Write a policy, with its normalisers and bounds, for jax.export.deserialize or as ONNX."""
 
     run: tyro.conf.Positional[Path]
     """The run."""
     out: Path | None = None
-    """The file. Unset: policy.jaxexport, or with --step policy-N.jaxexport, in the run's folder."""
+    """The file. Unset: policy.jaxexport or policy.onnx in the run's folder, or with --step policy-N."""
+    format: Literal["jax", "onnx"] | None = None
+    """onnx needs the onnx extra. Unset: onnx for an --out that ends in .onnx, and else jax."""
     mask: bool = False
     """Take a mask of the legal actions as a second argument."""
     key: bool = False
@@ -39,15 +44,35 @@ def main(args: list[str]) -> None:
     flags = console.parse(_Arguments, "export", args)
     policy = training.load_policy(flags.run, flags.agent, flags.step)
     [folder] = training.find_runs(flags.run)
-    if flags.out and flags.out.exists() and not flags.overwrite:
-        raise InputError(f"{flags.out} exists. Choose another name, or pass --overwrite")
+    if flags.out:
+        files.check_output(flags.out, flags.overwrite, filter(None, [flags.agent]))
     if (result := folder.result()).status != "finished" and flags.step is None:
         _log.warning(f"{folder.path} is {result.status}; exporting its policy of step {result.step:,}.")
-    path = flags.out or folder.path / ("policy.jaxexport" if flags.step is None else f"policy-{flags.step}.jaxexport")
-    exported = training.export_policy(policy, path, flags.mask, flags.key)
-    inputs = [x.str_short() for x in exported.in_avals]
-    output = ", ".join(x.str_short() for x in exported.out_avals)
+    as_onnx = flags.format == "onnx" or (flags.format is None and flags.out and flags.out.suffix.lower() == ".onnx")
+    stem = "policy" if flags.step is None else f"policy-{flags.step}"
+    path = flags.out or folder.path / f"{stem}.{'onnx' if as_onnx else 'jaxexport'}"
+    inputs, outputs = (_as_onnx if as_onnx else _as_jax)(policy, path, flags)
     if flags.json:
-        console.print_json({"path": str(path), "inputs": inputs, "output": output})
-    else:
-        print(f"Wrote {path}: {', '.join(inputs)} -> {output}")
+        schema = policy.schema and policy.schema.to_json()
+        console.print_json({"path": str(path), "inputs": inputs, "output": ", ".join(outputs), "schema": schema})
+        return
+    print(f"Wrote {path}: {', '.join(inputs)} -> {', '.join(outputs)}")
+    if policy.schema:
+        place = "its metadata" if as_onnx else schema_file_of(path)
+        print(f"It observes {listed(policy.schema.features)}. The whole schema is in {place}.")
+
+
+def _as_jax(policy: training.Policy, path: Path, flags: _Arguments) -> tuple[list[str], list[str]]:
+    exported = training.export_policy(policy, path, flags.mask, flags.key)
+    return [x.str_short() for x in exported.in_avals], [x.str_short() for x in exported.out_avals]
+
+
+def _as_onnx(policy: training.Policy, path: Path, flags: _Arguments) -> tuple[list[str], list[str]]:
+    if flags.key:
+        raise InputError("An ONNX model takes no --key. Use --format jax")
+    graph = training.export_onnx(policy, path, flags.mask).graph
+
+    def described(value: Any) -> str:
+        return f"{value.name}[{','.join(x.dim_param or str(x.dim_value) for x in value.type.tensor_type.shape.dim)}]"
+
+    return list(map(described, graph.input)), list(map(described, graph.output))

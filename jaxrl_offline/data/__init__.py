@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from jaxrl_offline.data.dataset import Dataset, Transitions
 from jaxrl_offline.data.operations import best_episodes, join, select_episodes, split, subsample
 from jaxrl_offline.data.reading import Reading
+from jaxrl_offline.data.schema import Schema
 from jaxrl_offline.data.sources import load_dataset, save_dataset
 from jaxrl_offline.data.spaces import Box, Discrete
 from jaxrl_offline.data.summary import summarize
@@ -18,6 +19,7 @@ __all__ = [
     "Dataset",
     "Discrete",
     "Reading",
+    "Schema",
     "Transitions",
     "best_episodes",
     "join",

@@ -4,15 +4,20 @@ import dataclasses
 import functools
 import hashlib
 import math
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxrl_offline.data import checks
+from jaxrl_offline.data import boundaries, checks
 from jaxrl_offline.data.layout import Layout
+from jaxrl_offline.data.schema import Schema
 from jaxrl_offline.data.spaces import Discrete, Space, check_actions
 from jaxrl_offline.errors import InputError
+
+OF_STEPS = ("usable", "behavior_log_prob", "legal", "next_legal")
+OF_EPISODES = ("episode_times", "episode_clusters", "episode_runs_on")
 
 
 class Transitions(NamedTuple):
@@ -61,6 +66,14 @@ class Dataset:
     """The keywords with which `load_dataset` reads `source` again."""
     repeated_id: str | None = None
     """An unused column of a table that looks as if it named clusters."""
+    schema: Schema | None = None
+    """The columns, levels and action labels of the table that it came from."""
+    episode_runs_on: np.ndarray | None = None
+    """Which episodes begin after a flag but with no reset. Their first rows are no start states."""
+    inferred_actions: bool = False
+    """Whether nothing declared the discrete actions. Training then leaves out those that were never logged."""
+    as_released: "Dataset | None" = None
+    """The episodes as version 0.1.0 cut them, where they differ. Runs that began on those continue on them."""
 
     @classmethod
     def from_arrays(
@@ -79,8 +92,13 @@ class Dataset:
         states: int | None = None,
         env: str | None = None,
         source: str = "data",
+        resets: Literal["flags", "timeouts"] | None = None,
     ) -> "Dataset":
-        """Checks arrays in D4RL's layout and splits them into episodes. Observations may be dicts or tuples."""
+        """Checks arrays in D4RL's layout and splits them into episodes. Observations may be dicts or tuples.
+
+        A row whose action and reward are NaN closes its episode with the final observation. `resets` is as in
+        `Reading`.
+        """
         # A tuple with an entry for each reward, as from zip(*rows), holds steps and not the parts of a tuple space.
         observations, next_observations = (
             list(x) if isinstance(x, tuple) and len(x) == len(checks.numeric(rewards, "rewards", source)) else x
@@ -89,10 +107,21 @@ class Dataset:
         observation, layout = checks.observations(observations, "observations", source)
         read = checks.FieldChecker(source, rows=len(observation))
         action = checks.numeric(actions, "actions", source)
+        inferred = action_space is None and legal_actions is None
         action_space = action_space or _space_by_type(action, legal_actions, source)
-        reward = read.scalars(rewards, "rewards")
+        reward = checks.numeric(rewards, "rewards", source)
         terminal = read.flags(terminals, "terminals")
-        last = terminal.copy() if timeouts is None else terminal | read.flags(timeouts, "timeouts")
+        timeout = np.zeros_like(terminal) if timeouts is None else read.flags(timeouts, "timeouts")
+        if (closing := _closing_rows(action, reward, len(terminal))).any():
+            lender = np.arange(len(closing)) - closing
+            action = action[lender]
+            reward = reward[lender]
+            action_log_probs = None if action_log_probs is None else np.asarray(action_log_probs)[lender]
+            goes_on = np.roll(closing, -1)
+            terminal = (terminal | terminal[lender]) & ~goes_on
+            timeout = (timeout | closing) & ~goes_on
+        reward = read.scalars(reward, "rewards")
+        last = terminal | timeout
         last[-1] = True
 
         if next_observations is None:
@@ -113,7 +142,29 @@ class Dataset:
         steps = Transitions(observation, action, reward, following, terminal)
         masks = _masks(read, legal_actions, next_legal_actions, last)
         data = cls(steps, usable, np.flatnonzero(last) + 1, log_prob, *masks, env=env, source=source, layout=layout)
-        return data.in_spaces(action_space, states)
+        data = dataclasses.replace(data, inferred_actions=inferred and action_space is not None)
+        if resets == "timeouts" and (runs_on := (terminal & ~timeout)[data.episode_ends[:-1] - 1]).any():
+            data = dataclasses.replace(data, episode_runs_on=np.append(False, runs_on))
+        data = boundaries.without_closing_rows(data.in_spaces(action_space, states), closing)
+        return data if resets else boundaries.with_true_starts(data)
+
+    def with_rows(self, rows: np.ndarray) -> "Dataset":
+        """Only the steps that a mask picks. An episode that has none left is dropped."""
+        lengths = np.add.reduceat(rows, self.episode_starts, dtype=int)
+        fields: dict[str, Any] = {}
+        for names, kept in (OF_STEPS, rows), (OF_EPISODES, lengths > 0):
+            fields |= {name: values[kept] for name in names if (values := getattr(self, name)) is not None}
+        steps = Transitions(*(field[rows] for field in self.steps))
+        ends = np.cumsum(lengths[lengths > 0])
+        return dataclasses.replace(self, steps=steps, episode_ends=ends, as_released=None, **fields)
+
+    def as_read_by(self, fingerprints: Collection[str]) -> "Dataset":
+        """These data, or their earlier reading if runs with these fingerprints were trained on that."""
+        earlier = self.as_released
+        if earlier is None or earlier.fingerprint not in fingerprints or self.fingerprint in fingerprints:
+            return self
+        note = "These runs began on episodes that are now cut differently, and keep them. Train afresh to mend that."
+        return dataclasses.replace(earlier, source=self.source, env=self.env, reading=self.reading, notes=(note,))
 
     def in_spaces(self, action_space: Space | None, states: int | None) -> "Dataset":
         """The same rows, checked against spaces that a simulator, a policy or the user declares."""
@@ -177,6 +228,14 @@ class Dataset:
         """Each step's place in its episode, from 0."""
         return np.arange(len(self.usable)) - np.repeat(self.episode_starts, self.episode_lengths)
 
+    @property
+    def logged_actions(self) -> np.ndarray | None:
+        """The discrete actions that occur, if nothing declared the others."""
+        if not (self.inferred_actions and isinstance(self.action_space, Discrete)):
+            return None
+        logged = np.flatnonzero(np.bincount(self.steps.action)).astype(np.int32)
+        return logged if len(logged) < self.action_space.count else None
+
     def value_range(self, discount: float, steps: float = math.inf) -> tuple[float, float]:
         """The least and greatest discounted return that the logged rewards allow, over that many steps."""
         reward = self.steps.reward
@@ -205,6 +264,13 @@ def jumps(successor: np.ndarray, following: np.ndarray) -> np.ndarray:
     found = (successor != following).any(axis=1)
     found[found] = ~np.isclose(successor[found], following[found], rtol=1e-5, atol=1e-7).all(axis=1)
     return found
+
+
+def _closing_rows(action: np.ndarray, reward: np.ndarray, rows: int) -> np.ndarray:
+    if not len(action) == reward.size == rows or not np.isnan(reward).any():
+        return np.zeros(rows, bool)
+    empty = np.isnan(reward.ravel()) & np.isnan(action.reshape(rows, -1)).all(axis=1)
+    return empty & ~np.append(True, empty[:-1])
 
 
 def _space_by_type(actions: np.ndarray, masks: ArrayLike | None, source: str) -> Discrete | None:

@@ -1,12 +1,13 @@
 """Dict and tuple observations as flat vectors: keys in sorted order, and tuples in their own."""
 
+import fnmatch
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxrl_offline.errors import InputError
+from jaxrl_offline.errors import InputError, suggestion
 
 Layout = tuple[tuple[str, tuple[int, ...]], ...]
 """The path, such as goal/0, and the shape of each part of an observation, in the order of their columns."""
@@ -20,12 +21,27 @@ def parts(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         yield path, tree
 
 
+def select(tree: Any, keys: Sequence[str], source: object) -> Any:
+    """The parts whose paths, or whose parents' paths, are among the keys. Without keys, all of them."""
+    if not keys:
+        return tree
+    found = dict(parts(tree))
+    chosen: dict[str, Any] = {}
+    for key in keys:
+        if not (own := [path for path in found if fnmatch.fnmatch(path, key) or path.startswith(f"{key}/")]):
+            hint = "" if "" in found else f" {suggestion(key, found)}"
+            raise InputError(f"{source}: its observations have no part {key!r}.{hint}")
+        chosen |= {path: found[path] for path in own}
+    return chosen
+
+
 def of_shapes(shapes: Mapping[str, tuple[int, ...]], source: object) -> Layout | None:
     """None for an observation of one part. Anything beyond a vector is refused."""
     for path, shape in shapes.items():
         if len(shape) > 1:
             name = f"observations/{path}".rstrip("/")
-            raise InputError(f"{source}: {name} has shape {shape} at each step; images are not supported yet")
+            hint = f". Choose among {', '.join(shapes)} with --observation-keys" if len(shapes) > 1 else ""
+            raise InputError(f"{source}: {name} has shape {shape} at each step; images are not supported yet{hint}")
     return None if list(shapes) == [""] else tuple((path, tuple(map(int, shape))) for path, shape in shapes.items())
 
 

@@ -1,14 +1,17 @@
 """Making datasets from datasets. Episodes stay whole and in order, and the result's name says what was done."""
 
 import dataclasses
+import functools
 import logging
+import operator
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxrl_offline.data.dataset import Dataset, Transitions
+from jaxrl_offline.data.dataset import OF_EPISODES, OF_STEPS, Dataset, Transitions
+from jaxrl_offline.data.matching import in_schema
 from jaxrl_offline.data.sources import short_name
 from jaxrl_offline.data.spaces import Box, Discrete, Space
 from jaxrl_offline.errors import InputError
@@ -17,8 +20,7 @@ _log = logging.getLogger(__name__)
 
 SplitBy = Literal["random", "time"]
 
-_OF_STEPS = ("usable", "behavior_log_prob", "legal", "next_legal")
-_OF_EPISODES = ("episode_times", "episode_clusters")
+_FEWEST_RESETS = 5
 
 
 def select_episodes(data: Dataset, episodes: ArrayLike, label: str | None = "selected") -> Dataset:
@@ -27,37 +29,22 @@ def select_episodes(data: Dataset, episodes: ArrayLike, label: str | None = "sel
     chosen[np.asarray(episodes)] = True
     if not chosen.any():
         raise InputError(f"{data.source}: no episode is selected")
-    rows = chosen[data.episode_of_step]
-    fields: dict[str, Any] = {}
-    for names, kept in (_OF_STEPS, rows), (_OF_EPISODES, chosen):
-        fields |= {name: values[kept] for name in names if (values := getattr(data, name)) is not None}
-    return dataclasses.replace(
-        data,
-        steps=Transitions(*(field[rows] for field in data.steps)),
-        episode_ends=np.cumsum(data.episode_lengths[chosen]),
-        source=f"{data.source} [{label}]" if label else data.source,
-        **fields,
-    )
+    selected = data.with_rows(chosen[data.episode_of_step])
+    return dataclasses.replace(selected, source=f"{data.source} [{label}]" if label else data.source)
 
 
 def first_steps(data: Dataset, count: int) -> Dataset:
     """Every episode, cut off after this many steps."""
     rows = data.time_of_step < count
-    if rows.all():
-        return data
-    return dataclasses.replace(
-        data,
-        steps=Transitions(*(field[rows] for field in data.steps)),
-        episode_ends=np.cumsum(np.minimum(data.episode_lengths, count)),
-        **{name: values[rows] for name in _OF_STEPS if (values := getattr(data, name)) is not None},
-    )
+    return data if rows.all() else data.with_rows(rows)
 
 
 def subsample(data: Dataset, share: float, seed: int = 0) -> Dataset:
     """A random share of the episodes. With one seed, a smaller share is part of a larger one."""
-    order = _generator(seed).permutation(len(data.episode_ends))
+    run = _runs(data)
+    order = _generator(seed).permutation(run[-1] + 1)
     label = f"sample {_percent(share)}" + (f", seed {seed}" if seed else "")
-    return select_episodes(data, order[: _count(len(order), share, "--subsample")], label)
+    return select_episodes(data, np.isin(run, order[: _count(len(order), share, "--subsample")]), label)
 
 
 def best_episodes(data: Dataset, share: float) -> Dataset:
@@ -100,14 +87,23 @@ def held_out(data: Dataset, share: float, by: SplitBy = "random", seed: int = 0)
 def clusters_of(data: Dataset) -> np.ndarray:
     """Each episode's cluster, counted from 0. Without clusters, each is its own."""
     if data.episode_clusters is None:
-        return np.arange(len(data.episode_ends))
+        return _runs(data)
     return np.unique(data.episode_clusters, return_inverse=True)[1]
+
+
+def _runs(data: Dataset) -> np.ndarray:
+    """The reset that each episode goes back to. A log that is hardly ever reset can only be cut at its flags."""
+    runs_on = data.episode_runs_on
+    if runs_on is None or np.sum(~runs_on) < _FEWEST_RESETS:
+        return np.arange(len(data.episode_ends))
+    return np.cumsum(np.append(False, ~runs_on[1:]))
 
 
 def join(*datasets: Dataset) -> Dataset:
     """The episodes of each dataset in turn. Propensities, times and clusters are kept where all have them."""
     if not datasets:
         raise InputError("Name at least one dataset to join")
+    datasets = _in_one_schema(datasets)
     first = datasets[0]
     for other in datasets[1:]:
         for name, own in _form(first).items():
@@ -116,8 +112,13 @@ def join(*datasets: Dataset) -> Dataset:
 
     fields: dict[str, Any] = {}
     notes = []
-    for name in _OF_STEPS + _OF_EPISODES:
+    for name in OF_STEPS + OF_EPISODES:
         parts = [getattr(data, name) for data in datasets]
+        if name == "episode_runs_on" and any(part is not None for part in parts):
+            parts = [
+                np.zeros(len(x.episode_ends), bool) if x.episode_runs_on is None else x.episode_runs_on
+                for x in datasets
+            ]
         lacking = [data.source for data, part in zip(datasets, parts, strict=True) if part is None]
         fields[name] = None if lacking else np.concatenate(parts)
         if 0 < len(lacking) < len(datasets):
@@ -134,8 +135,21 @@ def join(*datasets: Dataset) -> Dataset:
         notes=tuple(notes),
         reading={},
         repeated_id=None,
+        inferred_actions=all(data.inferred_actions for data in datasets),
+        as_released=None,
         **fields,
     )
+
+
+def _in_one_schema(datasets: Sequence[Dataset]) -> tuple[Dataset, ...]:
+    """Tables are matched by their columns' names."""
+    named = [(data.source, data.schema) for data in datasets if data.schema]
+    if len(named) > 1:
+        for source, schema in named[1:]:
+            named[0][1].translation_to(schema, named[0][0], source)  # refuses a column that the first one lacks
+        union = functools.reduce(operator.or_, (schema for _, schema in named))
+        return tuple(in_schema(data, union, named[0][0]) for data in datasets)
+    return tuple(datasets)
 
 
 def _form(data: Dataset) -> dict[str, Any]:

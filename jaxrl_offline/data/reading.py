@@ -9,7 +9,7 @@ class Reading:
     """How to read the data. Column names match in any case, and * is a wildcard."""
 
     episode_column: str | None = None
-    """A step table's episode ids. Unset: episode. none ends episodes at the flags alone."""
+    """A step table's episode ids. Unset: episode. none ends episodes at the flags, or else after every row."""
     step_column: str | None = None
     """Counts an episode's rows, without gaps. Unset: step or timestep, if there is one."""
     time_column: str | None = None
@@ -21,15 +21,16 @@ class Reading:
     reward_column: str | None = None
     """The reward that results from the row's action. Unset: reward."""
     terminal_column: str | None = None
-    """True where nothing follows, and not at a time limit. Unset: terminal. none if no episode really ends."""
+    """True where nothing follows, and not at a time limit. Unset: terminal. last if every episode really ends at its
+    last row, and none if none does."""
     timeout_column: str | None = None
     """Unset: timeout, if there is one."""
     next_observation_columns: tuple[str, ...] = ()
     """Unset: next_ before each observation column's name, if they are there."""
     propensity_column: str | None = None
     """The probability or density of the logged action. Unset: propensity, if there is one."""
-    action_type: Literal["discrete", "continuous"] | None = None
-    """Unset: discrete for a column named action of integers, written without a decimal mark."""
+    action_type: Literal["discrete", "continuous", "labels"] | None = None
+    """Unset: labels for words, and discrete for one unnumbered column of integers, written without a decimal mark."""
     decimal: Literal["point", "comma"] | None = None
     """The decimal mark, for a file that leaves it in doubt."""
     date_order: Literal["dmy", "mdy"] | None = None
@@ -40,3 +41,11 @@ class Reading:
     """The address of a folder with D4RL's files. Unset: JAXRL_OFFLINE_D4RL_MIRROR, or else D4RL's own host."""
     cluster: str | None = None
     """A column, such as a user id, whose episodes are held out and resampled together. none if there is none."""
+    categorical_columns: tuple[str, ...] = ()
+    """Observation columns whose numbers are categories. Text always is."""
+    sheet: str | None = None
+    """The sheet of a workbook that has several."""
+    observation_keys: tuple[str, ...] = ()
+    """The parts of a dict observation to read, such as state, in RLDS, HDF5 or a mapping. Unset: all."""
+    resets: Literal["flags", "timeouts"] | None = None
+    """Where the world was reset: at every flag, or only at timeouts. Unset: at flags, unless the rows run on."""

@@ -50,10 +50,14 @@ class Replay(NamedTuple):
 
     @classmethod
     def create(cls, data: Dataset, scaler: Scaler, reward_scale: float = 1.0, reward_shift: float = 0.0) -> "Replay":
+        return jax.device_put(cls.on_host(data, scaler, reward_scale, reward_shift))
+
+    @classmethod
+    def on_host(cls, data: Dataset, scaler: Scaler, reward_scale: float = 1.0, reward_shift: float = 0.0) -> "Replay":
         episode = data.episode_of_step[data.usable]
         last = np.append(episode[1:] != episode[:-1], True)
         unchanged = reward_scale == 1 and reward_shift == 0
-        on_host = cls(
+        return cls(
             transitions=data.transitions,
             last=last,  # type: ignore[arg-type]
             legal=jax.tree.map(lambda mask: mask[data.usable], (data.legal, data.next_legal)),
@@ -62,7 +66,6 @@ class Replay(NamedTuple):
             episode_returns=data.episode_returns[episode[last]].astype(np.float32),
             reward_transform=None if unchanged else (np.float32(reward_scale), np.float32(reward_shift)),
         )
-        return jax.device_put(on_host)
 
     @property
     def size(self) -> int:

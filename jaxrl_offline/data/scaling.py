@@ -18,7 +18,7 @@ def mean_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     # In pieces, because np.std would make a float64 copy of the whole dataset.
     pieces = np.array_split(values, len(values) // 65_536 + 1)
     std = np.sqrt(sum(np.square(piece - mean).sum(axis=0) for piece in pieces) / len(values))
-    varies = std > np.maximum(1e-7 * np.abs(mean), 1e-30)
+    varies = std > np.maximum(2e-7 * np.abs(mean), 1e-30)
     return mean.astype(np.float32), np.where(varies, std, 1).astype(np.float32)
 
 
@@ -32,15 +32,28 @@ class Scaler:
     action_high: Any = None
     states: int | None = dataclasses.field(default=None, metadata={"static": True})
     """If set, an observation is the number of one of this many states, and becomes one-hot."""
+    gap_marks: Any = None
+    """For each observation value, the place of the one that says it is missing, or else its own."""
+    fills: Any = None
+    logged_actions: Any = None
+    """If set, networks know only these discrete actions, and number them from 0."""
+    action_count: int | None = dataclasses.field(default=None, metadata={"static": True})
+    """Of the space that they are part of."""
 
     @classmethod
     def fit(cls, data: Dataset, space: Space | None = None, standardize: bool = True) -> "Scaler":
         bounds = np.array([space.low, space.high], np.float32) if isinstance(space, Box) else (None, None)
-        mean, scale = mean_and_scale(data.transitions.observation)
+        observation = data.transitions.observation
+        marks = fills = None
+        if data.schema and any(column.has_gaps for column in data.schema.columns):
+            marks = data.schema.gap_marks.astype(np.int32)
+            fills = data.schema.with_fills(observation).fills
+            observation = _filled(observation, marks, fills)
+        mean, scale = mean_and_scale(observation)
         if not standardize:
             mean = np.zeros_like(mean)
             scale = np.ones_like(scale)
-        return cls(mean, scale, bounds[0], bounds[1], data.states)
+        return cls(mean, scale, bounds[0], bounds[1], data.states, marks, fills)
 
     @property
     def feature_size(self) -> int:
@@ -53,21 +66,35 @@ class Scaler:
         half = (self.action_high - self.action_low) / 2
         return jnp.where(half > 0, half, 1)
 
+    def filled(self, observation: Any) -> Any:
+        return observation if self.gap_marks is None else _filled(observation, self.gap_marks, self.fills)
+
     def standard_observation(self, observation: Any) -> Array:
         if self.states:
             return jax.nn.one_hot(observation[..., 0].astype(jnp.int32), self.states, dtype=jnp.float32)
+        if self.gap_marks is not None:
+            observation = self.filled(jnp.asarray(observation))
         return (observation - self.observation_mean) / self.observation_scale
 
     def standard_action(self, action: Array) -> Array:
+        if self.logged_actions is not None:
+            return jnp.searchsorted(self.logged_actions[:-1], action, method="scan_unrolled")
         if self.action_low is None:
             return action
         return (action - (self.action_high + self.action_low) / 2) / self.half_range
 
     def user_action(self, action: Array) -> Array:
+        if self.logged_actions is not None:
+            return jnp.asarray(self.logged_actions)[action]
         if self.action_low is None:
             return action
         centre = (self.action_high + self.action_low) / 2
         return jnp.clip(centre + self.half_range * action, self.action_low, self.action_high)
+
+
+def _filled(observation: Any, marks: Any, fills: Any) -> Any:
+    share = observation[..., marks] * (marks != np.arange(len(marks)))
+    return (1 - share) * observation + share * fills
 
 
 CLOCK_FEATURES = 3

@@ -7,7 +7,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxrl_offline import files
+from jaxrl_offline.data import boundaries
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.data.reading import Reading
 from jaxrl_offline.errors import InputError
@@ -16,18 +19,19 @@ Source = Any
 """A path, a name such as d4rl:hopper-medium-v2, a mapping of arrays, a DataFrame or a Dataset."""
 
 _ARRAY_FILES = (".hdf5", ".h5", ".npz")
-_TABLES = (".csv", ".tsv", ".txt", ".parquet", ".pq")
+_TABLES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".xlsx", ".jsonl", ".ndjson")
 
 
 def load_dataset(source: Source, **choices: Any) -> Dataset:
     """Reads and checks logged episodes. The keywords, such as `reward_column`, are the fields of `Reading`.
 
-    `source` is a file in D4RL's layout (.hdf5, .npz), a d3rlpy dump, a step table (.csv, .parquet, a DataFrame), a
-    TFDS or Minari folder, a name (d4rl:NAME, tfds:NAME, minari:ID), or a mapping with D4RL's fields.
+    `source` is a file in D4RL's layout (.hdf5, .npz), a d3rlpy dump, a step table (.csv, .xlsx, .jsonl, .parquet,
+    a folder of Parquet parts, a DataFrame), a TFDS or Minari folder, a name (d4rl:NAME, tfds:NAME, minari:ID), or a
+    mapping with D4RL's fields.
     """
-    choices |= {name: (x,) for name, x in choices.items() if name.endswith("columns") and isinstance(x, str)}
+    choices |= {name: (x,) for name, x in choices.items() if name.endswith(("columns", "keys")) and isinstance(x, str)}
     reading = Reading(**choices)
-    data = source if isinstance(source, Dataset) else _read(source, reading)
+    data = source if isinstance(source, Dataset) else _with_starts(_read(source, reading), reading)
     if reading.cluster and reading.cluster.lower() != "none" and data.episode_clusters is None:
         raise InputError(f"{data.source}: --cluster names a column of a step table, and this is no table")
     chosen = {name: value for name, value in vars(reading).items() if value and name != "mirror"}
@@ -40,36 +44,56 @@ def load_with_rules(source: Source, columns: Sequence[str], **choices: Any) -> t
 
     if not columns:
         return load_dataset(source, **choices), {}
-    if isinstance(source, str | os.PathLike) and not _is_table(Path(source)):
+    if not is_table(source):
         raise InputError(f"{source}: --candidates names columns of a step table, and this is no table")
-    return steps.read_with_rules(source, Reading(**choices), columns)
+    data, rules = steps.read_with_rules(source, Reading(**choices), columns)
+    started = _with_starts(data, Reading(**choices))
+    if len(started.usable) < len(data.usable):
+        raise InputError(f"{data.source}: --candidates needs every row. {started.notes[-1]}")
+    return started, rules
 
 
-def _is_table(path: Path) -> bool:
+def is_table(source: Source) -> bool:
+    if not isinstance(source, str | os.PathLike):
+        return hasattr(source, "iloc")
+    path = files.path(source)
+    if path.is_dir():
+        from jaxrl_offline.data.formats.tables.sources import parquet_parts
+
+        return not (_prepared_in(path) or _minari_in(path)) and bool(parquet_parts(path))
     return Path(path.name.lower().removesuffix(".gz")).suffix in _TABLES
+
+
+def _with_starts(data: Dataset, reading: Reading) -> Dataset:
+    if reading.resets == "flags":
+        return dataclasses.replace(data, episode_runs_on=None)
+    if reading.resets == "timeouts" and data.episode_runs_on is None:
+        runs_on = np.append(False, data.steps.terminal[data.episode_ends[:-1] - 1])
+        return dataclasses.replace(data, episode_runs_on=runs_on if runs_on.any() else None)
+    return boundaries.with_true_starts(data)
 
 
 def _read(source: Source, reading: Reading) -> Dataset:
     from jaxrl_offline.data.formats import d4rl
 
     if isinstance(source, Mapping):
-        return d4rl.from_mapping(source, "data")
+        return d4rl.from_mapping(source, "data", reading)
     if not isinstance(source, str | os.PathLike):
         return _read_table(source, reading)
     scheme, _, name = str(source).partition(":")
     if name and scheme.lower() in ("d4rl", "tfds", "minari"):
         return _read_named(scheme.lower(), name, reading)
 
-    path = Path(source).expanduser()
-    if path.is_dir():
-        return _read_folder(path, reading)
+    path = files.path(source)
     if not path.exists():
         raise InputError(f"{path}: no such file")
-    if _is_table(path):
+    if is_table(path):
         return _read_table(path, reading)
+    if path.is_dir():
+        return _read_folder(path, reading)
     if path.suffix.lower() not in _ARRAY_FILES:
         raise InputError(f"{path}: a dataset's name ends in {', '.join([*_ARRAY_FILES, *_TABLES])}")
-    return d4rl.read_npz(path) if path.suffix.lower() == ".npz" else d4rl.read_hdf5(path)
+    return (d4rl.read_npz if path.suffix.lower() == ".npz" else d4rl.read_hdf5)(path, reading)
 
 
 def _read_table(source: Any, reading: Reading) -> Dataset:
@@ -82,9 +106,9 @@ def _read_named(scheme: str, name: str, reading: Reading) -> Dataset:
     from jaxrl_offline.data.formats import download, minari, rlds
 
     if scheme == "d4rl":
-        return download.read_named(name, reading.mirror)
+        return download.read_named(name, reading)
     if scheme == "tfds":
-        return rlds.read_named(name, reading.split)
+        return rlds.read_named(name, reading)
     if not (folder := minari.folder_of(name) / "data").is_dir():
         raise InputError(f"minari:{name} is not in {minari.folder_of('')}. Fetch it with: minari download {name}")
     return minari.read(folder, f"minari:{name}")
@@ -93,15 +117,24 @@ def _read_named(scheme: str, name: str, reading: Reading) -> Dataset:
 def _read_folder(path: Path, reading: Reading) -> Dataset:
     from jaxrl_offline.data.formats import minari, rlds
 
-    prepared = [x.parent for depth in range(4) for x in sorted(path.glob("*/" * depth + "dataset_info.json"))]
+    prepared = _prepared_in(path)
     if len(prepared) > 1 and prepared[0] != path:
         raise InputError(f"{path} holds {len(prepared)} TFDS datasets. Name one, such as {prepared[-1]}")
     if prepared:
-        return rlds.read_folder(prepared[0], reading.split)
-    for folder in path / "data", path:
-        if (folder / "metadata.json").is_file():
-            return minari.read(folder, str(path))
-    raise InputError(f"{path}: this folder holds neither TFDS's dataset_info.json nor Minari's data/metadata.json")
+        return rlds.read_folder(prepared[0], reading)
+    if folder := _minari_in(path):
+        return minari.read(folder, str(path))
+    raise InputError(
+        f"{path}: this folder holds neither TFDS's dataset_info.json, Minari's data/metadata.json nor Parquet files"
+    )
+
+
+def _prepared_in(path: Path) -> list[Path]:
+    return [x.parent for depth in range(4) for x in sorted(path.glob("*/" * depth + "dataset_info.json"))]
+
+
+def _minari_in(path: Path) -> Path | None:
+    return next((folder for folder in (path / "data", path) if (folder / "metadata.json").is_file()), None)
 
 
 def short_name(source: str) -> str:
@@ -115,23 +148,26 @@ def short_name(source: str) -> str:
     return path.stem if path.suffix.lower() in (*_ARRAY_FILES, *_TABLES) else path.name
 
 
-def check_destination(destination: str | os.PathLike, overwrite: bool) -> Path:
-    """The file to write, or Minari's folder."""
-    scheme, _, name = str(destination).partition(":")
-    if name and scheme.lower() == "minari":
+def _place_of(name: str | os.PathLike) -> Path:
+    scheme, _, rest = str(name).partition(":")
+    if rest and scheme.lower() == "minari":
         from jaxrl_offline.data.formats import minari
 
-        path = minari.folder_of(name)
-    else:
-        path = Path(destination).expanduser()
+        return minari.folder_of(rest)
+    return files.path(name)
+
+
+def check_destination(destination: str | os.PathLike, overwrite: bool, sources: Sequence[str] = ()) -> Path:
+    """The file to write, or Minari's folder."""
+    path = _place_of(destination)
     is_file = path.suffix.lower() in _ARRAY_FILES
     if path.suffix and not is_file:
         raise InputError(f"{path}: a dataset is saved as {', '.join(_ARRAY_FILES)}, as a Minari folder or as minari:ID")
-    written = path if is_file else path / "data"
-    if written.exists() and not (is_file or (written / "metadata.json").exists()):
-        raise InputError(f"{written} exists and is not Minari data. Choose another name")
-    if written.exists() and not overwrite:
-        raise InputError(f"{path} exists. Choose another name, or pass --overwrite")
+    if not is_file:
+        from jaxrl_offline.data.formats import minari
+
+        minari.check_replaceable(path)
+    files.check_output(path if is_file else path / "data", overwrite, map(_place_of, sources))
     return path
 
 

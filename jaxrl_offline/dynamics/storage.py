@@ -3,13 +3,12 @@
 import json
 import logging
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from flax import traverse_util
 
-from jaxrl_offline import arrays
+from jaxrl_offline import arrays, files
 from jaxrl_offline.data import Dataset
 from jaxrl_offline.data.scaling import Scaler
 from jaxrl_offline.dynamics.ensemble import Ensemble
@@ -32,11 +31,11 @@ def save(model: Model, path: str | os.PathLike) -> None:
         "facts": {"ending_error": model.ending_error, "steps": model.steps, "fingerprint": model.fingerprint},
     }
     stored = {"dynamics": np.array(json.dumps(description)), "ensemble": ensemble, "held_out_by": model.held_out_by}
-    arrays.save(Path(path), stored)
+    arrays.save(files.path(path), stored)
 
 
 def load(path: str | os.PathLike) -> Model:
-    stored: Any = traverse_util.unflatten_dict(arrays.read(Path(path)), sep="/")
+    stored: Any = traverse_util.unflatten_dict(arrays.read(files.path(path)), sep="/")
     try:
         description = json.loads(stored["dynamics"].item())
         if description["format_version"] > FORMAT_VERSION:
@@ -60,10 +59,10 @@ def load_or_fit(
     progress: bool = False,
 ) -> Model:
     """The model in this file, which must be of these data. If there is no such file, one is fitted and stored there."""
-    if Path(path).exists():
+    if files.path(path).exists():
         _log.info(f"Using the model in {path} as it was fitted.")
     else:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)  # a bad path fails before the fit
+        files.path(path).parent.mkdir(parents=True, exist_ok=True)  # a bad path fails before the fit
         save(fit(data, config, seed, timed=timed, progress=progress), path)
     model = load(path)
     if model.fingerprint != data.fingerprint or bool(model.ensemble.clock) != timed:

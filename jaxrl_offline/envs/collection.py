@@ -52,7 +52,7 @@ def collect(
     _, _, observation, action, reward, following, terminal, timeout, *optional = zip(*steps, strict=True)
     legal, next_legal, log_prob = (None if field[0] is None else field for field in optional)
     fields = np.array(observation), action, reward, terminal, timeout, np.array(following), log_prob, legal, next_legal
-    data = Dataset.from_arrays(*fields, action_space=space, states=sizes.states, source=name)
+    data = Dataset.from_arrays(*fields, action_space=space, states=sizes.states, source=name, resets="flags")
     return dataclasses.replace(data, layout=sizes.layout, env=env if isinstance(env, str) else None)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxrl_offline.acting import Player
 from jaxrl_offline.data import gym_spaces, layout
+from jaxrl_offline.data.limits import MAX_EPISODES
 from jaxrl_offline.envs.scores import normalized_score
 from jaxrl_offline.envs.simulators import Simulator, make_env, name_of
 from jaxrl_offline.errors import InputError
@@ -45,6 +46,8 @@ def episode_seeds(episodes: int, seed: int) -> list[int]:
     """Hashed, so that neighbouring seeds share no episode."""
     if episodes < 1 or seed < 0:
         raise InputError(f"--episodes must be at least 1 and --seed at least 0, not {episodes} and {seed}")
+    if episodes > MAX_EPISODES:
+        raise InputError(f"--episodes {episodes:,} is past the limit of {MAX_EPISODES:,}")
     return np.random.SeedSequence(seed).generate_state(episodes).tolist()
 
 

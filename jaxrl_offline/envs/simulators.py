@@ -7,14 +7,14 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium
 
 from jaxrl_offline.data import Dataset, gym_spaces
 from jaxrl_offline.data.layout import Layout
 from jaxrl_offline.data.spaces import Discrete, Space
-from jaxrl_offline.errors import InputError, require_extra, suggestion
+from jaxrl_offline.errors import InputError, first_line, require_extra, suggestion
 
 # The closest Gymnasium version, and the contact margin where it has to change.
 _D4RL = {
@@ -22,6 +22,8 @@ _D4RL = {
     "d4rl:hopper": ("Hopper-v4", 0.0005),
     "d4rl:walker2d": ("Walker2d-v4", None),
 }
+# The only packages that are imported for an id, which may come from a file.
+_REGISTERED_BY = {"gymnasium_robotics": ("AntMaze_", "PointMaze_", "AdroitHand", "FrankaKitchen", "Fetch")}
 
 
 Simulator = str | Callable[[], gymnasium.Env]
@@ -44,10 +46,30 @@ def make_env(name: Simulator, time_limit: int | None = None, *, render_mode: str
     env_id, brace, rest = name.partition("{")
     asked = {"max_episode_steps": time_limit, "render_mode": render_mode}
     try:
+        _register_if_known(env_id)
         arguments = json.loads(brace + rest or "{}") | {key: value for key, value in asked.items() if value}
         return gymnasium.make(env_id, **arguments)
-    except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
-        raise InputError(f"Cannot make the environment {name!r}: {error}") from None
+    except Exception as error:  # a constructor may raise anything at an argument that it dislikes
+        raise InputError(f"Cannot make the environment {name!r}: {first_line(error)}") from None
+
+
+def _register_if_known(env_id: str) -> None:
+    for package, families in _REGISTERED_BY.items():
+        if env_id not in gymnasium.registry and env_id.startswith(families):
+            importlib.import_module(package)
+
+
+def are_the_same(name: str, other: str) -> bool:
+    """The same id with the same arguments, whichever module registers it."""
+
+    def parts(name: str) -> tuple[str, Any]:
+        env_id, brace, rest = name.partition("{")
+        try:
+            return env_id.rpartition(":")[2], json.loads(brace + rest or "{}")
+        except ValueError:
+            return env_id, rest
+
+    return parts(name) == parts(other)
 
 
 def _from_function(factory: Callable[[], gymnasium.Env], time_limit: int | None) -> gymnasium.Env:
@@ -145,5 +167,16 @@ def interface_of(name: Simulator) -> tuple[Interface, Space]:
         label = name if isinstance(name, str) else type(env.unwrapped).__name__
         seen = gym_spaces.observations_of(env.observation_space, label)
         space = gym_spaces.actions_of(env.action_space, label)
+        if isinstance(name, str) and "{" in name:
+            _try_step(env, name)
     size = space.count if isinstance(space, Discrete) else len(space.low)
     return Interface(seen.size, seen.states, size, isinstance(space, Discrete), seen.layout), space
+
+
+def _try_step(env: gymnasium.Env, name: str) -> None:
+    """Many environments first use their arguments when they step."""
+    try:
+        env.reset(seed=0)
+        env.step(env.action_space.sample())
+    except Exception as error:
+        raise InputError(f"The environment {name!r} fails with these arguments: {first_line(error)}") from None

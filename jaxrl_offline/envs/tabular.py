@@ -80,7 +80,7 @@ class TabularMDP:
         state, action, following, timeout = (field[episode.argsort(kind="stable")] for field in fields)
         reward = np.broadcast_to(self.reward, self.transition.shape)[state, action, following]
         logged = state, action, reward, self.terminal[following], timeout, following, np.log(policy[state, action])
-        return Dataset.from_arrays(*logged, action_space=Discrete(self.shape[1]), states=self.shape[0])
+        return Dataset.from_arrays(*logged, action_space=Discrete(self.shape[1]), states=self.shape[0], resets="flags")
 
 
 def random_mdp(states: int, actions: int, ending: float, seed: int = 0) -> TabularMDP:

@@ -10,6 +10,7 @@ from typing import Any
 
 import gymnasium
 
+from jaxrl_offline import files
 from jaxrl_offline.envs.rollouts import episode_seeds, side_by_side
 from jaxrl_offline.envs.simulators import Simulator, make_env, name_of
 from jaxrl_offline.errors import InputError, first_line, require_extra
@@ -20,7 +21,7 @@ def record_video(policy: Callable[..., Any], env: Simulator, path: str | os.Path
 
     A function has to make its environment with `render_mode="rgb_array"`.
     """
-    path = Path(path).expanduser()
+    path = files.path(path)
     check_video_path(path)
     import imageio_ffmpeg
 

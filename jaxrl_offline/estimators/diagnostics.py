@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -60,7 +61,12 @@ def of_episodes(log: sequential.AnyLog, cluster: np.ndarray | None = None) -> Di
         log = as_arrays(log)
         ratios = np.exp(np.asarray(sequential.step_log_ratios(log)))[np.asarray(sequential.live_steps(log))]
         weights = np.asarray(sequential.final_weights(log))
-    of_step = None if cluster is None else np.repeat(cluster, log.length)
+    return of_steps(weights, ratios, log.length, cluster)
+
+
+def of_steps(weights: np.ndarray, ratios: np.ndarray, lengths: Any, cluster: np.ndarray | None) -> Diagnostics:
+    """From each episode's whole weight and each step's own ratio."""
+    of_step = None if cluster is None else np.repeat(cluster, lengths)
     return _from_weights(weights, ratios, 0.0, "episodes", cluster, of_step)
 
 

@@ -1,7 +1,6 @@
 """Rollouts of a policy in a learned model, which notice when they leave the data."""
 
 import dataclasses
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl_offline import acting
+from jaxrl_offline import acting, machine
 from jaxrl_offline.dynamics import Ensemble
 
 SHAKEN_LANES = 2
@@ -58,7 +57,7 @@ class _State(NamedTuple):
 def roll_out(policies: Sequence[Callable[..., Any]], plan: Plan, done: Callable[[int], None]) -> list[Returns]:
     """Each policy that JAX can trace runs as one compiled loop. Any other is called from Python at each step."""
     plan = jax.device_put(plan)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(machine.cores()) as pool:
         jobs = [_launch(_Actor(policy), plan, pool) for policy in policies]
         found = []
         for job in jobs:
@@ -121,7 +120,9 @@ def _start(actor: _Actor, plan: Plan) -> _State:
     shape = plan.ensemble.members + SHAKEN_LANES, len(plan.starts)
     zeros = jnp.zeros(shape, jnp.float32)
     observation = jnp.broadcast_to(plan.starts, (*shape, plan.starts.shape[1]))
-    return _State(jnp.int32(0), observation, actor.start(zeros.size), zeros, Returns(*[zeros] * 4, zeros + 1))
+    return _State(
+        jnp.int32(0), observation, actor.start(zeros.size), zeros, Returns(zeros, zeros, zeros, zeros, zeros + 1)
+    )
 
 
 @jax.jit

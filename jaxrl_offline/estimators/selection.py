@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jaxrl_offline import acting, settings
-from jaxrl_offline.data import Dataset, Discrete, checks, operations
+from jaxrl_offline.data import Dataset, Discrete, boundaries, checks, limits, operations
 from jaxrl_offline.data.overlap import Identity
 from jaxrl_offline.dynamics import Config as DynamicsConfig
 from jaxrl_offline.dynamics import fit as fit_dynamics
@@ -26,7 +26,6 @@ from jaxrl_offline.estimators.sensitivity import Sensitivity
 from jaxrl_offline.estimators.verdict import NOT_JUDGED, Verdict
 
 _MIN_EPISODES = 5
-_MAX_PADDED_STEPS = 200_000_000
 _MAX_HORIZON = 1_000_000
 
 
@@ -94,13 +93,14 @@ def rank_policies(
     intervals.check_confidence(confidence)
     settings.check(config)
     _check_choices(estimator, dice, data, smoothing)
-    cluster = clusters.codes(data.episode_clusters, len(data.episode_ends))
-    _check_size(len(policies), data, cluster, fits, horizon)
-    if estimator in ("dice", "drl", "wdr") or (estimator == "auto" and _has_weights(data, smoothing)):
-        _check_padding(len(policies), data, horizon)
+    policies = {name: acting.for_data(policy, data) for name, policy in policies.items()}
     if doubts is None:
         identity = Identity(data)
         doubts = {name: acting.doubts_about(policy, identity) for name, policy in policies.items()}
+    on_starts = boundaries.notes_on(data)
+    policies, data = _from_resets(policies, data, fits)
+    cluster = clusters.codes(data.episode_clusters, len(data.episode_ends))
+    _check_size(len(policies), data, cluster, fits, horizon)
 
     logged = operations.first_steps(data, horizon) if horizon else data
     fit = fit_dynamics if dynamics_file is None else functools.partial(load_or_fit, dynamics_file)
@@ -123,7 +123,8 @@ def rank_policies(
         fit_model=lambda: fit(logged, dynamics, seed, timed=bool(horizon), progress=progress),
         progress=progress,
     )
-    return _ranking(question, METHODS[estimator](Fits(question)), doubts)
+    ranking = _ranking(question, METHODS[estimator](Fits(question)), doubts)
+    return dataclasses.replace(ranking, notes=(*ranking.notes, *on_starts))
 
 
 def _ranking(question: Question, found: Findings, doubts: Mapping[str, Sequence[str]]) -> Ranking:
@@ -184,16 +185,22 @@ def _check_size(policies: int, data: Dataset, cluster: np.ndarray | None, fits: 
             f"{data.source}: ranking needs a policy, --fits of at least 3 and {max(fits, _MIN_EPISODES)} {kind}; "
             f"there are {policies}, {fits} and {units}"
         )
+    if isinstance(space := data.action_space, Discrete):
+        hint = ". If few of them occur, read the table with --action-type labels"
+        limits.check_choices_fit(data.source, len(data.usable), space.count, (policies + 1) // 2, hint)
 
 
-def _check_padding(policies: int, data: Dataset, horizon: int | None) -> None:
-    episodes = len(data.episode_ends)
-    longest = min(int(data.episode_lengths.max()), horizon or _MAX_PADDED_STEPS)
-    if policies * episodes * longest > _MAX_PADDED_STEPS:
-        raise InputError(
-            f"{data.source}: {policies} policies x {episodes:,} episodes x {longest:,} steps "
-            f"in the longest exceed the limit of {_MAX_PADDED_STEPS:,}. Use fewer policies or --estimator fqe"
-        )
+def _from_resets(
+    policies: Mapping[str, targets.Candidate], data: Dataset, fits: int
+) -> tuple[dict[str, targets.Candidate], Dataset]:
+    """One episode for each true start, and the policies that are arrays as checked numbers, cut to match."""
+    columns = {name: targets.numbered(name, np.asarray(x), data) for name, x in policies.items() if not callable(x)}
+    for name, column in columns.items():
+        checks.FieldChecker(data.source, len(data.usable)).vectors(column, name)
+    started, rows = boundaries.from_resets(data)
+    if len(started.episode_ends) < min(max(fits, _MIN_EPISODES), len(data.episode_ends)):
+        raise InputError(f"{data.source}: too few start states. {boundaries.notes_on(data)[0]}")
+    return {**policies, **{name: column[rows] for name, column in columns.items()}}, started
 
 
 def _within(
@@ -202,8 +209,6 @@ def _within(
     """The steps that count, and the policies that are arrays cut to match."""
     rows = data.time_of_step < (horizon or len(data.usable))
     columns = {name: np.asarray(policy) for name, policy in policies.items() if not callable(policy)}
-    for name, column in columns.items():
-        checks.FieldChecker(data.source, len(rows)).vectors(column, name)
     data = operations.first_steps(data, horizon) if horizon else data
     if columns:
         goes_on = data.time_of_step < data.episode_lengths[data.episode_of_step] - 1

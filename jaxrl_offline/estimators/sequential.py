@@ -182,14 +182,6 @@ def _residuals(log: AnyLog, gamma: ArrayLike) -> Array:
     return _discounted(log, log.reward - q, gamma) + following
 
 
-def corrections(log: AnyLog, gamma: ArrayLike) -> tuple[Array, Array]:
-    """Weighted DR's weights, which average 1 at each step, and the residuals that they weigh."""
-    log = as_arrays(log)
-    weights = _relative_weights(log)
-    mean = weights.mean(axis=0)
-    return weights / jnp.where(mean > 0, mean, 1), _residuals(log, gamma)
-
-
 @Estimator
 def wdr(log: AnyLog, gamma: ArrayLike) -> Statistic:
     """Weighted doubly robust (Thomas and Brunskill 2016)."""

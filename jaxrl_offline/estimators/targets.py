@@ -119,7 +119,15 @@ def _from_column(actions: Any, data: Dataset, key: Any) -> list[np.ndarray]:
     return [here, following]
 
 
+def numbered(name: str, answer: np.ndarray, data: Dataset) -> np.ndarray:
+    """A rule may answer with the labels of the data's actions."""
+    if answer.dtype.kind in "OUS" and data.schema and data.schema.labels:
+        return data.schema.numbers_of(answer, name)
+    return answer
+
+
 def _checked(name: str, answer: np.ndarray, data: Dataset) -> np.ndarray:
+    answer = numbered(name, answer, data)
     space = data.action_space
     read = checks.FieldChecker(name, len(data.usable))
     if not isinstance(space, Discrete):

@@ -55,7 +55,7 @@ def _policies_and_log(body: Body, settings: Settings) -> tuple[list[Any], Datase
     lessons = snapshots.sampled_log(env, [teacher], min(_CLONING_ROWS, settings.rows), settings.seed + 2)
     ages = [_STEPS_BETWEEN_CLONES * (number + 1) for number in range(_COUNT)]
     with tempfile.TemporaryDirectory() as scratch:
-        options = {"steps": ages[-1], "keep_every": ages[0], "seeds": (settings.seed,)}
+        options: dict[str, Any] = {"steps": ages[-1], "keep_every": ages[0], "seeds": (settings.seed,)}
         [run] = training.train("bc", dataclasses.replace(lessons, env=None), scratch, {"actor_lr": 1e-3}, **options)
         policies = [training.load_policy(run.path, step=age) for age in ages]
     return policies, snapshots.log_of(env, [policies[i] for i in loggers], settings.rows, settings.seed, _CLONES_NOISE)

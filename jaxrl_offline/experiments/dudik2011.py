@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_offline.data.formats.tables.cells import read_table
+from jaxrl_offline.data.formats.tables.sources import read_table
 from jaxrl_offline.estimators import bandit, models
 from jaxrl_offline.experiments.report import Report, Rows, column
 from jaxrl_offline.settings import static

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_offline import envs, settings, sweeps
+from jaxrl_offline import envs, files, settings, sweeps
 from jaxrl_offline.agents import registry
 from jaxrl_offline.data import load_dataset
 from jaxrl_offline.data.sources import short_name
@@ -64,7 +64,7 @@ def _identify(name: str) -> tuple[str, str]:
 
 def tables(out: str | os.PathLike, agents: Sequence[str] = ()) -> tuple[Table, Table]:
     """Our scores as a grid, and each beside the published one: for `agents`, and for whatever else has run in `out`."""
-    runs = read_records([out]) if any(Path(out).expanduser().glob("**/seed-*/config.json")) else []
+    runs = read_records([out]) if any(files.path(out).glob("**/seed-*/config.json")) else []
     runs = [run for run in runs if _place(run)[0] in presets.DATASETS and run.agent in presets.PRESETS]
     cells = grouped(runs, lambda run: (_place(run)[0], run.method))
     methods = {run.method: run.agent for run in runs}

@@ -1,13 +1,14 @@
 """Running one compiled function for many networks that do not depend on each other."""
 
 import functools
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
+
+from jaxrl_offline import machine
 
 
 def for_each(
@@ -30,7 +31,7 @@ def for_each(
     parts = [jax.tree.map(lambda x, place=place: x[place], own) for place in range(count)]
     compiled = _jitted(function).lower(shared, parts[0]).compile()
     results = []
-    pool = ThreadPoolExecutor(os.cpu_count())
+    pool = ThreadPoolExecutor(machine.cores())
     try:
         for result in pool.map(lambda part: jax.device_get(compiled(shared, part)), parts):
             results.append(result)

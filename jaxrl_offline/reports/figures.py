@@ -39,5 +39,5 @@ def figure(path: str | os.PathLike, columns: int = 1, size: tuple[float, float] 
                 if isinstance(axis.get_major_formatter(), LogFormatter):
                     axis.set_major_formatter("{x:g}")
                 axis.set_minor_formatter("")
-        with files.replacing(Path(path)) as file:
+        with files.replacing(path) as file:
             canvas.savefig(file, format=Path(path).suffix[1:].lower(), dpi=110)

@@ -32,7 +32,7 @@ def save_plots(comparison: Comparison, folder: str | os.PathLike) -> dict[Path, 
     """Writes a PNG file for each plot, and returns their captions."""
     captions = {}
     for plot in plots_of(comparison):
-        captions[path := Path(folder) / f"{plot.name}.png"] = plot.caption
+        captions[path := files.path(folder) / f"{plot.name}.png"] = plot.caption
         with figure(path, size=(8.0, 4.0)) as axes:
             plot.draw(axes)
     return captions
@@ -55,7 +55,7 @@ def write_report(comparison: Comparison, path: str | os.PathLike, title: str = "
 {comparison.by_run().render("html")}
 </html>
 """
-    with files.replacing(Path(path)) as file:
+    with files.replacing(path) as file:
         file.write(page.encode(errors="replace"))
 
 

@@ -1,13 +1,12 @@
 """A comparison's plots: learning curves, sensitivity to each setting, and performance profiles."""
 
 import functools
-import urllib.parse
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl_offline import settings
+from jaxrl_offline import files, settings
 from jaxrl_offline.reports.aggregate import performance_profile
 from jaxrl_offline.reports.comparison import Comparison
 from jaxrl_offline.reports.curves import draw_curves, legend
@@ -48,7 +47,7 @@ def plots_of(comparison: Comparison) -> Iterator[Plot]:
 
 
 def _name(*parts: str) -> str:
-    return urllib.parse.quote("-".join(parts).replace(" ", "-"), safe="")
+    return files.name_for("-".join(parts).replace(" ", "-"))
 
 
 def _cut(methods: dict) -> str:

@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from html import escape
-from pathlib import Path
 
 from jaxrl_offline import files
 from jaxrl_offline.estimators.balance import MAX_DIFFERENCE, Balance
@@ -83,7 +82,7 @@ class VerdictPage:
     sensitivity: Sensitivity | None = None
 
     def write(self, path: str | os.PathLike) -> None:
-        with files.replacing(Path(path).expanduser()) as file:
+        with files.replacing(path) as file:
             file.write(self.html().encode(errors="replace"))
 
     def html(self) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import logging
+import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,7 @@ class Job:
         return result
 
     def remaining(self) -> list[Trial]:
-        return [trial for trial in self.trials if self._result(trial).status == "unfinished"]
+        return [trial for trial in self.trials if self._result(trial).status == "unfinished" or _is_cut(trial)]
 
     def run(self, progress: bool = False, callback: Callback | None = None) -> None:
         """Trains or resumes what remains, apart from runs that another process holds."""
@@ -66,13 +67,20 @@ class Job:
             return
         module = registry.find(self.agent)
         options = self.options
-        problem = Problem.create(load_dataset(self.data, **self.reading), options, announce=False)
+        data = load_dataset(self.data, **self.reading).as_read_by([self.fingerprint])
+        problem = Problem.create(data, options, announce=False)
         if problem.data.fingerprint != self.fingerprint:
             raise InputError(f"{problem.data.source}: the data changed after the sweep was planned")
         runs = [Run(module, settings.config_of(module.Config, x.config), x.seed, x.path, problem) for x in trials]
         done = sum(self._result(trial).step for trial in trials)
         with progress_bar(self.name, done, options.steps * len(runs), progress) as report:
             train_stacks(module, runs, problem, report, _claim_free, callback)
+
+
+def _is_cut(trial: Trial) -> bool:
+    """Claiming such a run restores its policy."""
+    folder = RunFolder(trial.path)
+    return folder.state_file.exists() and not zipfile.is_zipfile(folder.policy_file)
 
 
 @contextlib.contextmanager

@@ -6,30 +6,26 @@ import functools
 import json
 import logging
 import os
-import urllib.parse
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from jaxrl_offline import settings
+from jaxrl_offline import files, settings
 from jaxrl_offline.agents import registry
 from jaxrl_offline.data import Dataset
 from jaxrl_offline.data.sources import Source, load_dataset, short_name
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.sweeps.jobs import Job, Trial
 from jaxrl_offline.sweeps.search import Search
-from jaxrl_offline.training import Options, Result, RunFolder, request
+from jaxrl_offline.training import Options, Result, RunFolder, preflight, request
 from jaxrl_offline.training.description import check_seeds_unchanged, describe_run
 from jaxrl_offline.training.monitoring import Callback
 from jaxrl_offline.training.options import LEARNING_OPTIONS
 from jaxrl_offline.training.problem import Problem, as_before
 
 _log = logging.getLogger(__name__)
-
-_LONGEST_NAME = 200
 
 Point = dict[str, Any]
 
@@ -73,11 +69,10 @@ def plan(
     base, chosen = request.resolve(definition, config, options)
     sources = list(data) if isinstance(data, list | tuple) else [data]
     points = (search or Search()).points(base, len(sources) * len(chosen.seeds))
-    planner = _Planner(definition, base, Path(out).expanduser())
+    planner = _Planner(definition, base, files.path(out))
     jobs = []
     for source in sources:
-        logged = load_dataset(source, **reading or {})
-        own = as_before(chosen, logged, planner.earlier_runs)
+        logged, own = as_before(load_dataset(source, **reading or {}), chosen, planner.earlier_runs)
         dataset = None
         for preprocessing, its_points in _by_preprocessing(points, base).items():
             problem = Problem.create(logged, dataclasses.replace(own, **dict(preprocessing)), announce=dataset is None)
@@ -131,6 +126,9 @@ class _Planner:
             config = dataclasses.replace(self._base, **{k: x for k, x in point.items() if k in vars(self._base)})
             jax.eval_shape(functools.partial(self._refuse_if_meaningless, config, problem))
             if (program := jax.tree.structure(config)) not in labels:
+                preflight.check_size(self._agent, config, problem)
+                if not labels:
+                    preflight.warn_of_rewards(config, problem)
                 problem.check_warm_start(self._agent, config)
                 static = settings.assignments({name: x for name, x in point.items() if name not in traced})
                 labels[program] = " ".join([self._agent_name, dataset, *static])
@@ -161,9 +159,8 @@ def _check_folder(folder: Path, wanted: dict[str, Any], config: Any, options: Op
 
 
 def _name(point: dict[str, Any]) -> str:
-    name = _quoted(",".join(sorted(settings.assignments(point))))
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 9]}-{zlib.crc32(name.encode()):08x}"
+    return _quoted(",".join(sorted(settings.assignments(point))))
 
 
 def _quoted(name: str) -> str:
-    return urllib.parse.quote(name, safe="=,+ ")
+    return files.name_for(name, safe="=,+ ")

@@ -3,12 +3,12 @@
 import dataclasses
 import logging
 import os
+import re
 import shutil
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from jaxrl_offline import settings
+from jaxrl_offline import files, settings
 from jaxrl_offline.errors import InputError, first_line, require_extra
 from jaxrl_offline.settings import static
 from jaxrl_offline.sweeps.jobs import Job, split
@@ -41,8 +41,12 @@ class Slurm:
         require_extra("submitit", "slurm", "--slurm")
         import submitit
 
-        if malformed := [option for option in self.slurm_options if "=" not in option or "\n" in option]:
+        if malformed := [option for option in self.slurm_options if not re.fullmatch(r"[\w-]+=.*", option)]:
             raise InputError(f"--slurm-options takes NAME=VALUE, not {malformed[0]!r}")
+        # A line break would end an #SBATCH line, and what follows would be run.
+        for text in str(files.path(logs).resolve()), self.slurm_partition or "", *self.slurm_options:
+            if re.search(r"[\x00-\x1f]", text):
+                raise InputError(f"{text!r} holds a line break or another control character, which Slurm cannot take")
         if not all(isinstance(job.agent, str) and isinstance(job.data, str | os.PathLike) for job in jobs):
             raise InputError("Jobs for Slurm name their agent and data, and cannot carry them in memory")
         left = [dataclasses.replace(job, trials=tuple(job.remaining())) for job in jobs]
@@ -50,11 +54,13 @@ class Slurm:
             return []
         if not shutil.which("sbatch"):
             raise InputError("--slurm needs sbatch, which is not on the PATH. For another scheduler use --shard")
-        executor = submitit.SlurmExecutor(Path(logs).expanduser(), max_num_timeout=_MAX_REQUEUES)
+        executor = submitit.SlurmExecutor(files.path(logs), max_num_timeout=_MAX_REQUEUES)
         asked = {
             "partition": self.slurm_partition,
             "gres": self.slurm_gpus and f"gpu:{self.slurm_gpus}",
             "cpus_per_task": self.slurm_cpus,
+            # In Slurm 22.05 to 23.11, srun does not inherit it.
+            "srun_args": self.slurm_cpus and [f"--cpus-per-task={self.slurm_cpus}"],
             "mem": self.slurm_memory_gb and f"{round(1024 * self.slurm_memory_gb)}M",
             "additional_parameters": dict(option.lstrip("-").split("=", 1) for option in self.slurm_options),
         }

@@ -33,3 +33,11 @@ def save_state(folder: RunFolder, step: int, carry: Carry) -> None:
 
 def save_policy(path: Path, policy: Policy) -> None:
     arrays.save(path, {"state": policy.state, "scaler": policy.scaler})
+
+
+def is_whole(path: Path) -> bool:
+    try:
+        arrays.read(path)
+    except InputError:
+        return False
+    return True

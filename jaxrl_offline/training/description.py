@@ -14,6 +14,7 @@ import jaxrl_offline
 from jaxrl_offline import settings
 from jaxrl_offline.agents import registry
 from jaxrl_offline.agents.code_hash import code_hash
+from jaxrl_offline.data.names import listed
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.training.folder import ACTION_FLAGS, FORMAT_VERSION, RunFolder
 from jaxrl_offline.training.options import LEARNING_OPTIONS, Options
@@ -39,6 +40,8 @@ def describe_run(agent: registry.Definition, config: Any, problem: Problem, opti
         "action_space": settings.to_json(problem.action_space),
         "states": problem.data.states,
         "layout": problem.data.layout,
+        "schema": problem.schema and problem.schema.to_json(),
+        "logged_actions": None if (logged := problem.scaler.logged_actions) is None else logged.tolist(),
         "data": {
             "source": problem.data.source,
             "reading": problem.data.reading,
@@ -108,6 +111,12 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any], config: Any, so
         return [
             f"the data in {wanted['data']['source']} differ from those it was trained on ({stored['data']['source']})"
         ]
+
+    columns = [description["schema"] and description["schema"]["features"] for description in (stored, wanted)]
+    if all(columns) and columns[0] != columns[1]:
+        return [f"the observations were {listed(columns[0])}, now {listed(columns[1])}"]
+    if stored["logged_actions"] != wanted["logged_actions"] and stored["action_space"] == wanted["action_space"]:
+        return ["it had other discrete actions to choose from (see --num-actions)"]
 
     def flags(description: dict[str, Any]) -> dict[tuple[str, str], Any]:
         own = settings.to_json(settings.from_json(type(config), description["config"], source))

@@ -19,6 +19,8 @@ _log = logging.getLogger(__name__)
 
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
+SCHEMA_VERSION = 1
+
 
 def export_policy(
     policy: Policy, path: str | os.PathLike, mask: bool = False, key: bool = False
@@ -30,7 +32,10 @@ def export_policy(
 
     An agent with a memory takes one more, (first, previous action, previous reward, *memory), and gives (actions,
     memory). In rows where `first` is true the rest of it is ignored, so zeros will do.
+
+    For a policy that was trained on a table, PATH.schema.json names the observation's values and the actions.
     """
+    files.check_output(files.path(path), overwrite=True)
     sizes = policy.interface
     [batch] = jax.export.symbolic_shape("batch")
     if mask and not sizes.discrete:
@@ -64,9 +69,15 @@ def export_policy(
     program.__name__ = f"jaxrl_offline_policy_v{2 if key or policy.has_memory else 1}"
     with _without_source_paths():
         exported = jax.export.export(jax.jit(program), platforms=_PLATFORMS)(*shapes.values())
-    with files.replacing(Path(path).expanduser()) as file:
+    with files.replacing(path) as file:
         file.write(exported.serialize())
+    if policy.schema:
+        files.write_json(schema_file_of(path), {"format_version": SCHEMA_VERSION, **policy.schema.to_json()})
     return exported
+
+
+def schema_file_of(path: str | os.PathLike) -> Path:
+    return files.path(f"{os.fspath(path)}.schema.json")
 
 
 def _remembered(policy: Policy, first: Any, action: Any, reward: Any, *leaves: Any) -> Any:

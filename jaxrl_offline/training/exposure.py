@@ -106,7 +106,7 @@ def _of_training_data(described: dict[str, Any], at_hand: Dataset | None) -> Exp
 @functools.lru_cache(maxsize=4)  # the runs of a sweep share their data
 def _of_file(source: Path, modified: int, fingerprint: str) -> Exposure | None:
     try:
-        data = load_dataset(source)
+        data = load_dataset(source).as_read_by([fingerprint])
     except InputError:
         return None
     return Exposure.of(data, np.zeros(len(data.episode_ends), bool)) if data.fingerprint == fingerprint else None

@@ -7,7 +7,11 @@ import re
 from pathlib import Path
 from typing import Any, Literal
 
-from jaxrl_offline.errors import InputError
+from jaxrl_offline import files
+from jaxrl_offline.agents import Spec
+from jaxrl_offline.data import Schema
+from jaxrl_offline.data.spaces import space_from_json
+from jaxrl_offline.errors import InputError, first_line
 from jaxrl_offline.training.options import LEARNING_OPTIONS, Options
 
 FORMAT_VERSION = 2
@@ -15,6 +19,28 @@ FORMAT_VERSION = 2
 ACTION_FLAGS = {"low": "action_low", "high": "action_high", "count": "num_actions"}
 
 Status = Literal["unfinished", "finished", "diverged"]
+
+# What every format's files hold.
+_SETTINGS: dict[str, Any] = {
+    "agent": str,
+    "config": dict,
+    "seed": int,
+    "spec": dict,
+    "spec.steps": int,
+    "data": dict,
+    "data.source": str,
+    "data.fingerprint": str,
+    "data.return_mean": int | float,
+    "action_space": dict,
+    "states": int | None,
+    "layout": list | None,
+    "env": str | None,
+    "reference_returns": list | None,
+    "eval_episodes": int,
+    "matmul_precision": str | None,
+}
+_STATUS: dict[str, Any] = {"status": str, "step": int, "warnings": list}
+_STATUS |= dict.fromkeys(("steps_per_second", "return_mean", "normalized_score"), int | float | None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,13 +63,14 @@ class RunFolder:
     """Reads the files of one run."""
 
     def __init__(self, path: str | os.PathLike) -> None:
-        self.path = Path(path)
+        self.path = files.path(path)
         self.config_file = self.path / "config.json"
         self.metrics_file = self.path / "metrics.jsonl"
         self.policy_file = self.path / "policy.npz"
         self.state_file = self.path / "state.npz"
         self.status_file = self.path / "status.json"
         self.episodes_file = self.path / "episodes.npz"
+        self.support_file = self.path / "support.npz"
 
     def kept_file(self, step: int) -> Path:
         return self.path / "checkpoints" / f"step-{step}.npz"
@@ -71,11 +98,27 @@ class RunFolder:
             raise InputError(f"{self.config_file}: not the settings of a jaxrl-offline run")
         if version > FORMAT_VERSION:
             raise InputError(f"{self.config_file}: written by a newer jaxrl-offline (format {version}); upgrade")
-        return _migrated(description)
+        for name, kind in _SETTINGS.items():
+            *parents, key = name.split(".")
+            holder = description[parents[0]] if parents else description
+            if not isinstance(holder.get(key, ...), kind):
+                raise InputError(f"{self.config_file}: {name} is {'malformed' if key in holder else 'missing'}")
+        try:
+            Spec(**description["spec"])
+            space_from_json(description["action_space"])
+            Schema.from_json(description.get("schema"))
+            return _migrated(description)
+        except (TypeError, KeyError, ValueError, AttributeError) as error:
+            raise InputError(f"{self.config_file}: malformed: {first_line(error)}") from None
 
     def result(self) -> Result:
         description = self.description()
         status = _read_object(self.status_file) if self.status_file.exists() else {}
+        for name, value in status.items():
+            if not isinstance(value, _STATUS.get(name, ())):
+                raise InputError(
+                    f"{self.status_file}: {name} is {'malformed' if name in _STATUS else 'not a known key'}"
+                )
         status["warnings"] = tuple(status.get("warnings", ()))
         return Result(str(self.path), description["seed"], description["config"], **status)
 
@@ -83,7 +126,10 @@ class RunFolder:
         """The logged rows, or only those `having` a metric, without a last one that a crash cut short."""
         lines = self.metrics_file.read_bytes().split(b"\n")[:-1] if self.metrics_file.exists() else []
         key = b"" if having is None else json.dumps(having).encode()
-        return [_parse_object(x, f"{self.metrics_file}, line {i + 1}") for i, x in enumerate(lines) if key in x]
+        rows = {i: _parse_object(x, f"{self.metrics_file}, line {i}") for i, x in enumerate(lines, 1) if key in x}
+        if odd := [i for i, row in rows.items() if not isinstance(row.get("step"), int)]:
+            raise InputError(f"{self.metrics_file}, line {odd[0]}: has no step")
+        return list(rows.values())
 
 
 def _migrated(description: dict[str, Any]) -> dict[str, Any]:
@@ -92,12 +138,13 @@ def _migrated(description: dict[str, Any]) -> dict[str, Any]:
     if description["format_version"] == 1:
         options |= {flag: description["action_space"].get(name) for name, flag in ACTION_FLAGS.items()}
     data = {"reading": {}} | description["data"]
-    return {"bfloat16": False, "agent_hash": None} | description | {"options": options, "data": data}
+    added = {"bfloat16": False, "agent_hash": None, "schema": None, "logged_actions": None}
+    return added | description | {"options": options, "data": data}
 
 
 def find_runs(path: str | os.PathLike) -> list[RunFolder]:
     """The run at `path`, or every run below it."""
-    root = Path(path).expanduser()
+    root = files.path(path)
     if (root / "config.json").is_file():
         return [RunFolder(root)]
     # Ordered by length as well, so that seed-10 follows seed-9.

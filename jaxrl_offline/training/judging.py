@@ -9,9 +9,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from jaxrl_offline import files
 from jaxrl_offline.agents import registry
-from jaxrl_offline.data import Dataset, Reading, load_dataset, select_episodes, sources
+from jaxrl_offline.data import Dataset, Reading, load_dataset, matching, select_episodes, sources
+from jaxrl_offline.data.names import listed
 from jaxrl_offline.data.overlap import Identity
+from jaxrl_offline.data.schema import Column, Schema
 from jaxrl_offline.data.spaces import space_from_json
 from jaxrl_offline.envs.simulators import Interface
 from jaxrl_offline.errors import InputError
@@ -67,25 +70,57 @@ def panel(
     """`rules` are further candidates: functions, or arrays with an action for each step of `data`."""
     if not (folders or rules):
         raise InputError("Name at least one run, rule file or column of --candidates")
-    whole = _in_spaces_of(folders[0].description(), data) if folders else data
-    records = [Exposure.read(folder, whole) for folder in folders]
-    identity = Identity(whole)
-    held_out = _held_out(records, identity)
-    notes = []
+    rules = dict(rules or {})
+    whole = _in_spaces_of(folders[0], data) if folders else data
+    if whole.schema and data.schema and whole.schema.labels != data.schema.labels:
+        rules = {name: _renumbered(name, rule, data.schema, whole.schema) for name, rule in rules.items()}
+    views = _in_each_schema(folders, whole)
+    records = [Exposure.read(folder, view.data) for folder, view in zip(folders, views, strict=True)]
+    held_out = _held_out(records, views)
+    notes = _unseen_levels(folders, whole)
+    judged = whole
     if held_out is not None:
-        identity = Identity(select_episodes(whole, held_out, None))
+        judged = select_episodes(whole, held_out, None)
+        views = _in_each_schema(folders, judged)
         notes.append(f"Only the {held_out.sum():,} episodes held out of training are used, of {len(held_out):,}.")
 
     policies: dict[str, Any] = {}
     doubts: dict[str, list[str]] = {}
-    for folder, record in zip(folders, records, strict=True):
+    for folder, record, view in zip(folders, records, views, strict=True):
         own = _policies_of(folder, whole, agent, stochastic, steps)
         policies |= own
-        causes = exposure.doubts(record, identity, assume_unseen) or _shared_clusters(folder, whole, held_out)
+        causes = exposure.doubts(record, view, assume_unseen) or _shared_clusters(folder, whole, held_out)
         doubts |= dict.fromkeys(own, causes)
     rows = slice(None) if held_out is None else held_out[whole.episode_of_step]
-    policies |= {name: rule if callable(rule) else rule[rows] for name, rule in (rules or {}).items()}
-    return Panel(policies, identity.data, doubts, notes)
+    policies |= {name: rule if callable(rule) else rule[rows] for name, rule in rules.items()}
+    return Panel(policies, judged, doubts, notes)
+
+
+def _schema_of(folder: RunFolder) -> Schema | None:
+    return Schema.from_json(folder.description()["schema"])
+
+
+def _in_each_schema(folders: Sequence[RunFolder], data: Dataset) -> list[Identity]:
+    """The data as each run would have read them, by which it knows its episodes."""
+    schemas = [_schema_of(folder) for folder in folders]
+    owners = dict(zip(schemas, folders, strict=True))
+    views = {schema: Identity(matching.in_schema(data, schema, folder.path)) for schema, folder in owners.items()}
+    return [views[schema] for schema in schemas]
+
+
+def _unseen_levels(folders: Sequence[RunFolder], data: Dataset) -> list[str]:
+    schemas = filter(None, map(_schema_of, folders))
+    unseen = {level for schema in schemas if data.schema for level in data.schema.levels_unknown_to(schema)}
+    return [f"Warning: training never saw {listed(sorted(unseen))}. They count as no level."] if unseen else []
+
+
+def _renumbered(name: str, rule: Any, own: Schema, wanted: Schema) -> Any:
+    """A function keeps working only if it answers with labels, so one that might not is refused."""
+    if callable(rule):
+        raise InputError(
+            f"{name}: this log lacks some of the runs' actions, {listed(wanted.labels)}. Judge the rule apart"
+        )
+    return wanted.numbers_of(np.array(own.labels)[rule] if own.labels else rule, name)
 
 
 def _policies_of(folder: RunFolder, data: Dataset, agent: Any, stochastic: bool, steps: Steps) -> dict[str, Any]:
@@ -94,7 +129,7 @@ def _policies_of(folder: RunFolder, data: Dataset, agent: Any, stochastic: bool,
         _log.warning(f"{folder.path} is {result.status}; judging its policy of step {result.step:,}.")
     policies = {}
     for step in chosen_steps(folder, steps):
-        policy = load_policy(folder.path, agent, step)
+        policy = load_policy(folder.path, agent, step).for_data(data)
         policy.interface.require(Interface.of_data(data), folder.path, data.source)
         policies[str(folder.path) if steps is None else f"{folder.path}@{step}"] = (
             policy.probs if stochastic else policy
@@ -102,9 +137,10 @@ def _policies_of(folder: RunFolder, data: Dataset, agent: Any, stochastic: bool,
     return policies
 
 
-def _held_out(records: Sequence[Exposure | None], identity: Identity) -> np.ndarray | None:
+def _held_out(records: Sequence[Exposure | None], views: Sequence[Identity]) -> np.ndarray | None:
     """The episodes that all runs held out, among those that hold out any and were trained on the rest."""
-    masks = [x.held_out_among(identity.hashes) for x in records if x and len(x.held_out) and x.is_in(identity)]
+    pairs = zip(records, views, strict=True)
+    masks = [x.held_out_among(view.hashes) for x, view in pairs if x and len(x.held_out) and x.is_in(view)]
     shared = np.all(masks, axis=0)
     return shared if masks and shared.any() else None
 
@@ -133,13 +169,17 @@ def read_logs(
         raise InputError("These runs were trained on different data. Name the logs to judge on with --data")
     name = trained_on[0]["source"] if source is None else source
     choices = {field: value for field, value in vars(reading).items() if value}
-    if trained_on and isinstance(name, str | os.PathLike) and Path(name) == Path(trained_on[0]["source"]):
-        choices = trained_on[0]["reading"] | choices
+    choices = (reading_of(folders[0], name) if folders else {}) | choices
+    if sources.is_table(name) and not reading.observation_columns:
+        schemas = list(filter(None, map(_schema_of, folders)))
+        if len({tuple(schema.features) for schema in schemas}) > 1:  # the log must give each run its own columns
+            choices |= _columns_of([column for schema in schemas for column in schema.columns])
     try:
         data, rules = sources.load_with_rules(name, columns, **choices)
     except InputError as error:
         raise InputError(f"{error}. Name the logs to judge on with --data") if source is None else error from None
-    if source is None and _in_spaces_of(folders[0].description(), data).fingerprint != trained_on[0]["fingerprint"]:
+    data = data if rules else data.as_read_by({own["fingerprint"] for own in trained_on})
+    if source is None and _fingerprint_for(folders[0], data) != trained_on[0]["fingerprint"]:
         raise InputError(f"{name} is not what the runs were trained on. To judge on it anyway, give it as --data")
 
     if (column := data.repeated_id) is None:
@@ -149,6 +189,33 @@ def read_logs(
     if repeated and repeated.dependent:
         data = dataclasses.replace(data, episode_clusters=cluster)
     return data, rules, [repeated.hint("episodes")] if repeated else []
+
+
+def reading_of(folder: RunFolder, source: sources.Source) -> dict[str, Any]:
+    """How a run read its own data. Another table takes the columns from that, but not how its cells are spelled."""
+    trained_on = folder.description()["data"]
+    stored = {name: tuple(x) if isinstance(x, list) else x for name, x in trained_on["reading"].items()}
+    if isinstance(source, str | os.PathLike) and files.path(source) == Path(trained_on["source"]):
+        return stored
+    if not sources.is_table(source):
+        return {}
+    choices = {name: value for name, value in stored.items() if name not in ("decimal", "date_order", "sheet")}
+    if schema := _schema_of(folder):
+        discrete = "discrete" if folder.description()["spec"]["discrete"] else "continuous"
+        choices |= {"action_columns": schema.actions, "action_type": "labels" if schema.labels else discrete}
+        choices |= _columns_of(schema.columns)
+    return choices
+
+
+def _columns_of(columns: Sequence[Column]) -> dict[str, Any]:
+    return {
+        "observation_columns": tuple(dict.fromkeys(column.name for column in columns)),
+        "categorical_columns": tuple(dict.fromkeys(column.name for column in columns if column.levels)),
+    }
+
+
+def _fingerprint_for(folder: RunFolder, data: Dataset) -> str:
+    return matching.in_schema(_in_spaces_of(folder, data), _schema_of(folder), folder.path).fingerprint
 
 
 def rules_in(path: Path) -> dict[str, Any]:
@@ -162,7 +229,9 @@ def rules_in(path: Path) -> dict[str, Any]:
     return rules
 
 
-def _in_spaces_of(description: dict[str, Any], data: Dataset) -> Dataset:
+def _in_spaces_of(folder: RunFolder, data: Dataset) -> Dataset:
+    description = folder.description()
+    data = matching.with_actions_of(data, _schema_of(folder), folder.path)
     if description["spec"]["discrete"] and data.steps.action[0].size == 1:
         # A log may lack some of the actions, or not say that its observations are numbered states.
         return data.in_spaces(space_from_json(description["action_space"]), description["states"])

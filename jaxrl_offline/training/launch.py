@@ -5,15 +5,15 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
 
+from jaxrl_offline import files
 from jaxrl_offline.agents import registry
 from jaxrl_offline.data.sources import Source, load_dataset
 from jaxrl_offline.progress import progress_bar
-from jaxrl_offline.training import placement, request
+from jaxrl_offline.training import placement, preflight, request
 from jaxrl_offline.training.chunks import StackTrainer
 from jaxrl_offline.training.description import check_seeds_unchanged, describe_run, seeds_in
 from jaxrl_offline.training.folder import Result
@@ -41,10 +41,11 @@ def train(
     metrics, one call at a time.
     """
     definition = registry.find(agent)
-    out = Path(out).expanduser()
+    out = files.path(out)
     config, chosen = request.resolve(definition, config, options)
-    logged = load_dataset(data)
-    problem = Problem.create(logged, as_before(chosen, logged, seeds_in(out)))
+    problem = Problem.create(*as_before(load_dataset(data), chosen, seeds_in(out)))
+    preflight.check_size(definition, config, problem)
+    preflight.warn_of_rewards(config, problem)
     runs = [Run(definition, config, seed, out / f"seed-{seed}", problem) for seed in chosen.seeds]
     check_seeds_unchanged(out, describe_run(definition, config, problem, chosen), config)
     problem.check_warm_start(definition, config)

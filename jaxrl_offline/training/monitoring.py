@@ -46,3 +46,12 @@ def impossible_values(row: dict[str, float], config: Any, problem: Problem) -> s
         f"Q-values average {row['critic/q']:.4g} at step {row['step']:,}, "
         f"but the rewards only allow {low:.4g} to {high:.4g}"
     )
+
+
+def vanished_weights(row: dict[str, float]) -> str | None:
+    if not row.get("actor/weight_mean", 1) < 1e-6:
+        return None
+    return (
+        f"the cloning weights average {row['actor/weight_mean']:.2g} at step {row['step']:,}, so the policy learns "
+        "nothing. Raise the temperature, or bring the rewards nearer 0 with --reward-shift and --reward-scale"
+    )

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Literal
 
 from jaxrl_offline import settings
+from jaxrl_offline.data.limits import MAX_EPISODES
 from jaxrl_offline.errors import InputError, require_extra
 from jaxrl_offline.settings import static
 
@@ -16,7 +17,7 @@ class Recording:
     """Steps between rows of metrics, each the mean since the last."""
     eval_every: int | None = static(None, at_least=1)
     """Steps between evaluations. Unset: a twentieth of the run, and at least 10,000. The end is always evaluated."""
-    eval_episodes: int = static(10, at_least=1)
+    eval_episodes: int = static(10, at_least=1, at_most=MAX_EPISODES)
     """Episodes in each evaluation."""
     checkpoint_every: int | None = static(None, at_least=1)
     """Steps between checkpoints. Unset: once a minute."""

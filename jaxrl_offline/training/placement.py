@@ -1,15 +1,14 @@
 """How runs are spread over this machine: devices, stacks and threads."""
 
 import math
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 from jax.extend import core
 
+from jaxrl_offline import machine
 from jaxrl_offline.agents import Agent, Replay
-from jaxrl_offline.data.limits import host_memory
 
 
 class Placement(NamedTuple):
@@ -28,19 +27,28 @@ def place(runs: int, run_bytes: Callable[[], int], stack: int | None = None) -> 
     most = stack or (1 if threaded else fitting)
     # Stacks of equal size, so that the last needs little filling.
     each = math.ceil(runs / (len(devices) * math.ceil(runs / (len(devices) * most))))
-    threads = max(1, min(2 * (os.cpu_count() or 1), fitting // each)) if threaded else 1
+    threads = max(1, min(2 * machine.cores(), fitting // each)) if threaded else 1
     return Placement(devices, each * len(devices), threads)
 
 
 def free_bytes(devices: list[Any]) -> float:
     """For each device. The host counts too, because it holds every run's state while it saves."""
     stats = filter(None, (device.memory_stats() for device in devices))
-    return min([host_memory() / 2 / len(devices), *(x["bytes_limit"] - x["bytes_in_use"] for x in stats)])
+    return min([machine.memory() / 2 / len(devices), *(x["bytes_limit"] - x["bytes_in_use"] for x in stats)])
 
 
 def bytes_per_run(agent: Agent, batch_size: int, replay: Replay) -> int:
     """A bound that needs no compilation: every array of a step, as if no memory were ever used twice."""
+    return sum(_array_sizes(_traced_step(agent, batch_size, replay)))
 
+
+def least_bytes(agent: Agent, batch_size: int, replay: Replay) -> int:
+    """The state before and after a step, and the step's largest array with its gradient."""
+    step = _traced_step(agent, batch_size, replay)
+    return 2 * sum(map(_size, step.outvars)) + 2 * max(_array_sizes(step))
+
+
+def _traced_step(agent: Agent, batch_size: int, replay: Replay) -> core.Jaxpr:
     def step(replay: Replay) -> Any:
         key = jax.random.key(0)
         state = agent.init(key)
@@ -48,9 +56,14 @@ def bytes_per_run(agent: Agent, batch_size: int, replay: Replay) -> int:
             state = agent.refresh(state, agent.view_of(replay))
         return agent.update(key, state, agent.sample(key, replay, batch_size))
 
-    def size(jaxpr: core.Jaxpr) -> int:
-        results: list[Any] = [variable.aval for equation in jaxpr.eqns for variable in equation.outvars]
-        own = sum(x.size * x.dtype.itemsize for x in results if hasattr(x, "size"))
-        return own + sum(map(size, core.subjaxprs(jaxpr)))
+    return jax.make_jaxpr(step)(replay).jaxpr
 
-    return size(jax.make_jaxpr(step)(replay).jaxpr)
+
+def _array_sizes(jaxpr: core.Jaxpr) -> Iterator[int]:
+    yield from (_size(variable) for equation in jaxpr.eqns for variable in equation.outvars)
+    for inner in core.subjaxprs(jaxpr):
+        yield from _array_sizes(inner)
+
+
+def _size(variable: Any) -> int:
+    return variable.aval.size * variable.aval.dtype.itemsize if hasattr(variable.aval, "size") else 0

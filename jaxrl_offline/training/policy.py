@@ -15,9 +15,12 @@ from jaxrl_offline import arrays, settings
 from jaxrl_offline.acting import SteppedPolicy
 from jaxrl_offline.agents import Agent, Spec, registry
 from jaxrl_offline.agents.code_hash import code_hash
-from jaxrl_offline.data import layout
+from jaxrl_offline.data import Dataset, layout, matching
+from jaxrl_offline.data.names import listed
 from jaxrl_offline.data.overlap import Identity
 from jaxrl_offline.data.scaling import Scaler
+from jaxrl_offline.data.schema import Schema, Translation
+from jaxrl_offline.data.support import Support
 from jaxrl_offline.envs.simulators import Interface
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.training import policy_functions, policy_inputs
@@ -36,6 +39,8 @@ class Policy(SteppedPolicy):
     goes through episodes with `start`, `step` and `observe`.
 
     One that was trained on dict or tuple observations takes them in that form, or flattened as its data were.
+    One that was trained on a table takes a DataFrame or a row of one, matches its columns by name, and answers with
+    the actions' labels. Given arrays, it answers with their numbers.
     With discrete actions, `legal` is an optional mask of the actions allowed. Methods return NumPy arrays, or
     traced ones when they are called inside a JAX transformation.
     """
@@ -50,11 +55,17 @@ class Policy(SteppedPolicy):
         parts: layout.Layout | None = None,
         reward_transform: tuple[float, float] = (1.0, 0.0),
         provenance: Provenance | None = None,
+        schema: Schema | None = None,
+        support: Support | None = None,
     ) -> None:
+        self.schema = schema
+        self.support = support
         self.spec = spec
         self.state = state
         self.scaler = scaler
-        self.interface = Interface(len(scaler.observation_mean), scaler.states, spec.action_size, spec.discrete, parts)
+        actions = scaler.action_count or spec.action_size
+        self.interface = Interface(len(scaler.observation_mean), scaler.states, actions, spec.discrete, parts)
+        self._translation: Translation | None = None
         self._agent = make(config, spec)
         self._deploy = functools.partial(policy_functions.Deployed, make, spec, config)
         self._reward_transform = reward_transform
@@ -78,7 +89,36 @@ class Policy(SteppedPolicy):
         return self._agent.memory is not None
 
     def __call__(self, observation: ArrayLike, legal: ArrayLike | None = None, *, key: Any = None) -> np.ndarray:
-        return self.step(None, observation, legal, key)[0]
+        action = self.step(None, observation, legal, key)[0]
+        if self.schema and self.schema.labels and policy_inputs.has_names(observation, self.schema):
+            return self.schema.labelled(action)
+        return action
+
+    def predict(self, frame: Any) -> Any:
+        """The DataFrame, followed by the columns that the command predict writes."""
+        from jaxrl_offline.training import prediction
+
+        return prediction.predict_frame(self, frame)
+
+    def offers(self, name: str) -> bool:
+        """Whether its agent has probs, log_prob or q_values."""
+        return getattr(self._agent, name) is not None
+
+    def for_data(self, data: Dataset) -> "Policy":
+        """The same policy, taking arrays in the columns of these data."""
+        if self.schema is None or data.schema is None:
+            return self
+        if not self.schema.has_actions_of(data.schema):
+            raise InputError(
+                f"{data.source} has the actions {listed(data.schema.labels or data.schema.actions)}, but a policy has "
+                f"{listed(self.schema.labels or self.schema.actions)}. Match them with jo.training.candidates"
+            )
+        other = copy.copy(self)
+        other.interface = self.interface._replace(observation_size=len(data.schema.features))
+        other._translation = None
+        if not data.schema.has_values_of(self.schema):
+            other._translation = data.schema.translation_to(self.schema, data.source, "the policy")
+        return other
 
     def start(self, episodes: int | None = None) -> Any:
         """The memory before the first step, of one episode or of a batch of them. None if the agent keeps none."""
@@ -88,8 +128,7 @@ class Policy(SteppedPolicy):
 
     def step(self, memory: Any, observation: Any, legal: Any = None, key: Any = None) -> tuple[np.ndarray, Any]:
         """The action, and the memory to hand to `observe`."""
-        observation = policy_inputs.observations(observation, self.interface)
-        legal = policy_inputs.masks(legal, self.interface)
+        observation, legal = self._inputs(observation, legal)
         key = policy_inputs.keys(key, observation.shape[:-1])
         if not (self.has_memory or self.uses_noise):
             return _on_host(policy_functions.act_on_batch(self._deployed, observation, legal)), None
@@ -102,7 +141,7 @@ class Policy(SteppedPolicy):
             return None
         scale, shift = self._reward_transform
         reward = scale * jax.numpy.asarray(reward, np.float32) + shift
-        return policy_functions.observe(self._deployed, memory, policy_inputs.actions(action, self.interface), reward)
+        return policy_functions.observe(self._deployed, memory, self._action(action), reward)
 
     def probs(self, observation: ArrayLike, legal: ArrayLike | None = None) -> np.ndarray:
         """The probability of each discrete action. Calling the policy takes the likeliest."""
@@ -122,6 +161,8 @@ class Policy(SteppedPolicy):
         return q.mean(axis=0), q.std(axis=0)
 
     def doubts_about(self, identity: Identity) -> list[str]:
+        if self._translation is not None:
+            identity = Identity(matching.in_schema(identity.data, self.schema, "the policy"))
         return self._provenance.doubts_about(identity) if self._provenance else []
 
     def with_state(self, state: Any) -> "Policy":
@@ -131,12 +172,24 @@ class Policy(SteppedPolicy):
         return other
 
     def _ask(self, name: str, observation: Any, legal: Any, *action: Any) -> np.ndarray:
-        if getattr(self._agent, name) is None:
+        if not self.offers(name):
             raise InputError(f"This agent's policy has no {_LACKS[name]}")
-        observation = policy_inputs.observations(observation, self.interface)
-        legal = policy_inputs.masks(legal, self.interface)
-        action = tuple(policy_inputs.actions(x, self.interface) for x in action)
-        return _on_host(policy_functions.ask(self._deployed, name, observation, legal, *action))
+        observation, legal = self._inputs(observation, legal)
+        return _on_host(policy_functions.ask(self._deployed, name, observation, legal, *map(self._action, action)))
+
+    def _inputs(self, observation: Any, legal: Any) -> tuple[Any, Any]:
+        if self.schema and policy_inputs.has_names(observation, self.schema):
+            observation, in_columns = policy_inputs.by_name(observation, self.schema)
+            legal = in_columns if legal is None else legal
+        else:
+            observation = policy_inputs.observations(observation, self.interface)
+            observation = self._translation(observation) if self._translation else observation
+        return observation, policy_inputs.masks(legal, self.interface, self.scaler.logged_actions)
+
+    def _action(self, action: Any) -> Any:
+        if self.schema and self.schema.labels and policy_inputs.is_text(action):
+            action = self.schema.numbers_of(action, "This policy")
+        return policy_inputs.actions(action, self.interface)
 
 
 def _on_host(values: Any) -> Any:
@@ -162,13 +215,26 @@ def load_policy(
     states = description["states"]
     observation = np.empty(1 if states else spec.observation_size)
     action = None if spec.discrete else np.empty(spec.action_size)
-    scaler = Scaler(observation, observation, action, action, states)
-    stored = arrays.load(folder.policy_file_at(step), {"state": state, "scaler": scaler})
+    schema = Schema.from_json(description["schema"])
+    gaps = observation if schema and any(column.has_gaps for column in schema.columns) else None
+    logged = description["logged_actions"]
+    actions = (None, None) if logged is None else (np.array(logged), description["action_space"]["count"])
+    scaler = Scaler(observation, observation, action, action, states, gaps, gaps, *actions)
+    try:
+        stored = arrays.load(folder.policy_file_at(step), {"state": state, "scaler": scaler})
+    except InputError as error:
+        can_restore = step is None and folder.state_file.exists() and "cannot be read" in str(error)
+        raise InputError(f"{error}. Its train command restores it" if can_restore else str(error)) from None
+    support = Support.of_normal(stored["scaler"].observation_mean, stored["scaler"].observation_scale)
+    if folder.support_file.exists():
+        support = Support(**arrays.read(folder.support_file, Support._fields))
     stored = jax.device_put(stored)
     parts = layout.from_json(description["layout"])
     rewards = description["options"]["reward_scale"], description["options"]["reward_shift"]
     provenance = Provenance.read(folder, description["data"])
-    return Policy(module.make, config, spec, stored["state"], stored["scaler"], parts, rewards, provenance)
+    return Policy(
+        module.make, config, spec, stored["state"], stored["scaler"], parts, rewards, provenance, schema, support
+    )
 
 
 def _agent_of(folder: RunFolder, description: dict[str, Any], given: Any) -> registry.Definition:

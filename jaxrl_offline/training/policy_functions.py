@@ -40,6 +40,8 @@ class Deployed:
         return agent.memory or Memory(lambda state: (), act)
 
     def seen(self, observation: Array, legal: Array | None) -> Any:
+        if legal is not None and self.scaler.logged_actions is not None:
+            legal = legal[..., self.scaler.logged_actions]
         return with_mask(self.scaler.standard_observation(observation), legal, self.agent.masks_apart)
 
 
@@ -50,6 +52,11 @@ def ask(policy: Deployed, name: str, observation: Array, legal: Array | None, *a
     answer = getattr(policy.agent, name)(
         policy.state, policy.seen(observation, legal), *map(scaler.standard_action, action)
     )
+    if scaler.logged_actions is not None and name == "probs":
+        return jnp.zeros((*answer.shape[:-1], scaler.action_count)).at[..., scaler.logged_actions].set(answer)
+    if scaler.logged_actions is not None:
+        is_known = scaler.user_action(scaler.standard_action(*action)) == action[0]
+        return jnp.where(is_known, answer, -jnp.inf if name == "log_prob" else jnp.nan)
     return answer - jnp.log(scaler.half_range).sum() if name == "log_prob" else answer
 
 

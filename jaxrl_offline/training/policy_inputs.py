@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl_offline.data import layout
+from jaxrl_offline.data import Schema, layout
 from jaxrl_offline.envs.simulators import Interface
 from jaxrl_offline.errors import InputError
 
@@ -24,13 +24,44 @@ def observations(values: Any, sizes: Interface) -> Any:
     return values if values.ndim > 1 and values.shape[-1] == 1 else values[..., None]
 
 
-def masks(legal: Any, sizes: Interface) -> Any:
+def has_names(values: Any, schema: Schema) -> bool:
+    """Whether it is a DataFrame, a row of one or a dict of columns. One that only numbers its columns is an array."""
+    if isinstance(values, Mapping):
+        return True
+    names = values.keys() if hasattr(values, "iloc") else ()
+    return any(isinstance(name, str) or str(name) == schema.columns[0].name for name in names)
+
+
+def by_name(values: Any, schema: Schema) -> tuple[np.ndarray, np.ndarray | None]:
+    """Observations, and masks if there are columns of them."""
+    import pandas as pd
+
+    from jaxrl_offline.data.formats.tables.matching import Matcher
+    from jaxrl_offline.data.formats.tables.sources import of_frame
+
+    is_one_row = values.ndim == 1 if hasattr(values, "iloc") else not any(map(np.ndim, values.values()))
+    matcher = Matcher(schema)
+    observation, legal, _ = matcher(of_frame(pd.DataFrame([dict(values)] if is_one_row else values)))
+    matcher.report()
+    return (observation[0], None if legal is None else legal[0]) if is_one_row else (observation, legal)
+
+
+def is_text(values: Any) -> bool:
+    return not isinstance(values, jax.Array) and np.asarray(values).dtype.kind in "OUS"
+
+
+def masks(legal: Any, sizes: Interface, known: Any = None) -> Any:
+    """`known` are the only actions that the policy can take, if it cannot take all."""
     if legal is None:
         return None
     legal = _vectors(legal, "mask of legal actions", sizes.action_size) != 0
-    if not sizes.discrete or (isinstance(legal, np.ndarray) and not legal.any(axis=-1).all()):
+    if not sizes.discrete or (isinstance(legal, np.ndarray) and not _among(legal, known).any(axis=-1).all()):
         raise InputError("A mask needs discrete actions, and at least one legal action in each row")
     return legal
+
+
+def _among(legal: np.ndarray, known: Any) -> np.ndarray:
+    return legal if known is None else legal[..., np.asarray(known)]
 
 
 def actions(values: Any, sizes: Interface) -> Any:

@@ -3,16 +3,16 @@
 import dataclasses
 import functools
 import logging
-import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from jaxrl_offline.agents import Replay, Spec
-from jaxrl_offline.data import Box, Dataset, operations
+from jaxrl_offline.data import Dataset, Discrete, Schema, matching, operations
 from jaxrl_offline.data.scaling import Scaler
 from jaxrl_offline.data.spaces import Space
+from jaxrl_offline.data.support import Support
 from jaxrl_offline.envs import simulators
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.training import spaces
@@ -47,24 +47,30 @@ class Problem:
         if len(data) < len(data.usable):
             note(f"Left out {len(data.usable) - len(data):,} rows that were cut off with no successor.")
         warm_start = WarmStart.of(options.init_from) if options.init_from else None
+        if warm_start:
+            data = matching.in_schema(data, warm_start.schema, warm_start.name)
         simulator = spaces.simulator_for(data, options.env)
         data, space, origin = spaces.with_spaces(data, simulator, options, warm_start)
-        note(f"{'Action bounds' if isinstance(space, Box) else 'Using'} {space}, from {origin}.")
         if simulator is None and options.env is None:
             simulator = spaces.simulator_by_file_name(data)
 
         held_out, training_data = _episodes_to_learn_from(data, options, note)
         scaler = Scaler.fit(training_data, space, options.standardize)
         sizes = simulators.Interface.of_data(data)
+        logged = training_data.logged_actions if origin == spaces.FROM_DATA else None
         if warm_start:
             scaler = warm_start.with_normalizers(scaler, sizes, data.source)
+            logged = warm_start.logged_actions_for(training_data)
+        if logged is not None:
+            scaler = dataclasses.replace(scaler, logged_actions=logged, action_count=sizes.action_size)
+        note(spaces.described(space, origin, logged, data.schema))
         spec = Spec(
             observation_size=scaler.feature_size,
-            action_size=sizes.action_size,
+            action_size=sizes.action_size if logged is None else len(logged),
             discrete=sizes.discrete,
             transitions=len(training_data),
             steps=options.steps,
-            return_range=float(np.ptp(_returns_in_training(training_data, options))),
+            return_range=_return_range(training_data, options),
         )
         return cls(data, training_data, held_out, simulator, space, spec, scaler, options, warm_start)
 
@@ -78,6 +84,16 @@ class Problem:
         return Exposure.of(self.data, self.held_out, self.warm_start.folders if self.warm_start else [])
 
     @functools.cached_property
+    def schema(self) -> Schema | None:
+        if self.warm_start and self.warm_start.schema:
+            return self.warm_start.schema
+        return self.data.schema and self.data.schema.with_fills(self.training_data.transitions.observation)
+
+    @functools.cached_property
+    def support(self) -> Support:
+        return Support.of(self.training_data, self.scaler)
+
+    @functools.cached_property
     def env(self) -> str | None:
         """The simulator's name."""
         return None if self.simulator is None else simulators.name_of(self.simulator)
@@ -88,9 +104,11 @@ class Problem:
 
     @property
     def reference_returns(self) -> tuple[float, float] | None:
-        """The data's own, unless the runs are evaluated in another simulator than the data's."""
-        own, used = (re.sub(r"^(?!d4rl:)[\w.]+:|\{.*", "", name or "") for name in (self.data.env, self.env))
-        return self.data.reference_returns if own in ("", used) and not used.startswith("d4rl:") else None
+        """The data's own, unless the runs are evaluated in another simulator, or with other arguments."""
+        if self.env and self.env.startswith("d4rl:"):
+            return None
+        same = not self.data.env or simulators.are_the_same(self.data.env, self.env or "")
+        return self.data.reference_returns if same else None
 
     def check_warm_start(self, agent: Any, config: Any) -> None:
         """Refuses weights that do not fit, before any folder is made."""
@@ -105,13 +123,22 @@ class Problem:
         return dataclasses.replace(self.training_data, steps=steps._replace(reward=reward)).value_range(discount)
 
 
-def as_before(options: Options, data: Dataset, earlier: Iterable[RunFolder]) -> Options:
-    """Runs that began without a simulator continue without, even if their data have come to name one."""
-    for description in (folder.description() for folder in earlier if options.env is None):
-        same_source = description["data"]["source"] == data.source
-        if same_source and description["env"] is None:
-            return dataclasses.replace(options, env="none")
-    return options
+def as_before(data: Dataset, options: Options, earlier: Iterable[RunFolder]) -> tuple[Dataset, Options]:
+    """Runs continue as they began: on the same episodes, with all their actions, and perhaps with no simulator."""
+    descriptions = [folder.description() for folder in earlier]
+    data = data.as_read_by({description["data"]["fingerprint"] for description in descriptions})
+    has_gaps = data.logged_actions is not None
+    for description in descriptions:
+        if description["data"]["source"] == data.source and description["env"] is None and options.env is None:
+            options = dataclasses.replace(options, env="none")
+        declared = description["options"].get("num_actions")
+        if (
+            has_gaps
+            and description["data"]["fingerprint"] == data.fingerprint
+            and data.action_space == Discrete(declared)
+        ):
+            options = dataclasses.replace(options, num_actions=options.num_actions or declared)
+    return data, options
 
 
 def _episodes_to_learn_from(data: Dataset, options: Options, note: Callable[[str], None]) -> tuple[np.ndarray, Dataset]:
@@ -132,5 +159,8 @@ def _require_transitions(data: Dataset) -> None:
         raise InputError(f"{data.source}: no row has a successor or is terminal, so there is nothing to learn from")
 
 
-def _returns_in_training(data: Dataset, options: Options) -> np.ndarray:
-    return options.reward_scale * data.episode_returns + options.reward_shift * data.episode_lengths
+def _return_range(data: Dataset, options: Options) -> float:
+    """0 if the returns differ by no more than the rounding of their float32 rewards."""
+    returns = options.reward_scale * data.episode_returns + options.reward_shift * data.episode_lengths
+    sizes = np.add.reduceat(np.abs(data.steps.reward), data.episode_starts, dtype=np.float64)
+    return float(np.ptp(returns)) if np.ptp(returns) > 1e-6 * options.reward_scale * sizes.max() else 0.0

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from jaxrl_offline import settings
+from jaxrl_offline import files, settings
 from jaxrl_offline.agents import registry
 from jaxrl_offline.envs import simulators
 from jaxrl_offline.errors import InputError, suggestion
@@ -45,7 +45,7 @@ class StoredSettings:
     @classmethod
     def read(cls, path: str | os.PathLike) -> "StoredSettings":
         """From a config.json under any name, a run, or the folder of one setting's seeds."""
-        place = Path(path).expanduser()
+        place = files.path(path)
         if place.is_file():
             folders = [RunFolder(place.parent)]
             folders[0].config_file = place

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl_offline import arrays, files
@@ -44,9 +45,8 @@ class Run:
         self._description: dict[str, Any] = describe_run(agent, config, problem, options) | {"seed": self.seed}
         rewards = options.reward_scale, options.reward_shift
         provenance = Provenance(problem.exposure, self._description["data"])
-        self._policy = Policy(
-            agent.make, config, problem.spec, None, problem.replay.scaler, problem.data.layout, rewards, provenance
-        )
+        about_data = problem.replay.scaler, problem.data.layout, rewards, provenance, problem.schema, problem.support
+        self._policy = Policy(agent.make, config, problem.spec, None, *about_data)
         self._journal = Journal(self.folder)
         self._warnings: list[str] = []
 
@@ -76,11 +76,29 @@ class Run:
         if result.status == "diverged" or (result.status == "finished" and self.step == steps):
             self.status = result.status
         self._check_exposure()
+        self._check_files(result.step)
         # A run that two versions of an agent have trained is neither's.
         earlier = folder.description()["agent_hash"]
         now = self._description["agent_hash"]
         if earlier and self.step:
             self._description["agent_hash"] = earlier if earlier.endswith(now) else f"{earlier}+{now}"
+
+    def _check_files(self, reported_step: int) -> None:
+        """The policy can be made again from the state. Metrics cannot."""
+        folder = self.folder
+        rows = folder.metrics()
+        if not rows and (self.status == "finished" or reported_step >= self._logged_every()):
+            _log.warning(f"{folder.metrics_file} has lost its rows, up to step {self.step:,}. They cannot be restored.")
+        elif self.status == "finished" and rows[-1]["step"] < self.step:
+            _log.warning(f"{folder.metrics_file} has lost its rows after step {rows[-1]['step']:,}.")
+        if folder.state_file.exists() and not checkpoints.is_whole(folder.policy_file):
+            template = jax.eval_shape(self._agent.make(self.config, self._problem.spec).init, jax.random.key(0))
+            state = arrays.load(folder.state_file, {"state": template})["state"]
+            checkpoints.save_policy(folder.policy_file, self._policy.with_state(state))
+            _log.warning(f"{folder.policy_file} was damaged, and is restored from {folder.state_file.name}.")
+
+    def _logged_every(self) -> int:
+        return self.folder.description()["options"].get("log_every", self._problem.options.log_every)
 
     def _check_exposure(self) -> None:
         """The same flags hold out other episodes if the clusters or the times have changed."""
@@ -101,6 +119,8 @@ class Run:
         description = self._description | describe_machine(self._problem) | {"matmul_precision": matmul_precision}
         files.write_json(folder.config_file, description)
         self._check_exposure()
+        if not folder.support_file.exists():
+            arrays.save(folder.support_file, self._problem.support._asdict())
         self._journal.resume(self.step, trackers.chosen(self._problem.options, folder.path, description))
         if self.step:
             _log.info(f"{folder.path}: resuming at step {self.step:,}.")
@@ -121,8 +141,10 @@ class Run:
         if evaluate:
             row |= monitoring.scores(self._policy.with_state(carry.state), self._problem, self.seed)
         self._journal.append(row)
-        if not self._warnings and (warning := monitoring.impossible_values(row, self.config, self._problem)):
-            self._warn(warning)
+        if not self._warnings:
+            warning = monitoring.impossible_values(row, self.config, self._problem) or monitoring.vanished_weights(row)
+            if warning:
+                self._warn(warning)
         return Carry(carry.state, dict.fromkeys(carry.metric_sums, np.float32(0)), np.int32(0))  # type: ignore[arg-type]
 
     def progress(self, carry: Carry) -> monitoring.Progress:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_offline.data import Box, Dataset, Discrete
+from jaxrl_offline.data import Box, Dataset, Discrete, Schema
+from jaxrl_offline.data.names import listed
 from jaxrl_offline.data.spaces import Space
 from jaxrl_offline.envs import simulators
 from jaxrl_offline.envs.simulators import Interface, Simulator
@@ -15,6 +16,8 @@ from jaxrl_offline.training.options import Options
 from jaxrl_offline.training.warm_start import WarmStart
 
 _log = logging.getLogger(__name__)
+
+FROM_DATA = "the dataset"
 
 
 def simulator_for(data: Dataset, asked: Simulator | None) -> Simulator | None:
@@ -47,11 +50,17 @@ def with_spaces(
     data: Dataset, simulator: Simulator | None, options: Options, warm_start: WarmStart | None
 ) -> tuple[Dataset, Space, str]:
     """The data, the action space and its origin: the flags, or else the simulator, or else the data."""
+    labels = data.schema and data.schema.labels
+    if labels and (options.action_low or options.action_high or options.num_actions not in (None, len(labels))):
+        raise InputError(
+            f"{data.source}: its actions are {len(labels)} labels, {listed(labels)}. "
+            "If they are amounts, pass --action-type continuous"
+        )
     action = data.steps.action.reshape(len(data.usable), -1)
     logged = Box.of(action.min(axis=0), action.max(axis=0))
     space = data.action_space or logged
     states = data.states
-    origin = "the range of the logged actions" if data.action_space is None else "the dataset"
+    origin = "the range of the logged actions" if data.action_space is None else FROM_DATA
     if simulator is not None:
         origin = simulators.name_of(simulator)
         sizes, space = simulators.interface_of(simulator)
@@ -75,6 +84,18 @@ def with_spaces(
             _warn_of_clipping(action, earlier, warm_start.name)
             return data.in_spaces(logged, states), earlier, warm_start.name
     return data.in_spaces(space, states), space, origin
+
+
+def described(space: Space, origin: str, logged: np.ndarray | None, schema: Schema | None) -> str:
+    if isinstance(space, Box):
+        return f"Action bounds {space}, from {origin}."
+    if logged is None:
+        return f"Using {space}, from {origin}."
+    names = np.array(schema.labels) if schema and schema.labels else np.arange(space.count)
+    return (
+        f"Using {len(logged):,} discrete actions: {listed(names[logged])}. No training row has "
+        f"{listed(np.delete(names, logged))}, so they are never chosen. To allow them pass --num-actions {space.count}."
+    )
 
 
 def _declared(options: Options, default: Box) -> Space | None:

@@ -1,8 +1,7 @@
 """Copies of a run's metrics for TensorBoard and Weights & Biases. metrics.jsonl stays the record."""
 
 import contextlib
-import hashlib
-import json
+import secrets
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,8 @@ from jaxrl_offline.errors import InputError, first_line
 from jaxrl_offline.training.options import Options
 
 Send = Callable[[dict[str, Any]], None]
+
+_LONGEST_NAME = 128
 
 
 def chosen(options: Options, run: Path, description: dict) -> Iterator[contextlib.AbstractContextManager[Send]]:
@@ -37,6 +38,14 @@ def _tensorboard(folder: Path) -> Iterator[Send]:
         yield send
 
 
+def _id_of(folder: Path) -> str:
+    """Kept with the run, so that a folder that is trained afresh is a new run there too."""
+    file = folder / "wandb-id.txt"
+    if not file.exists():
+        file.write_text(secrets.token_hex(8))
+    return file.read_text().strip()
+
+
 @contextlib.contextmanager
 def _wandb(project: str, folder: Path, description: dict) -> Iterator[Send]:
     import wandb
@@ -47,9 +56,9 @@ def _wandb(project: str, folder: Path, description: dict) -> Iterator[Send]:
     try:
         run = wandb.init(
             project=project,
-            id=hashlib.sha256(json.dumps([str(place), config]).encode()).hexdigest()[:16],
-            name="/".join(place.parts[-3:]),
-            group="/".join(place.parts[-3:-1]),
+            id=_id_of(folder),
+            name="/".join(place.parts[-3:])[-_LONGEST_NAME:],
+            group="/".join(place.parts[-3:-1])[-_LONGEST_NAME:],
             config=config,
             dir=folder,
             resume="allow",

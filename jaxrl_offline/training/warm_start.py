@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxrl_offline import arrays, settings
 from jaxrl_offline.agents import Spec, registry
-from jaxrl_offline.data import layout
+from jaxrl_offline.data import Dataset, Schema, layout
 from jaxrl_offline.data.scaling import Scaler
 from jaxrl_offline.data.spaces import Space, space_from_json
 from jaxrl_offline.envs.simulators import Interface
@@ -46,16 +46,31 @@ class WarmStart:
     def states(self) -> int | None:
         return self._description["states"]
 
+    @property
+    def schema(self) -> Schema | None:
+        return Schema.from_json(self._description["schema"])
+
+    def logged_actions_for(self, data: Dataset) -> np.ndarray | None:
+        """Those that the run's networks know, if they are not the whole space."""
+        if (known := self._description["logged_actions"]) is None:
+            return None
+        if len(new := np.setdiff1d(data.steps.action, known)):
+            raise InputError(f"{data.source} has the action number {new[0]}, which {self.name} was trained without")
+        return np.array(known, np.int32)
+
     def with_normalizers(self, scaler: Scaler, sizes: Interface, source: str) -> Scaler:
         stored = arrays.read(self.folders[0].policy_file)
         mean = stored["scaler/observation_mean"]
         spec = Spec(**self._description["spec"])
         parts = layout.from_json(self._description["layout"])
-        Interface(len(mean), self.states, spec.action_size, spec.discrete, parts).require(sizes, self.name, source)
+        actions = self._description["action_space"].get("count", spec.action_size)
+        Interface(len(mean), self.states, actions, spec.discrete, parts).require(sizes, self.name, source)
         bounds = scaler.action_low, scaler.action_high
         if not spec.discrete and not np.allclose(bounds, (stored["scaler/action_low"], stored["scaler/action_high"])):
             _log.warning(f"{self.name} had the action bounds {self.action_space}, so its actions are rescaled.")
-        return dataclasses.replace(scaler, observation_mean=mean, observation_scale=stored["scaler/observation_scale"])
+        names = "observation_mean", "observation_scale", "gap_marks", "fills"
+        taken: dict[str, Any] = {name: stored.get(f"scaler/{name}") for name in names}
+        return dataclasses.replace(scaler, **taken)
 
     def weights_for(self, agent: registry.Definition, config: Any, spec: Spec, seed: int) -> dict[str, np.ndarray]:
         """The arrays to take over, by their names in the agent's state. A field is taken whole or not at all."""

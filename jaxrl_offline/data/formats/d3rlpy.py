@@ -1,9 +1,11 @@
 """The HDF5 that d3rlpy 2 dumps. It is read with h5py, because importing d3rlpy would need PyTorch."""
 
+import dataclasses
 import itertools
 from typing import Any
 
 import h5py
+import numpy as np
 
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.data.formats import episodes
@@ -30,4 +32,8 @@ def read(file: h5py.File, source: str) -> Dataset:
         fields = (field(name, i) for name in ("observations", "actions", "rewards", "terminated"))
         return episodes.Episode(i, *fields)._replace(has_final_observation=False)
 
-    return episodes.join(map(episode, range(int(file["num_episodes"][()]))), source)
+    data = episodes.join(map(episode, range(int(file["num_episodes"][()]))), source)
+    if data.action_space is None and not np.any(data.steps.action % 1):
+        note = "The actions are whole floats, read as continuous. To take them as d3rlpy does, pass --num-actions."
+        return dataclasses.replace(data, notes=(note,))
+    return data

@@ -2,135 +2,127 @@
 
 import dataclasses
 import json
-import zipfile
-import zlib
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
 
+from jaxrl_offline import npz
 from jaxrl_offline.data import layout
-from jaxrl_offline.data.dataset import Dataset
-from jaxrl_offline.data.formats import d3rlpy
+from jaxrl_offline.data.dataset import OF_EPISODES, Dataset
+from jaxrl_offline.data.formats import d3rlpy, fields, header, robomimic
 from jaxrl_offline.data.formats.hdf5_sizes import hdf5_bytes
 from jaxrl_offline.data.limits import check_fits
+from jaxrl_offline.data.names import listed
+from jaxrl_offline.data.reading import Reading
+from jaxrl_offline.data.schema import Schema
 from jaxrl_offline.data.spaces import space_from_json
 from jaxrl_offline.errors import InputError, first_line
 
 FORMAT_VERSION = 1
 
-_REQUIRED = ("observations", "actions", "rewards", "terminals")
 _LOG_PROBS = "infos/action_log_probs"
 _HEADER = "metadata/jaxrl_offline"
 _USABLE = "infos/usable"
-_OF_EPISODES = {"episode_times": "metadata/episode_times", "episode_clusters": "metadata/episode_clusters"}
-# Each field under the names that it commonly has. An optional field that went unrecognised would be a misread.
-_SPELLINGS = {
-    "observations": ("observation", "obs"),
-    "actions": ("action",),
-    "rewards": ("reward",),
-    "terminals": ("terminal", "terminations", "terminated"),
-    "timeouts": ("timeout", "time_outs", "truncations", "truncation", "truncated", "truncateds", "episode_terminals"),
-    "next_observations": ("next_observation", "next_obs"),
-    _LOG_PROBS: ("action_log_probs",),
-    "legal_actions": ("action_mask", "action_masks"),
-    "next_legal_actions": ("next_action_mask", "next_action_masks"),
-    _USABLE: (),
-    _HEADER: (),
-    **dict.fromkeys(_OF_EPISODES.values(), ()),
-}
+_OF_EPISODES = {name: f"metadata/{name}" for name in OF_EPISODES}
+_OWN = _HEADER, _USABLE, *_OF_EPISODES.values()
 
 
 class DamagedFile(InputError):
     """Cut short, or not of its format at all."""
 
 
-def _match(names: Iterable[str], source: str) -> dict[str, str]:
-    """Maps each field to the name that it has in the source."""
-    names = list(names)
-    found = {}
-    for field, others in _SPELLINGS.items():
-        matches = [name for name in names if str(name).strip().lower() in (field, *others)]
-        if len(matches) > 1:
-            raise InputError(f"{source}: both {matches[0]} and {matches[1]} could be the {field}; keep one")
-        if matches:
-            found[field] = matches[0]
-        elif field in _REQUIRED:
-            present = ", ".join(map(str, names[:12])) or "nothing"
-            raise InputError(f"{source}: the field {field} is missing. It holds {present}")
-    return found
+def from_mapping(arrays: Mapping[str, Any], source: str, reading: Reading | None = None) -> Dataset:
+    named = fields.names_in(arrays)
+    return _read(list(named), lambda names: {name: named[name] for name in names}, source, reading or Reading())
 
 
-def from_mapping(arrays: Mapping[str, Any], source: str) -> Dataset:
-    fields = {field: arrays[name] for field, name in _match(arrays, source).items()}
-    header = json.loads(np.asarray(fields.pop(_HEADER, "{}")).item())
-    if header.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-        raise InputError(f"{source}: written by a newer jaxrl-offline (format {header['format_version']}); upgrade")
-    usable = fields.pop(_USABLE, None)
-    of_episodes = {name: np.asarray(fields.pop(field)) for name, field in _OF_EPISODES.items() if field in fields}
-    log_probs = fields.pop(_LOG_PROBS, None)
-    space = space_from_json(header["action_space"]) if header.get("action_space") else None
-    data = Dataset.from_arrays(
-        **fields,
-        action_log_probs=log_probs,
-        action_space=space,
-        states=header.get("states"),
-        env=header.get("env"),
-        source=source,
-    )
-    reference = header.get("reference_returns")
-    parts = layout.from_json(header.get("layout")) or data.layout
-    data = dataclasses.replace(data, layout=parts, reference_returns=reference and tuple(reference))
-    for name, values in of_episodes.items():
-        if values.shape != data.episode_ends.shape:
-            raise InputError(
-                f"{source}: {name} has shape {values.shape}, but there are {len(data.episode_ends)} episodes"
-            )
-        data = dataclasses.replace(data, **{name: values})  # type: ignore[arg-type]
-    if usable is None:
+def _read(names: list[str], load: Callable[[list[str]], dict[str, Any]], source: str, reading: Reading) -> Dataset:
+    """`load` is asked only for the fields that are used."""
+    found = fields.match(names, source)
+    fields.require(found, names, source)
+    earlier = fields.match(names, source, fields.D4RL_NAMES)
+    stored = load([name for name in names if name in (*found.values(), *earlier.values(), *_OWN)])
+    for name in filter(None, (found["observations"], found.get("next_observations"))):
+        stored[name] = layout.select(stored[name], reading.observation_keys, source)
+    given, notes = fields.in_d4rls_terms({field: stored[name] for field, name in found.items()}, source)
+    if "timeouts" in given and _HEADER not in stored and re.match("ant_?maze", Path(source).name.lower()):
+        given["resets"] = "timeouts"  # its ant stays at the goal, and every row there is terminal
+    given["resets"] = reading.resets or given.get("resets") or "flags"
+
+    data = _dataset(given, stored, source)
+    if unread := [name for name in names if name not in stored and not name.startswith("metadata")]:
+        notes.append(f"Not read: {listed(unread)}.")
+    data = dataclasses.replace(data, notes=tuple(notes))
+    if found != earlier and {"observations", "actions", "rewards", "terminals"} <= earlier.keys():
+        as_released = {field: stored[name] for field, name in earlier.items()} | {"resets": "flags"}
+        if np.ndim(as_released["rewards"]) == 1 or np.shape(as_released["rewards"])[1:] == (1,):
+            data = dataclasses.replace(data, as_released=_dataset(as_released, stored, source))
+    return data
+
+
+def _dataset(given: dict[str, Any], stored: dict[str, Any], source: str) -> Dataset:
+    try:
+        own = dict(json.loads(np.asarray(stored.get(_HEADER, "{}")).item()))
+        header.check_version(own, FORMAT_VERSION, source)
+        space = space_from_json(own["action_space"]) if own.get("action_space") else None
+        states = own.get("states") and int(own["states"])
+        parts = layout.from_json(own.get("layout"))
+        low_and_high = own.get("reference_returns")
+        reference = low_and_high and (float(low_and_high[0]), float(low_and_high[1]))
+        Schema.from_json(own.get("schema"))
+    except InputError:
+        raise
+    except (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError) as error:
+        raise InputError(f"{source}: its header, {_HEADER}, is malformed: {first_line(error)}") from None
+    data = Dataset.from_arrays(**given, action_space=space, states=states, source=source)
+    data = dataclasses.replace(data, layout=parts or data.layout, reference_returns=reference)
+    data = header.applied(own, {name: stored[field] for name, field in _OF_EPISODES.items() if field in stored}, data)
+    if (usable := stored.get(_USABLE)) is None:
         return data
     if np.shape(usable) != data.usable.shape:
         raise InputError(f"{source}: {_USABLE} has shape {np.shape(usable)}, not {data.usable.shape}")
     return dataclasses.replace(data, usable=np.asarray(usable, bool))
 
 
-def read_hdf5(path: Path) -> Dataset:
+def read_hdf5(path: Path, reading: Reading | None = None) -> Dataset:
+    reading = reading or Reading()
+    keys = reading.observation_keys
+
+    def load(names: list[str]) -> dict[str, Any]:
+        nodes = {name: file[name] for name in names}
+        nodes |= {name: layout.select(x, keys, str(path)) for name, x in nodes.items() if isinstance(x, h5py.Group)}
+        check_fits(path, sum(hdf5_bytes(array) for _, array in layout.parts(nodes)))
+        return _contents(nodes)
+
     try:
         with h5py.File(path, "r") as file:
             if d3rlpy.is_dump(file):
                 return d3rlpy.read(file, str(path))
+            if robomimic.is_demonstrations(file):
+                return robomimic.read(file, keys, str(path))
             if "episode_0" in file:
                 raise InputError(f"{path} is part of a Minari dataset. Name its folder, {path.resolve().parents[1]}")
-            names = [name for name in (*file, _LOG_PROBS, _USABLE, _HEADER, *_OF_EPISODES.values()) if name in file]
-            stored = {name: file[name] for name in _match(names, str(path)).values()}
-            check_fits(path, sum(hdf5_bytes(array) for _, array in layout.parts(stored)))
-            arrays = _contents(stored)
-    except (OSError, KeyError, RuntimeError) as error:
+            return _read(list(fields.names_in(file)), load, str(path), reading)
+    except InputError:
+        raise
+    except (OSError, KeyError, RuntimeError, ValueError, TypeError, AttributeError) as error:
         raise DamagedFile(f"{path}: cannot be read as HDF5: {first_line(error)}") from None
-    return from_mapping(arrays, str(path))
 
 
 def _contents(node: Any) -> Any:
     return {name: _contents(part) for name, part in node.items()} if isinstance(node, Mapping) else node[()]
 
 
-def read_npz(path: Path) -> Dataset:
-    arrays = {}
-    name = "the file"
-    try:
-        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
-            assert file.zip is not None
-            check_fits(path, sum(member.file_size for member in file.zip.infolist()))
-            for name in _match(file.files, str(path)).values():
-                arrays[name] = file[name]
-    except InputError:
-        raise
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        ragged = "it is ragged or holds Python objects, and pickles are never loaded"
-        raise InputError(f"{path}: cannot read {name}: {ragged if 'pickle' in str(error) else error}") from None
-    return from_mapping(arrays, str(path))
+def read_npz(path: Path, reading: Reading | None = None) -> Dataset:
+    with npz.opened(path) as file:
+        assert file.zip is not None
+        check_fits(path, sum(member.file_size for member in file.zip.infolist()))
+        names = list(file.files)
+    return _read(names, lambda used: npz.read(path, used), str(path), reading or Reading())
 
 
 def to_mapping(data: Dataset) -> dict[str, Any]:
@@ -138,7 +130,7 @@ def to_mapping(data: Dataset) -> dict[str, Any]:
     timeouts = np.zeros_like(steps.terminal)
     timeouts[data.episode_ends - 1] = True
     space = data.action_space and dataclasses.asdict(data.action_space)
-    declared = {name: getattr(data, name) for name in ("states", "env", "layout", "reference_returns")}
+    declared = {name: getattr(data, name) for name in ("states", "layout", "reference_returns")} | header.of(data)
     arrays = {
         "observations": steps.observation,
         "actions": steps.action,

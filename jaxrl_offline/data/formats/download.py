@@ -11,6 +11,7 @@ import filelock
 
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.data.formats import d4rl
+from jaxrl_offline.data.reading import Reading
 from jaxrl_offline.errors import InputError, first_line, suggestion
 
 _log = logging.getLogger(__name__)
@@ -42,6 +43,15 @@ def _paths() -> dict[str, str]:
         ("umaze", "medium", "large"), (("", "sparse"), ("-dense", "dense"))
     ):
         paths[f"maze2d-{size}{suffix}-v1"] = f"maze2d/maze2d-{size}-{rewards}-v1"
+        paths[f"maze2d-eval-{size}{suffix}-v1"] = f"maze2d/maze2d-eval-{size}-{rewards}-v1"
+    paths |= {"maze2d-open-v0": "maze2d/maze2d-open-sparse", "maze2d-open-dense-v0": "maze2d/maze2d-open-dense"}
+    paths["ant-random-expert-v0"] = "gym_mujoco/ant_random_expert"
+    for body, quality in itertools.product((*_SIMULATED, "ant"), qualities[:-1]):
+        paths[f"bullet-{body}-{quality}-v0"] = f"bullet/bullet-{body}_{quality.replace('-', '_')}"
+    for size in "open", "umaze", "medium", "large":
+        paths[f"bullet-maze2d-{size}-v0"] = f"bullet/bullet-maze2d-{size}-sparse"
+    for road, (driver, stem) in itertools.product(("ring", "merge"), (("random", "random"), ("controller", "idm"))):
+        paths[f"flow-{road}-{driver}-v0"] = f"flow/flow-{road}-v0-{stem}"
     for task in "pen", "hammer", "door", "relocate":
         first = {
             "human": f"{task}-v0_demos_clipped",
@@ -56,39 +66,40 @@ def _paths() -> dict[str, str]:
     return {name: f"{path}.hdf5" for name, path in paths.items()}
 
 
-def read_named(name: str, mirror: str | None) -> Dataset:
+def read_named(name: str, reading: Reading) -> Dataset:
     paths = _paths()
     name = name.lower()
+    if name.startswith(("minigrid", "carla")):
+        raise InputError(f"d4rl:{name}: its observations are images, which are not supported yet")
     if name not in paths:
         raise InputError(f"D4RL has no dataset {name!r}. {suggestion(name, paths)}")
-    mirror = mirror or os.environ.get("JAXRL_OFFLINE_D4RL_MIRROR")
+    mirror = reading.mirror or os.environ.get("JAXRL_OFFLINE_D4RL_MIRROR")
     file_name = paths[name].rpartition("/")[2]
+    url = f"{mirror.rstrip('/')}/{file_name}" if mirror else f"{_HOST}/{paths[name]}"
     legacy = Path(os.environ.get("D4RL_DATASET_DIR", "~/.d4rl/datasets")).expanduser() / file_name
-    data = _read_if_whole(legacy) or _cached(
-        file_name, f"{mirror.rstrip('/')}/{file_name}" if mirror else f"{_HOST}/{paths[name]}"
-    )
+    data = _read_if_whole(legacy, reading) or _cached(file_name, url, reading)
     family = name.partition("-")[0]
     env, notes = (
         (f"d4rl:{family}", ())
         if family in _SIMULATED
         else (None, (f"There is no simulator for {family} here, so it cannot be scored.",))
     )
-    return dataclasses.replace(data, source=f"d4rl:{name}", env=env, notes=notes)
+    return dataclasses.replace(data, source=f"d4rl:{name}", env=env, notes=(*notes, *data.notes))
 
 
-def _read_if_whole(path: Path) -> Dataset | None:
+def _read_if_whole(path: Path, reading: Reading) -> Dataset | None:
     try:
-        return d4rl.read_hdf5(path) if path.exists() else None
+        return d4rl.read_hdf5(path, reading) if path.exists() else None
     except d4rl.DamagedFile as error:
         _log.warning(f"{error}. Passing over it.")
         return None
 
 
-def _cached(file_name: str, url: str) -> Dataset:
+def _cached(file_name: str, url: str, reading: Reading) -> Dataset:
     import pooch
 
     folder = Path(os.environ.get("JAXRL_OFFLINE_CACHE") or pooch.os_cache("jaxrl-offline")).expanduser() / "d4rl"
-    if data := _read_if_whole(folder / file_name):
+    if data := _read_if_whole(folder / file_name, reading):
         return data
     folder.mkdir(parents=True, exist_ok=True)
 
@@ -99,12 +110,12 @@ def _cached(file_name: str, url: str) -> Dataset:
 
     # A job that waited here finds the file that another has downloaded meanwhile.
     with filelock.FileLock(folder / f".{file_name}.lock"):
-        if data := _read_if_whole(folder / file_name):
+        if data := _read_if_whole(folder / file_name, reading):
             return data
         (folder / file_name).unlink(missing_ok=True)
         store = pooch.Pooch(folder, "", registry={file_name: None}, urls={file_name: url}, retry_if_failed=_RETRIES)
         try:
-            return d4rl.read_hdf5(Path(store.fetch(file_name, downloader=download_and_check)))
+            return d4rl.read_hdf5(Path(store.fetch(file_name, downloader=download_and_check)), reading)
         except (OSError, ValueError) as error:
             if isinstance(error, OSError) and error.errno:  # the disk's fault, not the network's
                 raise

@@ -39,7 +39,7 @@ def join(episodes: Iterable[Episode], source: str, **declared: Any) -> Dataset:
         raise InputError(f"{source}: holds no steps")
     joined: dict[str, Any] = {name: np.concatenate([x.pop(name) for x in rows]) for name in list(rows[0])}
     usable = joined.pop("usable")
-    data = Dataset.from_arrays(**joined, source=source, **declared)
+    data = Dataset.from_arrays(**joined, source=source, resets="flags", **declared)
     return dataclasses.replace(data, usable=usable, layout=first["observations"][1])
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -13,8 +14,8 @@ import h5py
 import numpy as np
 
 from jaxrl_offline.data import checks, gym_spaces, layout
-from jaxrl_offline.data.dataset import Dataset, jumps
-from jaxrl_offline.data.formats import episodes
+from jaxrl_offline.data.dataset import OF_EPISODES, Dataset, jumps
+from jaxrl_offline.data.formats import episodes, header
 from jaxrl_offline.data.formats.hdf5_sizes import check_hdf5_fits
 from jaxrl_offline.data.spaces import Box, Discrete
 from jaxrl_offline.errors import InputError, first_line, require_extra
@@ -24,7 +25,9 @@ FORMAT_VERSION = 1
 # What Minari has no place for is kept under these keys, which other readers ignore.
 _HEADER = "jaxrl_offline"
 _LOG_PROBS = "jaxrl_offline_log_probs"
-_OF_EPISODES = ("episode_times", "episode_clusters")
+_OWN_FILES = r"(\d+/)?metadata\.json|main_data\.hdf5|\d+/part-\d+\.(arrow|parquet)"
+_HDF5_BYTES_PER_EPISODE = 4096
+_HDF5_BYTES_PER_ARRAY = 4096
 
 
 def folder_of(dataset_id: str) -> Path:
@@ -44,9 +47,8 @@ def read(folder: Path, source: str) -> Dataset:
         # Without them Minari would build the environment, and so run whatever code the file names.
         if not {"observation_space", "action_space"} <= metadata.keys():
             raise InputError(f"{source}: metadata.json declares no spaces. Save it again with Minari 0.5 or later")
-        header = metadata.get(_HEADER, {})
-        if header.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-            raise InputError(f"{source}: written by a newer jaxrl-offline (format {header['format_version']}); upgrade")
+        own = metadata.get(_HEADER, {})
+        header.check_version(own, FORMAT_VERSION, source)
         storage = MinariStorage.read(folder)
         states = gym_spaces.observations_of(storage.observation_space, source).states
         space = gym_spaces.actions_of(storage.action_space, source)
@@ -54,20 +56,18 @@ def read(folder: Path, source: str) -> Dataset:
             with h5py.File(folder / "main_data.hdf5") as file:
                 check_hdf5_fits(source, file)
         unbounded = isinstance(space, Box) and not np.isfinite([space.low, space.high]).all()
-        found = _with_cut_rows(_episodes(storage, space, source), header.get("cut_rows", []))
+        found = _with_cut_rows(_episodes(storage, space, source), own.get("cut_rows", []))
         data = episodes.join(found, source, action_space=None if unbounded else space, states=states)
-        env, notes = (
-            (header["env"], ()) if header else _environment(metadata.get("eval_env_spec") or metadata.get("env_spec"))
-        )
-        of_episodes: dict[str, Any] = {name: np.array(header[name]) for name in _OF_EPISODES if name in header}
+        env, notes = _environment(None if own else metadata.get("eval_env_spec") or metadata.get("env_spec"))
+        data = header.applied({"env": env} | own, {name: own[name] for name in OF_EPISODES if name in own}, data)
         low = metadata.get("ref_min_score")
         high = metadata.get("ref_max_score")
         reference = None if low is None or high is None or low == high else (float(low), float(high))
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, AssertionError, RuntimeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, AssertionError, RuntimeError) as error:
         raise InputError(f"{source}: cannot be read as Minari data: {first_line(error)}") from None
-    return dataclasses.replace(data, env=env, reference_returns=reference, notes=notes, **of_episodes)
+    return dataclasses.replace(data, reference_returns=reference, notes=notes)
 
 
 def _episodes(storage: Any, space: Any, source: str) -> Iterator[episodes.Episode]:
@@ -152,13 +152,14 @@ def write(data: Dataset, folder: Path, dataset_id: str) -> None:
         )
 
     buffers, cut_rows = _buffers(data)
-    header = {"format_version": FORMAT_VERSION, "env": data.env, "cut_rows": cut_rows}
-    header |= {name: values.tolist() for name in _OF_EPISODES if (values := getattr(data, name)) is not None}
-    metadata = {"dataset_id": dataset_id, "minari_version": minari.__version__, _HEADER: header}
+    own = {"format_version": FORMAT_VERSION, "cut_rows": cut_rows} | header.of(data)
+    own |= {name: values.tolist() for name in OF_EPISODES if (values := getattr(data, name)) is not None}
+    metadata = {"dataset_id": dataset_id, "minari_version": minari.__version__, _HEADER: own}
     metadata |= dict(zip(("ref_min_score", "ref_max_score"), data.reference_returns or (), strict=False))
     folder.mkdir(parents=True, exist_ok=True)
     # Minari joins a relative path onto itself.
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.absolute()) as scratch:
+        _try_space(data, len(json.dumps(metadata)), Path(scratch))
         spec = gymnasium.registry.get(data.env or "")
         storage = MinariStorage.new(Path(scratch, "data"), *_spaces(data), env_spec=spec, jpeg_encoding=False)
         storage.update_metadata(metadata)
@@ -166,6 +167,27 @@ def write(data: Dataset, folder: Path, dataset_id: str) -> None:
         if (folder / "data").exists():
             shutil.move(folder / "data", Path(scratch, "replaced"))
         shutil.move(Path(scratch, "data"), folder / "data")
+
+
+def check_replaceable(folder: Path) -> None:
+    """`write` replaces the whole of `folder`/data."""
+    data = folder / "data"
+    entries = sorted(x.relative_to(data).as_posix() for x in data.rglob("*") if not x.is_dir())
+    others = [name for name in entries if not re.fullmatch(_OWN_FILES, name)]
+    if data.exists() and (others or len(entries) < 2 or "metadata.json" not in entries):
+        held = f": it holds {others[0]}" if others else ""
+        raise InputError(f"{data} exists and is not Minari data alone{held}. Choose another name")
+
+
+def _try_space(data: Dataset, of_metadata: int, scratch: Path) -> None:
+    """HDF5 crashes the process when its disk is full, so more than it will write is written first."""
+    arrays = 6 + len(data.layout or [None])
+    overhead = len(data.episode_ends) * (_HDF5_BYTES_PER_EPISODE + arrays * _HDF5_BYTES_PER_ARRAY)
+    size = 2 * sum(field.nbytes for field in data.steps) + overhead + 2 * of_metadata + 2**16
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        for written in range(0, size, 2**24):
+            file.write(bytes(min(2**24, size - written)))
+        file.flush()
 
 
 def _observations(data: Dataset, rows: np.ndarray) -> Any:

@@ -6,6 +6,7 @@ An episode's last step is padding: it holds the final observation and the termin
 import contextlib
 import dataclasses
 import importlib.util
+import json
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,33 +19,54 @@ from jaxrl_offline.data import checks, layout
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.data.formats import episodes
 from jaxrl_offline.data.limits import check_fits
+from jaxrl_offline.data.reading import Reading
 from jaxrl_offline.errors import InputError, first_line, require_extra, suggestion
 
 _FIELDS = ("observation", "action", "reward", "is_terminal")
+_TFDS_FEATURES = "tensorflow_datasets.core.features."
+_ALSO_NEEDED = {"rlu_": "apache_beam", "locomotion": "envlogger"}
 
 
-def read_folder(path: Path, split: str | None) -> Dataset:
+def read_folder(path: Path, reading: Reading) -> Dataset:
     import tensorflow_datasets as tfds
 
     with _as_input_error(str(path)):
-        return _read(tfds.builder_from_directory(path), split, str(path))
+        _refuse_imports(path)
+        return _read(tfds.builder_from_directory(path), reading, str(path))
 
 
-def read_named(name: str, split: str | None) -> Dataset:
+def read_named(name: str, reading: Reading) -> Dataset:
     """From TFDS_DATA_DIR or ~/tensorflow_datasets, where it is prepared first if it is absent."""
     import tensorflow_datasets as tfds
-    from tensorflow_datasets.core.read_only_builder import builder_from_files
+    from tensorflow_datasets.core.read_only_builder import _find_builder_dir
 
     source = f"tfds:{name}"
     with _as_input_error(source):
-        try:
-            builder = builder_from_files(name)  # a dataset's own builder class would import TensorFlow
-        except tfds.core.DatasetNotFoundError:
-            builder = _prepare(name, source)
-        return _read(builder, split, source)
+        # TFDS's public ways to find the folder also import what its files name, and a builder class TensorFlow.
+        with tfds.core.utils.error_utils.record_error_context():
+            folder = _find_builder_dir(name)
+        if folder is None:
+            return _read(_prepare(name, reading, source), reading, source)
+        _refuse_imports(Path(folder))
+        return _read(tfds.builder_from_directory(folder), reading, source)
 
 
-def _prepare(name: str, source: str) -> Any:
+def _refuse_imports(folder: Path) -> None:
+    """TFDS imports the module of each class that features.json names."""
+
+    def check(node: dict[str, Any]) -> dict[str, Any]:
+        for key in node.keys() & {"pythonClassName", "python_class_name", "type"}:
+            if isinstance(name := node[key], str) and "." in name and not name.startswith(_TFDS_FEATURES):
+                raise InputError(f"{folder / 'features.json'} names the class {name}, and is not allowed to import it")
+        # Older files nest their features as JSON in a string.
+        if isinstance(nested := node.get("json"), str):
+            json.loads(nested, object_hook=check)
+        return node
+
+    json.loads((folder / "features.json").read_bytes(), object_hook=check)
+
+
+def _prepare(name: str, reading: Reading, source: str) -> Any:
     import tensorflow_datasets as tfds
 
     known = tfds.list_builders(with_community_datasets=False)
@@ -54,7 +76,10 @@ def _prepare(name: str, source: str) -> Any:
         raise InputError(f"{source}: there is no such dataset. {hint}")
     _tensorflow(f"Preparing {source}")
     builder = tfds.builder(name)
-    _step_features(builder, source)
+    _step_features(builder, reading, source)
+    for prefix, module in _ALSO_NEEDED.items():
+        if family.startswith(prefix) and importlib.util.find_spec(module) is None:
+            raise InputError(f"Preparing {source} also needs {module}: pip install {module}")
     builder.download_and_prepare(file_format="array_record" if sys.platform == "linux" else "tfrecord")
     return builder
 
@@ -80,7 +105,7 @@ def _tensorflow(purpose: str) -> Any:
     return tf
 
 
-def _step_features(builder: Any, source: str) -> dict[str, Any]:
+def _step_features(builder: Any, reading: Reading, source: str) -> dict[str, Any]:
     """The features that are read, refused before any data are if they cannot be used."""
 
     def plain(feature: Any) -> Any:
@@ -91,6 +116,7 @@ def _step_features(builder: Any, source: str) -> dict[str, Any]:
     for name in _FIELDS:
         if name not in steps:
             raise InputError(f"{source}: not RLDS episodes: there is no steps/{name}")
+    steps["observation"] = layout.select(steps["observation"], reading.observation_keys, source)
     layout.of_shapes({path: part.shape for path, part in layout.parts(steps["observation"])}, source)
     return steps
 
@@ -104,12 +130,12 @@ def _records(builder: Any, split: str, source: str) -> Iterable[bytes]:
     return _tensorflow(f"{source}, being tfrecord,").data.TFRecordDataset(paths).as_numpy_iterator()
 
 
-def _read(builder: Any, split: str | None, source: str) -> Dataset:
+def _read(builder: Any, reading: Reading, source: str) -> Dataset:
     import tensorflow_datasets as tfds
 
-    features = _step_features(builder, source)
+    features = _step_features(builder, reading, source)
     splits = builder.info.splits
-    split = split or (next(iter(splits)) if len(splits) == 1 else "train")
+    split = reading.split or (next(iter(splits)) if len(splits) == 1 else "train")
     if split not in splits:
         raise InputError(f"{source}: there is no split {split!r}. {suggestion(split, splits)} Name it with --split")
     check_fits(source, 2 * int(splits[split].num_bytes))
@@ -121,15 +147,24 @@ def _read(builder: Any, split: str | None, source: str) -> Dataset:
     decoders = None if packed else {"steps": tfds.decode.SkipDecoding()}
     from_d4rl = builder.name.startswith("d4rl_")
     found = []
+    last_rewards = []
+    later_steps = 0
     count = 0
     for count, record in enumerate(_records(builder, split, source), 1):
         steps = builder.info.features.deserialize_example_np(record, decoders=decoders)["steps"]
         steps = _stacked(list(steps)) if packed else steps
-        found += _episode(count - 1, steps, from_d4rl, f"{source}: episode {count - 1}")
+        steps["observation"] = layout.select(steps["observation"], reading.observation_keys, source)
+        episode = _episode(count - 1, steps, from_d4rl, f"{source}: episode {count - 1}")
+        if len(episode.actions):
+            found.append(episode)
+            last_rewards.append(np.sum(steps["reward"][len(episode.actions) :][:1]))
+            later_steps += max(0, len(steps["reward"]) - len(episode.actions) - 1)
     if count != splits[split].num_examples:
         raise InputError(f"{source}: it declares {splits[split].num_examples} episodes, but its files hold {count}")
 
     found, notes = _without_false_endings(found)
+    found, on_rewards = _with_last_rewards(found, last_rewards, later_steps)
+    notes += on_rewards
     body = re.fullmatch(r"d4rl_mujoco_(halfcheetah|hopper|walker2d)", builder.name)
     data = episodes.join(found, source, env=body and f"d4rl:{body[1]}")
     return dataclasses.replace(data, notes=notes)
@@ -141,17 +176,36 @@ def _stacked(steps: list[Any]) -> Any:
     return np.array(steps)
 
 
-def _episode(index: int, steps: Mapping[str, Any], from_d4rl: bool, source: str) -> list[episodes.Episode]:
+def _episode(index: int, steps: Mapping[str, Any], from_d4rl: bool, source: str) -> episodes.Episode:
+    """Up to its first terminal observation. robomimic goes on, and flags every successful step."""
     action = checks.numeric(steps["action"], "action", source)
     terminal = np.ravel(steps["is_terminal"])
-    if terminal[:-1].any():
-        raise InputError(f"{source}: is_terminal, row {terminal.argmax()}: set before the episode's last step")
+    length = int(terminal.argmax()) + 1 if terminal.any() else len(action)
     # Where D4RL has no successors, its builder leaves a cut-off episode unpadded.
-    padded = not (from_d4rl and action[-1].any())
-    rows = slice(len(action) - padded)
+    padded = not (from_d4rl and action[length - 1].any())
+    rows = slice(length - padded)
     log_probs = steps.get("infos", {}).get("action_log_probs")
-    fields = steps["observation"], action[rows], steps["reward"][rows], terminal[-1], padded
-    return [episodes.Episode(index, *fields, None if log_probs is None else log_probs[rows])] if rows.stop else []
+    fields = _first(steps["observation"], length), action[rows], steps["reward"][rows], bool(terminal.any()), padded
+    return episodes.Episode(index, *fields, None if log_probs is None else log_probs[rows])
+
+
+def _first(tree: Any, count: int) -> Any:
+    return {key: _first(part, count) for key, part in tree.items()} if isinstance(tree, Mapping) else tree[:count]
+
+
+def _with_last_rewards(
+    found: list[episodes.Episode], last_rewards: list[float], later_steps: int
+) -> tuple[list[episodes.Episode], tuple[str, ...]]:
+    """By the standard the last step's reward means nothing, yet some writers put an episode's outcome there."""
+    notes = [f"Left out {later_steps:,} steps that follow their episode's first terminal."] if later_steps else []
+    if not (count := np.count_nonzero(last_rewards)):
+        return found, tuple(notes)
+    if any(np.any(episode.rewards) for episode in found):
+        notes.append(f"{count:,} episodes have a reward on their last step, which has no action. It is left out.")
+        return found, tuple(notes)
+    notes.append("The only rewards are on the episodes' last steps, so each is given to the action before it.")
+    pairs = zip(found, last_rewards, strict=True)
+    return [x._replace(rewards=np.append(np.ravel(x.rewards)[1:], reward)) for x, reward in pairs], tuple(notes)
 
 
 def _without_false_endings(found: list[episodes.Episode]) -> tuple[list[episodes.Episode], tuple[str, ...]]:

@@ -3,13 +3,13 @@
 import numpy as np
 
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.estimators import diagnostics, duality, fqe, ratios
+from jaxrl_offline.estimators import diagnostics, fqe, ratios
 from jaxrl_offline.estimators.gains import Influence, Spread
 from jaxrl_offline.estimators.methods import support
 from jaxrl_offline.estimators.methods.fits import Fits, FittedQ
 from jaxrl_offline.estimators.methods.interface import Findings, covariance_of, sampling_spread, weighed, widened
 from jaxrl_offline.estimators.rows import Rows
-from jaxrl_offline.float64 import float64
+from jaxrl_offline.estimators.statistic import Statistic
 from jaxrl_offline.progress import progress_bar
 
 _MAX_IMBALANCE = 0.25  # of the deviation of the logged returns
@@ -75,23 +75,14 @@ class _Estimates:
             self.by_ratios = (own @ self.rows.reward / total).astype(np.float64)
             """DICE's value, (policies, members), each from the episodes that it was fitted on."""
             self.ratio = (by_member / total[..., None])[:, fits.fold[episode], np.arange(len(episode))]
-        with float64():
-            statistics = [duality.drl.statistic(self._log(policy), discount) for policy in range(len(self.ratio))]
-        self.influence = Influence.of(statistics, question.cluster)
-
-    def _log(self, policy: int) -> duality.Log:
-        data = self.question.data
-        lengths = data.episode_lengths
-        padded = np.minimum(data.episode_starts[:, None] + np.arange(lengths.max()), len(data.usable) - 1)
-        return duality.Log(
-            reward=self.rows.reward[padded],
-            terminal=self.rows.terminal[padded],
-            ratio=self.ratio[policy][padded].astype(np.float64),
-            length=lengths,
-            q_hat=self.fitted.q[policy][padded],
-            next_v_hat=self.fitted.following[policy][padded],
-            start_v_hat=self.fitted.v[policy, data.episode_starts],
+        corrections = np.add.reduceat(self.ratio * fits.residuals(self.fitted), data.episode_starts, axis=1)
+        masses = np.add.reduceat(self.ratio * stopping, data.episode_starts, axis=1)
+        # This is `duality.drl`, from sums over episodes that are not padded.
+        statistics = (
+            Statistic(start) + Statistic((correction, mass), lambda means: means[0] / means[1])
+            for start, correction, mass in zip(self.fitted.v[:, data.episode_starts], corrections, masses, strict=True)
         )
+        self.influence = Influence.of(statistics, question.cluster)
 
     def spread(self, sums: np.ndarray) -> Spread:
         """Imperfect ratios leave some of the Q-networks' own luck in."""

@@ -4,11 +4,11 @@ import numpy as np
 
 from jaxrl_offline.data import Discrete
 from jaxrl_offline.data.context import Context
-from jaxrl_offline.estimators import balance, behavior, diagnostics, intervals, sensitivity, sequential
+from jaxrl_offline.estimators import balance, behavior, diagnostics, intervals, sensitivity, unpadded
 from jaxrl_offline.estimators.gains import Influence, Spread
 from jaxrl_offline.estimators.methods.fits import Fits
 from jaxrl_offline.estimators.methods.interface import Findings, covariance_of, sampling_spread, weighed, widened
-from jaxrl_offline.float64 import float64
+from jaxrl_offline.estimators.statistic import Statistic
 
 _NEGLIGIBLE_TAIL = 0.01
 _NOTABLE_TAIL = 0.25
@@ -67,25 +67,25 @@ class _Estimates:
 
         self.statistics = []
         self.diagnostics = []
-        with float64():
-            for policy, warnings in enumerate(self.fit.warnings[:-1]):
-                log = self._log(policy)
-                self.statistics.append(sequential.wdr_or_model.statistic(log, discount))
-                checked = diagnostics.of_episodes(log, question.cluster)
-                # True weights that reach every episode's end correct whatever the Q-network gets wrong.
-                rests_on_q = known is None or self.tail > _NEGLIGIBLE_TAIL or checked.warnings
-                self.diagnostics.append(
-                    checked.with_warnings(*warnings, *self._forgetting(policy)) if rests_on_q else checked
-                )
-            self.statistics.append(sequential.on_policy.statistic(self._log(-1), discount))
+        for policy, warnings in enumerate(self.fit.warnings[:-1]):
+            weights, residual = self._corrections(policy)
+            self.statistics.append(Statistic(self.v[policy, data.episode_starts]) + weights.mean_of(residual))
+            ratios = np.exp(self.log_prob[policy] - self.logged)
+            checked = diagnostics.of_steps(weights.final, ratios, data.episode_lengths, question.cluster)
+            # True weights that reach every episode's end correct whatever the Q-network gets wrong.
+            rests_on_q = known is None or self.tail > _NEGLIGIBLE_TAIL or checked.warnings
+            self.diagnostics.append(
+                checked.with_warnings(*warnings, *self._forgetting(policy)) if rests_on_q else checked
+            )
+        discounted = discount**data.time_of_step * self.reward[-1]
+        self.statistics.append(Statistic(np.add.reduceat(discounted, data.episode_starts)))
         self.influence = Influence.of(self.statistics, question.cluster)
 
-    def _log(self, policy: int) -> sequential.DensityLog:
+    def _corrections(self, policy: int) -> tuple[unpadded.Weights, np.ndarray]:
         data = self.question.data
-        lengths = data.episode_lengths
-        padded = np.minimum(data.episode_starts[:, None] + np.arange(lengths.max()), len(self.logged) - 1)
-        fields = self.reward[policy], self.logged, self.log_prob[policy], self.q[policy], self.v[policy]
-        return sequential.DensityLog._make([*(x[padded] for x in fields), lengths])
+        values = self.reward[policy], self.q[policy], self.v[policy]
+        weights = unpadded.Weights(self.log_prob[policy] - self.logged, data)
+        return weights, unpadded.residuals(*values, data, self.question.config.discount)
 
     def _forgetting(self, policy: int) -> list[str]:
         if self.question.remembers[policy] and self.tail > _NOTABLE_TAIL:
@@ -117,15 +117,13 @@ class _Estimates:
         data = self.question.data
         episode = data.episode_of_step
         steps_per_episode = len(episode) / len(data.episode_ends)
-        with float64():
-            weight, residual = map(np.asarray, sequential.corrections(self._log(policy), self.question.config.discount))
-        at_step = episode, data.time_of_step
-        movable = steps_per_episode * weight[at_step]
+        weights, residual = self._corrections(policy)
+        movable = steps_per_episode * weights.of_step
         if isinstance(data.action_space, Discrete):
             movable *= 1 - np.exp(self.logged)
         gain, shares = intervals.linearized(self.statistics[policy] - self.statistics[-1])
         terms = gain + len(episode) * (shares / data.episode_lengths)[episode]
-        return sensitivity.analyze(terms, movable, residual[at_step], critical_value, self._cluster_of_step())
+        return sensitivity.analyze(terms, movable, residual, critical_value, self._cluster_of_step())
 
     def _cluster_of_step(self) -> np.ndarray:
         episode = self.question.data.episode_of_step

@@ -1,18 +1,25 @@
 """A table of bandit logs as checked arrays."""
 
 import dataclasses
+import logging
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from jaxrl_offline.data.checks import check_propensities, check_targets
 from jaxrl_offline.data.context import Context
-from jaxrl_offline.data.formats.tables.cells import UserTable, natural_order, normal_name, read_table
+from jaxrl_offline.data.formats.tables.actions import action_labels
+from jaxrl_offline.data.formats.tables.cells import UserTable
 from jaxrl_offline.data.formats.tables.context import read_context
 from jaxrl_offline.data.formats.tables.ids import possible_ids, read_ids
-from jaxrl_offline.data.formats.tables.labels import Labels, is_fraction, label
-from jaxrl_offline.data.limits import check_fits
+from jaxrl_offline.data.formats.tables.labels import Labels
+from jaxrl_offline.data.formats.tables.sources import read_table
+from jaxrl_offline.data.limits import check_choices_fit
+from jaxrl_offline.data.names import is_fraction, label, listed, natural_order, normal_name
 from jaxrl_offline.errors import InputError
+
+_log = logging.getLogger(__name__)
 
 # A list of fewer prices may be a menu, whose propensities are probabilities and not densities.
 _MIN_CONTINUOUS_VALUES = 100
@@ -55,6 +62,8 @@ class BanditColumns:
     """Unset: continuous for fractions with at least 100 values, such as prices."""
     decimal: Literal["point", "comma"] | None = None
     """The decimal mark, for a file that leaves it in doubt."""
+    sheet: str | None = None
+    """The sheet of a workbook that has several."""
 
 
 class BanditTable(NamedTuple):
@@ -84,9 +93,12 @@ class _Choices(NamedTuple):
 
 
 def read_bandit_table(source: Any, where: BanditColumns | None = None) -> BanditTable:
-    """Reads a CSV or Parquet file, or a DataFrame."""
+    """Reads a table's file, a folder of Parquet parts or a DataFrame."""
     where = where or BanditColumns()
-    table = read_table(source, [where.action, where.reward, where.propensity, f"{where.target_prefix}*"], where.decimal)
+    expected = [where.action, where.reward, where.propensity, f"{where.target_prefix}*"]
+    table = read_table(source, expected, where.decimal, where.sheet)
+    amounts = table.matching([*expected, f"{where.reward_hat_prefix}*", *where.context, *where.candidates])
+    table = table.using(name for name in amounts if name not in table.matching(where.categorical))
     table.require([where.action], "--action")
     table.require([where.reward], "--reward")
     continuous = _is_continuous(table, where)
@@ -145,8 +157,7 @@ def _amounts(table: UserTable, where: BanditColumns) -> _Choices:
 
 
 def _actions(table: UserTable, column: str, where: BanditColumns) -> Labels:
-    labels = Labels.of(table, column)
-    labels.refuse([name in ("", "nan", "n/a", "#n/a", "null") for name in labels.distinct], "is not an action")
+    labels = action_labels(table, column)
     if where.action_type is None:
         doubt = "is not a whole number or a name. Pass --action-type discrete or --action-type continuous"
         labels.refuse([is_fraction(name) for name in labels.distinct], doubt)
@@ -155,7 +166,7 @@ def _actions(table: UserTable, column: str, where: BanditColumns) -> Labels:
 
 def _discrete_choices(table: UserTable, where: BanditColumns) -> _Choices:
     logged = _actions(table, where.action, where)
-    predicted = _by_action(table, where.reward_hat_prefix, where)
+    predicted = _by_action(table, where.reward_hat_prefix, where, logged.distinct)
     rules = [_actions(table, name, where) for name in _candidate_columns(table, where)]
     target = None
     if rules:
@@ -170,22 +181,30 @@ def _discrete_choices(table: UserTable, where: BanditColumns) -> _Choices:
                 raise InputError(f"{table.source}: there is no column {where.reward_hat_prefix}{name}")
         reward_hat = np.column_stack([table.numbers(predicted[name]) for name in names])
     action = logged.among(names, f"has no column {where.target_prefix}...")
+    chosen = {name for rule in rules for name in rule.distinct}
+    if target is not None and where.target != "uniform":
+        chosen = {names[i] for i in np.flatnonzero(target.any(axis=0))}
+    if unlogged := sorted(chosen - set(logged.distinct)):
+        _log.warning(f"{table.source}: the target chooses {listed(unlogged)}, which {where.action} never holds.")
     return _Choices(action, {rule.column: rule.among(names) for rule in rules}, names, target, reward_hat)
 
 
-def _by_action(table: UserTable, prefix: str, where: BanditColumns) -> dict[str, str]:
+def _by_action(table: UserTable, prefix: str, where: BanditColumns, logged: Sequence[str] = ()) -> dict[str, str]:
+    """The columns with this prefix, under the labels of their actions."""
     prefix = normal_name(prefix + "x")[:-1]
     taken = {normal_name(name) for name in (where.action, where.reward, where.propensity, where.target_action)}
     taken |= set(table.matching([*where.context, *where.categorical, *filter(None, (where.cluster, where.by))]))
-    names = sorted((n for n in table.cells.column_names if n.startswith(prefix) and n not in taken), key=natural_order)
-    return {label(name.removeprefix(prefix)): name for name in names}
+    names = sorted((n for n in table.names if n.startswith(prefix) and n not in taken), key=natural_order)
+    # A column's name has lost its case, so it stands for the logged action that would be named alike.
+    by_suffix = {normal_name(f"x_{name}")[2:]: name for name in logged}
+    return {by_suffix.get(name.removeprefix(prefix)) or label(name.removeprefix(prefix)): name for name in names}
 
 
 def _action_names(table: UserTable, where: BanditColumns, columns: list[Labels], predicted: list[str]) -> list[str]:
     names = sorted({*predicted, *(name for column in columns for name in column.distinct)}, key=natural_order)
     if where.num_actions is not None and where.num_actions < len(names):
         raise InputError(f"{table.source}: --num-actions is {where.num_actions}, but it names {len(names)} actions")
-    check_fits(f"{table.source}, as rows x actions", 32 * len(table) * (where.num_actions or len(names)))
+    check_choices_fit(table.source, len(table), where.num_actions or len(names))
     return names
 
 
@@ -198,7 +217,7 @@ def _target(
         names += [f"unlogged_{i}" for i in range((where.num_actions or 0) - len(names))]
         return names, np.full((len(table), len(names)), 1 / len(names))
 
-    if given := _by_action(table, where.target_prefix, where):
+    if given := _by_action(table, where.target_prefix, where, logged.distinct):
         if where.target_action in table:
             raise InputError(
                 f"{table.source}: both {where.target_action} and {next(iter(given.values()))} give the target"
@@ -238,5 +257,5 @@ def _refuse_outcome(table: UserTable, where: BanditColumns, name: str, use: str)
 
 def _other_columns(table: UserTable, where: BanditColumns) -> list[str]:
     fields = [where.action, where.reward, where.propensity, where.target_action, *where.candidates]
-    used = table.matching([*fields, f"{where.target_prefix}*", f"{where.reward_hat_prefix}*"])
-    return [name for name in table.cells.column_names if name not in used]
+    used = set(table.matching([*fields, f"{where.target_prefix}*", f"{where.reward_hat_prefix}*"]))
+    return [name for name in table.names if name not in used]

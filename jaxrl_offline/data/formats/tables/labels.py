@@ -1,50 +1,54 @@
-"""Columns whose cells name things: actions, categories and ids."""
+"""Columns whose cells name things: actions and categories."""
 
-import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from jaxrl_offline.data.formats.tables.cells import UserTable, normal_name
+from jaxrl_offline.data.formats.tables import numbers
+from jaxrl_offline.data.formats.tables.cells import UserTable
+from jaxrl_offline.data.names import label
 
-_WHOLE = re.compile(r"(-?\d+)([.,]0*)?")
-_FRACTION = re.compile(r"-?\d*[.,]\d+")
-
-
-def label(text: str) -> str:
-    """One spelling for a name or a number, whether it stands in a cell or in a column's name."""
-    text = text.strip()
-    if whole := _WHOLE.fullmatch(text):
-        return str(int(whole[1]))
-    if _FRACTION.fullmatch(text):
-        return str(float(text.replace(",", ".")))
-    return {"true": "1", "false": "0"}.get(text, normal_name(text))
-
-
-def is_fraction(text: str) -> bool:
-    return bool(_FRACTION.fullmatch(text)) and not _WHOLE.fullmatch(text)
+_NOTHING = ("nan", "n/a", "#n/a", "null")
 
 
 class Labels(NamedTuple):
     table: UserTable
     column: str
     distinct: list[str]
+    """In one spelling each. What is missing is empty."""
     codes: np.ndarray
     """Each row's place in `distinct`."""
+    spellings: list[list[str]]
+    """How each was written, the commonest way first."""
 
     @classmethod
     def of(cls, table: UserTable, column: str) -> "Labels":
-        text = table.text(column).combine_chunks().dictionary_encode()
-        places: dict[str, int] = {}
-        merged = [places.setdefault(label(value), len(places)) for value in text.dictionary.to_pylist()]
-        return cls(table, column, list(places), np.array(merged)[text.indices.to_numpy()])
+        text = table.text(column, lower=False).combine_chunks().dictionary_encode()
+        written = text.dictionary.to_pylist()
+        indices = text.indices.to_numpy()
+        names = ["" if value.lower() in _NOTHING else label(value) for value in written]
+        if (grouped := numbers.could_be_thousands(pa.chunked_array([text.dictionary]))).any():
+            values = table.numbers_or_nan(column)[np.unique(indices, return_index=True)[1]]
+            names = [label(str(x)) if doubt else name for name, x, doubt in zip(names, values, grouped, strict=True)]
+        places = {name: i for i, name in enumerate(dict.fromkeys(names))}
+        spellings: list[list[str]] = [[] for _ in places]
+        for i in np.argsort(-np.bincount(indices), kind="stable"):
+            spellings[places[names[i]]].append(written[i])
+        return cls(table, column, list(places), np.array([places[name] for name in names], int)[indices], spellings)
 
     def refuse(self, bad_labels: list[bool], reason: str) -> None:
         if any(bad_labels):
-            self.table.refuse(np.array(bad_labels)[self.codes], self.table.text(self.column), self.column, reason)
+            text = self.table.text(self.column, lower=False)
+            self.table.refuse(np.array(bad_labels)[self.codes], text, self.column, reason)
 
-    def among(self, names: list[str], reason: str = "") -> np.ndarray:
-        """Each row's place in `names`."""
+    def places_in(self, names: Sequence[str]) -> np.ndarray:
+        """Each row's place in `names`, or -1."""
         position = {name: i for i, name in enumerate(names)}
-        self.refuse([name not in position for name in self.distinct], reason)
-        return np.array([position[name] for name in self.distinct], np.int32)[self.codes]
+        return np.array([position.get(name, -1) for name in self.distinct], np.int32)[self.codes]
+
+    def among(self, names: Sequence[str], reason: str = "") -> np.ndarray:
+        known = set(names)
+        self.refuse([name not in known for name in self.distinct], reason)
+        return self.places_in(names)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxrl_offline.data.formats.tables.cells import UserTable
+from jaxrl_offline.data.formats.tables.numbers import matches
 from jaxrl_offline.errors import InputError
 
 # Dates, once their separators are spaces: how to recognise each spelling, and how to read it.
@@ -31,6 +32,8 @@ class Times(NamedTuple):
     ticks: np.ndarray
     tick: float = 1.0
     """Times the ticks, dates are seconds since 1970 however they were spelled. Plain numbers stay as they are."""
+    of_day: bool = False
+    """Whether they are seconds since midnight, of no known day."""
 
 
 def read_times(table: UserTable, name: str, date_order: str | None) -> Times:
@@ -38,7 +41,8 @@ def read_times(table: UserTable, name: str, date_order: str | None) -> Times:
     if pa.types.is_temporal(column.type) and not column.null_count:
         column = column.cast(pa.timestamp("ms")) if pa.types.is_date(column.type) else column
         ticks = column.cast(pa.int32() if column.type.bit_width == 32 else pa.int64()).to_numpy()
-        return Times(ticks, _SECONDS_IN[column.type.unit])
+        tick = _SECONDS_IN[column.type.unit]
+        return Times(ticks * tick, of_day=True) if pa.types.is_time(column.type) else Times(ticks, tick)
     text = table.text(name)
     table.refuse(table.missing(name), text, name, "is no time")
     # Whole numbers first, because nanoseconds since 1970 lose their last digits in a float.
@@ -58,7 +62,7 @@ def read_times(table: UserTable, name: str, date_order: str | None) -> Times:
             f"{table.source}: column {name}, {table.place(row)}: {text[row].as_py()!r} could start with the day or "
             "the month, which changes the order. Pass --date-order dmy or --date-order mdy"
         )
-    return Times(whole[0])
+    return Times(whole[0], of_day=bool(matches(text, r"^\d\d?:\d\d").all()))
 
 
 def _seconds(text: pa.ChunkedArray, order: str) -> np.ndarray:

@@ -1,0 +1,127 @@
+"""Where a log's flags are not where its episodes begin: closing rows, false steps, and logs that run on.
+
+Steps are measured in standard units, against the log's own ordinary ones. A rule acts only if it holds for much of
+the log, since one boundary can look like anything by chance.
+"""
+
+import dataclasses
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from jaxrl_offline.data.dataset import Dataset
+
+_SAMPLE = 20_000
+_STARTS_COMPARED = 128
+_FEWEST_STEPS = 10
+_FEWEST_FLAGS = 3
+
+
+def without_closing_rows(data: "Dataset", closing: np.ndarray) -> "Dataset":
+    """A closing row has no action or reward. It is the successor of the row before, which then ends the episode."""
+    if not closing.any():
+        return data
+    before = np.roll(closing, -1)
+    steps = data.steps._replace(
+        next_observation=data.steps.next_observation.copy(), terminal=data.steps.terminal.copy()
+    )
+    steps.next_observation[before] = steps.observation[closing]
+    steps.terminal[before] = steps.terminal[closing]
+    return dataclasses.replace(data, steps=steps, usable=data.usable | before).with_rows(~closing)
+
+
+def with_true_starts(data: "Dataset") -> "Dataset":
+    """Drops a vector environment's false steps, or marks the episodes that begin with no reset."""
+    inner = np.delete(np.arange(len(data.usable)), data.episode_ends - 1)
+    if len(inner) < _FEWEST_STEPS or len(data.episode_ends) <= _FEWEST_FLAGS or data.episode_runs_on is not None:
+        return data
+    space = _Space(data.steps.observation, inner)
+    first = data.episode_starts[1:]
+    if (false := _false_steps(data, space, first)).any():
+        note = (
+            f"Left out {false.sum():,} false steps, first at row {false.argmax()}, which lead from an episode's end "
+            "to the next reset, as Gymnasium's vector environments log them. To keep them pass --resets flags."
+        )
+        mended = data.with_rows(~false)
+        return dataclasses.replace(mended, notes=(*data.notes, note), as_released=data.as_released or data)
+    runs_on = _runs_on(space, first)
+    return dataclasses.replace(data, episode_runs_on=np.append(False, runs_on)) if runs_on.any() else data
+
+
+class _Space:
+    def __init__(self, observation: np.ndarray, inner: np.ndarray) -> None:
+        rng = np.random.default_rng(0)
+        rows = inner if len(inner) <= _SAMPLE else rng.choice(inner, _SAMPLE)
+        scale = observation[np.append(rows, rows + 1)].std(axis=0, dtype=np.float64)
+        self._observation = observation
+        self._scale = np.where(scale > 0, scale, np.inf)
+        self.usual_step, self.long_step = np.quantile(self.distance(rows, rows + 1), [0.5, 0.99])
+        self.width = np.median(self.distance(rows, rng.permutation(rows)))
+
+    def distance(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return np.linalg.norm((self._observation[rows] - self._observation[others]) / self._scale, axis=-1)
+
+
+def _false_steps(data: "Dataset", space: _Space, first: np.ndarray) -> np.ndarray:
+    """Such a step earns nothing, begins where the episode before it ended, and jumps."""
+    steps = data.steps
+    ending = steps.next_observation[first - 1]
+    is_unknown = (ending == steps.observation[first - 1]).all(axis=1)
+    fits = (steps.reward[first] == 0) & ~steps.terminal[first]
+    fits &= is_unknown | (ending == steps.observation[first]).all(axis=1)
+    false = np.zeros(len(steps.reward), bool)
+    rows = first[fits & (first + 1 < len(false))]
+    if len(rows) >= max(_FEWEST_FLAGS, 0.6 * len(first)):
+        arrival, departure = (np.median(space.distance(rows, rows + shift)) for shift in (-1, 1))
+        false[first[fits]] = arrival <= 3 * space.usual_step and departure > 2 * max(arrival, space.usual_step)
+    return false
+
+
+def _runs_on(space: _Space, first: np.ndarray) -> np.ndarray:
+    """After the flag comes an ordinary step, to a state unlike those that follow the clear resets."""
+    crossing = space.distance(first - 1, first)
+    runs_on = crossing <= 2 * space.long_step
+    resets = np.append(0, first[~runs_on])
+    is_smooth = space.usual_step < 0.1 * space.width
+    if len(resets) < _FEWEST_FLAGS and not is_smooth:
+        return np.zeros_like(runs_on)
+    for start in resets[:: -(-len(resets) // _STARTS_COMPARED)]:
+        if runs_on.mean() < 1 / 3:
+            break
+        runs_on[runs_on] = space.distance(first[runs_on], start) > np.maximum(2 * crossing[runs_on], space.long_step)
+    return runs_on & (runs_on.mean() >= 1 / 3 and np.median(crossing[runs_on]) <= 2 * space.usual_step)
+
+
+def from_resets(data: "Dataset") -> tuple["Dataset", np.ndarray]:
+    """One episode for each reset, up to its first terminal, and a mask of the rows that are kept."""
+    if data.episode_runs_on is None:
+        return data, np.ones(len(data.usable), bool)
+    fresh = np.append(True, ~data.episode_runs_on[1:])
+    seams = data.episode_starts[~fresh] - 1
+    seams = seams[~data.usable[seams]]
+    following = data.steps.next_observation.copy()
+    following[seams] = data.steps.observation[seams + 1]
+    usable = data.usable.copy()
+    usable[seams] = True
+    whole = dataclasses.replace(
+        data,
+        steps=data.steps._replace(next_observation=following),
+        usable=usable,
+        episode_ends=np.append(data.episode_starts[fresh][1:], len(usable)),
+        episode_times=None if data.episode_times is None else data.episode_times[fresh],
+        episode_clusters=None if data.episode_clusters is None else data.episode_clusters[fresh],
+        episode_runs_on=None,
+    )
+    terminals_before = np.cumsum(data.steps.terminal) - data.steps.terminal
+    kept = terminals_before == terminals_before[whole.episode_starts][whole.episode_of_step]
+    return whole.with_rows(kept), kept
+
+
+def notes_on(data: "Dataset") -> list[str]:
+    if data.episode_runs_on is None:
+        return []
+    return [
+        f"The log runs on past {data.episode_runs_on.sum():,} of its flags with no reset, so values are estimated "
+        f"from the other {np.sum(~data.episode_runs_on):,} starts. If every flag is a reset, pass --resets flags."
+    ]

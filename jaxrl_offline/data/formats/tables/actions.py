@@ -1,0 +1,84 @@
+"""A step table's actions: amounts, numbers of discrete actions, or labels."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from jaxrl_offline.data.formats.tables import numbers
+from jaxrl_offline.data.formats.tables.cells import UserTable
+from jaxrl_offline.data.formats.tables.labels import Labels
+from jaxrl_offline.data.names import label, label_order, listed, number_label
+from jaxrl_offline.data.spaces import MAX_DISCRETE
+from jaxrl_offline.errors import InputError
+
+
+class Actions(NamedTuple):
+    values: np.ndarray
+    labels: tuple[str, ...] | None = None
+    notes: tuple[str, ...] = ()
+
+
+def read(table: UserTable, names: list[str], kind: str | None) -> Actions:
+    name = names[0]
+    if len(names) > 1 and kind in ("discrete", "labels"):
+        raise InputError(f"{table.source}: a discrete action is one column, not {listed(names)}")
+    if len(names) > 1 or kind == "continuous":
+        return Actions(np.column_stack([table.numbers(name) for name in names]))
+    values = table.numbers_or_nan(name, truth_words=False)
+    is_word = np.isnan(values)
+    if kind == "labels" or is_word.all():
+        return _labelled(table, name)
+    if np.isnan(table.numbers_or_nan(name)).any():
+        labelled = _labelled(table, name)
+        doubt = "leaves the column part numbers and part words. Fix it, or pass --action-type labels"
+        odd = is_word if is_word.mean() < 0.5 else ~is_word
+        table.refuse(odd & (kind is None), table.text(name, lower=False), name, doubt)
+        return labelled
+    values = table.numbers(name)
+    notes: tuple[str, ...] = ()
+    if kind is None:
+        # A text file has no types, so its spelling stands in: 2 is an integer and 2.0 is a float.
+        integers = not pa.types.is_floating(table.column(name).type) and not re.search(r"\d$", name)
+        discrete = integers and numbers.matches(table.text(name), r"^([-+\x{2212}]?\d+|\pL+)$").all()
+        kind, other = ("discrete", "continuous") if discrete else ("continuous", "discrete")
+        if not np.any(values % 1):
+            notes = (f"The actions are whole numbers, read as {kind}. If they are not, pass --action-type {other}.",)
+    if kind == "continuous":
+        return Actions(values[:, None], None, notes)
+    if np.any((values < 0) | (values >= MAX_DISCRETE) | (values % 1 != 0)):
+        return _labelled(table, name)._replace(notes=notes)
+    return Actions(values.astype(np.int64), None, notes)
+
+
+def action_labels(table: UserTable, name: str) -> Labels:
+    labels = Labels.of(table, name)
+    labels.refuse([not name for name in labels.distinct], "is not an action")
+    return labels
+
+
+def _labelled(table: UserTable, name: str) -> Actions:
+    found = action_labels(table, name)
+    order = sorted(range(len(found.distinct)), key=lambda i: label_order(found.distinct[i]))
+    keys = [found.distinct[i] for i in order]
+    written = [found.spellings[i] for i in order]
+    labels = tuple(
+        key if number_label(own[0]) or label(own[0]) != key else own[0] for key, own in zip(keys, written, strict=True)
+    )
+    notes = [f"The actions are {listed(labels)}."]
+    if merged := [" = ".join(own[:4]) for own in written if len(own) > 1]:
+        notes.append(f"Taken as one action each: {listed(merged)}.")
+    return Actions(found.places_in(keys), labels, tuple(notes))
+
+
+def of_rule(table: UserTable, name: str, logged: Actions) -> np.ndarray:
+    """Another column's actions, numbered as the logged ones are."""
+    if logged.labels:
+        keys = [label(name) for name in logged.labels]
+        return action_labels(table, name).among(keys, f"is not among the logged actions, {listed(logged.labels)}")
+    values = table.numbers(name)
+    if logged.values.ndim > 1:
+        return values[:, None].astype(np.float32)
+    table.refuse((values < 0) | (values % 1 != 0), values, name, "is no discrete action, which count from 0")
+    return values.astype(np.int64)

@@ -1,0 +1,60 @@
+"""New rows as a policy's observations, matched to its columns by name."""
+
+import collections
+import logging
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxrl_offline.data.formats.tables import features
+from jaxrl_offline.data.formats.tables.cells import UserTable
+from jaxrl_offline.data.names import listed
+from jaxrl_offline.data.schema import Schema
+from jaxrl_offline.errors import InputError
+
+_log = logging.getLogger(__name__)
+
+_LEVELS_NAMED = 5
+
+
+class Matched(NamedTuple):
+    observation: np.ndarray
+    legal: np.ndarray | None
+    unseen: dict[str, features.Unseen]
+
+
+class Matcher:
+    """Takes a table in any number of parts, and counts what training never saw."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        self._rows: collections.Counter[str] = collections.Counter()
+        self._levels: dict[str, list[str]] = {}
+        self._lacks_masks = False
+
+    def __call__(self, table: UserTable) -> Matched:
+        columns = self._schema.columns
+        if absent := [column.name for column in columns if column.name not in table]:
+            raise InputError(f"{table.source} lacks columns that the policy observes: {listed(absent)}")
+        table = table.using(column.name for column in columns if column.levels is None)
+        observation, unseen = features.encode(table, columns)
+        for name, own in unseen.items():
+            self._rows[name] += int(own.rows.sum())
+            self._levels[name] = list(dict.fromkeys([*self._levels.get(name, ()), *own.levels]))[:_LEVELS_NAMED]
+        masks = table.matching(["action_mask_[0-9]*"])
+        self._lacks_masks = self._schema.masks and not masks
+        return Matched(observation, np.column_stack([table.numbers(x) for x in masks]) if masks else None, unseen)
+
+    def report(self) -> dict[str, int]:
+        """Warns, and gives the number of rows for each column."""
+        if self._lacks_masks:
+            _log.warning("These rows lack the action_mask columns of the training data, so any action may be chosen.")
+        for name, rows in self._rows.items():
+            if levels := self._levels[name]:
+                _log.warning(
+                    f"{name} has levels that training never saw, in {rows:,} rows: {listed(map(repr, levels))}. "
+                    "They count as none of its levels."
+                )
+            else:
+                _log.warning(f"{name} had no gaps in training, and has {rows:,} here. They take the training median.")
+        return dict(self._rows)

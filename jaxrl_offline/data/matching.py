@@ -1,0 +1,48 @@
+"""A dataset in the columns of another, or of a run."""
+
+import dataclasses
+
+import numpy as np
+
+from jaxrl_offline.data.dataset import Dataset
+from jaxrl_offline.data.names import listed, normal_name
+from jaxrl_offline.data.schema import Schema
+from jaxrl_offline.data.spaces import Box, Discrete
+from jaxrl_offline.errors import InputError
+
+
+def in_schema(data: Dataset, schema: Schema | None, owner: object) -> Dataset:
+    """Where either has no names, values match by position."""
+    data = with_actions_of(data, schema, owner)
+    if schema is None or data.schema is None or data.schema.has_values_of(schema):
+        return data
+    translate = data.schema.translation_to(schema, data.source, owner)
+    steps = data.steps._replace(
+        observation=translate(data.steps.observation), next_observation=translate(data.steps.next_observation)
+    )
+    return dataclasses.replace(data, steps=steps, schema=dataclasses.replace(data.schema, columns=schema.columns))
+
+
+def with_actions_of(data: Dataset, schema: Schema | None, owner: object) -> Dataset:
+    """Labelled actions take the schema's numbers, and the dimensions of a continuous one take its order."""
+    own = data.schema
+    if own is None or schema is None or own.has_actions_of(schema):
+        return data
+    action = data.steps.action
+    space = data.action_space
+    if own.labels or schema.labels:
+        logged, place = np.unique(action, return_inverse=True)
+        names = np.array(own.labels)[logged] if own.labels else logged
+        if not schema.labels:
+            raise InputError(f"{data.source} has the action labels {listed(names)}, but {owner} has numbers")
+        action = schema.numbers_of(names, f"{data.source}, against {owner}")[place.ravel()]
+        space = Discrete(len(schema.labels or ()))
+    elif len(schema.actions) > 1:
+        places = {normal_name(name): i for i, name in enumerate(own.actions)}
+        if absent := [name for name in schema.actions if normal_name(name) not in places]:
+            raise InputError(f"{data.source} lacks action columns of {owner}: {listed(absent)}")
+        order = [places[normal_name(name)] for name in schema.actions]
+        action = action[:, order]
+        space = Box.of(np.take(space.low, order), np.take(space.high, order)) if isinstance(space, Box) else space
+    renamed = dataclasses.replace(own, actions=schema.actions, labels=schema.labels)
+    return dataclasses.replace(data, steps=data.steps._replace(action=action), action_space=space, schema=renamed)

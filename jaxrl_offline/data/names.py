@@ -1,0 +1,56 @@
+"""When two spellings name the same column, action or category."""
+
+import re
+import unicodedata
+from typing import Any
+
+_WHOLE = re.compile(r"([-+]?\d{1,100})([.,]0*)?")
+_FRACTION = re.compile(r"[-+]?\d{0,100}[.,]\d+(e[-+]?\d\d?)?", re.IGNORECASE)
+_SEPARATOR = re.compile(r"(?:[\s_]|-(?!\d)|(?<=[^\s_])-)+")  # but not the minus in target_-5
+_COMMENT_MARK = re.compile(r"^#\s*(?=\w)")  # NumPy writes one before the header
+_CODE = re.compile(r"[a-z][A-Z]|[A-Z]{2}[a-z]|[A-Za-z]\d+[A-Za-z]")
+
+
+def normal_name(name: Any) -> str:
+    text = unicodedata.normalize("NFKC", str(name)).strip().lower()
+    return _SEPARATOR.sub("_", _COMMENT_MARK.sub("", text))
+
+
+def natural_order(name: str) -> list[Any]:
+    """A sort key that puts obs_10 after obs_9."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d{1,100})", name))]
+
+
+def number_label(text: str) -> str | None:
+    """One spelling for 7, 07, 7.0 and 7,00. None for what is no number."""
+    if whole := _WHOLE.fullmatch(text):
+        return str(int(whole[1]))
+    if _FRACTION.fullmatch(text):
+        return str(float(text.replace(",", ".")) + 0.0).removesuffix(".0")
+    return None
+
+
+def label(text: str) -> str:
+    """One spelling for a number or a word. In a code such as aB3x, case matters and is kept."""
+    text = unicodedata.normalize("NFC", text).strip()
+    if number := number_label(text.replace("\u2212", "-")):
+        return number
+    if _CODE.search(text):
+        return text
+    word = re.sub(r"(?<=\w)[\s_-]+(?=\w)", "_", text.lower())
+    return {"true": "1", "false": "0"}.get(word, word)
+
+
+def label_order(name: str) -> tuple[bool, float, list[Any], str]:
+    """A sort key for labels: numbers by their values, and then words."""
+    number = number_label(name)
+    return number is None, float(number or 0), natural_order(name), name
+
+
+def is_fraction(text: str) -> bool:
+    return "." in (number_label(text) or "")
+
+
+def listed(names: Any) -> str:
+    names = list(map(str, names))
+    return ", ".join(names) if len(names) <= 8 else f"{', '.join(names[:6])} ... {names[-1]} ({len(names):,} in all)"

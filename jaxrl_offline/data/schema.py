@@ -1,0 +1,154 @@
+"""What a table's columns were, so that other tables can be matched to them by name."""
+
+import dataclasses
+import functools
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrl_offline.data.names import label, label_order, listed, normal_name, number_label
+from jaxrl_offline.errors import InputError
+
+__all__ = ["Column", "Schema"]
+
+_VALUE = 0
+_GAP = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """A number is one observation value, and a category is one for each level."""
+
+    name: str
+    levels: tuple[str, ...] | None = None
+    has_gaps: bool = False
+    """If so, a second value is 1 where the number is missing. The number is then 0, until a `Scaler` fills it."""
+    fill: float | None = None
+    """In a run's schema, the median of the training rows."""
+
+    @property
+    def parts(self) -> tuple[int | str, ...]:
+        return (_VALUE, _GAP)[: 1 + self.has_gaps] if self.levels is None else self.levels
+
+    def __or__(self, other: "Column") -> "Column":
+        levels = self.levels and tuple(sorted({*self.levels, *(other.levels or ())}, key=label_order))
+        return Column(self.name, levels, self.has_gaps or other.has_gaps)
+
+
+class Translation(NamedTuple):
+    """From observations in one schema to those in another. It works on traced arrays too."""
+
+    source: np.ndarray
+    present: np.ndarray
+    gap: np.ndarray
+    fill: np.ndarray
+
+    def __call__(self, observation: Any) -> Any:
+        return observation[..., self.source] * self.present + observation[..., self.gap] * self.fill
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    columns: tuple[Column, ...]
+    actions: tuple[str, ...]
+    """The action's columns, as they were written."""
+    labels: tuple[str, ...] | None = None
+    """The name of each discrete action, unless its number is its name."""
+    masks: bool = False
+    """Whether the table had action_mask columns."""
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any] | None) -> "Schema | None":
+        if stored is None:
+            return None
+        columns = tuple(Column(**x | {"levels": x["levels"] and tuple(x["levels"])}) for x in stored["columns"])
+        return cls(columns, tuple(stored["actions"]), stored["labels"] and tuple(stored["labels"]), stored["masks"])
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self) | {"features": self.features}
+
+    @property
+    def features(self) -> list[str]:
+        """The name of each observation value."""
+        suffixes: dict[int | str, str] = {_VALUE: "", _GAP: " is missing"}
+        return [name + suffixes.get(part, f"={part}") for name, part in self._places]
+
+    @functools.cached_property
+    def _places(self) -> dict[tuple[str, int | str], int]:
+        return {key: i for i, key in enumerate((x.name, part) for x in self.columns for part in x.parts)}
+
+    @property
+    def gap_marks(self) -> np.ndarray:
+        """For each observation value, the place of the one that says it is missing, or else its own."""
+        places = self._places
+        return np.array([places.get((name, _GAP), i) if part == _VALUE else i for (name, part), i in places.items()])
+
+    def with_fills(self, observation: np.ndarray) -> "Schema":
+        columns = []
+        for column in self.columns:
+            if column.levels is None:
+                place = self._places[column.name, _VALUE]
+                known = observation[observation[:, place + 1] == 0 if column.has_gaps else slice(None), place]
+                column = dataclasses.replace(column, fill=float(np.median(known)) if len(known) else 0.0)
+            columns.append(column)
+        return dataclasses.replace(self, columns=tuple(columns))
+
+    @property
+    def fills(self) -> np.ndarray:
+        """For each observation value."""
+        return np.array([x.fill or 0 if part == _VALUE else 0 for x in self.columns for part in x.parts], np.float32)
+
+    def has_values_of(self, other: "Schema") -> bool:
+        return list(self._places) == list(other._places)
+
+    def has_actions_of(self, other: "Schema") -> bool:
+        """The name of a lone action column does not matter."""
+
+        def form(schema: Schema) -> Any:
+            names = schema.actions if len(schema.actions) > 1 else ()
+            return list(map(normal_name, names)), list(map(label, schema.labels or ()))
+
+        return form(self) == form(other)
+
+    def translation_to(self, wanted: "Schema", own_name: object, wanted_name: object) -> Translation:
+        """Columns that are not wanted are dropped, and so are levels that `wanted` lacks."""
+        own = {column.name: column for column in self.columns}
+        if absent := [x.name for x in wanted.columns if x.name not in own]:
+            raise InputError(f"{own_name} lacks columns that {wanted_name} observes: {listed(absent)}")
+        if unlike := [x.name for x in wanted.columns if (x.levels is None) != (own[x.name].levels is None)]:
+            raise InputError(
+                f"{unlike[0]} is a number in one of {own_name} and {wanted_name}, and a category in the other. "
+                "See --categorical-columns"
+            )
+        source = np.array([self._places.get(key, -1) for key in wanted._places])
+        gap = self.gap_marks[source]
+        unmarked = (gap != source) & (source >= 0) & (wanted.gap_marks == np.arange(len(source)))
+        return Translation(source.clip(0), (source >= 0).astype(np.float32), gap, unmarked * wanted.fills)
+
+    def levels_unknown_to(self, other: "Schema") -> list[str]:
+        categories = {column.name for column in other.columns if column.levels}
+        return [f"{name}={part}" for name, part in self._places.keys() - other._places.keys() if name in categories]
+
+    def numbers_of(self, names: Any, source: object) -> np.ndarray:
+        """The number of each of these action labels."""
+        known = {label(name): i for i, name in enumerate(self.labels or ())}
+        distinct, place = np.unique(np.asarray(names, str), return_inverse=True)
+        if unknown := [name for name in distinct.tolist() if label(name) not in known]:
+            raise InputError(f"{source}: the action {unknown[0]!r} is not among {listed(self.labels)}")
+        return np.array([known[label(name)] for name in distinct.tolist()], np.int32)[place]
+
+    def labelled(self, action: Any) -> Any:
+        """Text, or numbers if all the labels are."""
+        labels = self.labels or ()
+        if not all(map(number_label, labels)):
+            return np.array(labels, object)[action]
+        return np.array([json.loads(str(number_label(name))) for name in labels])[action]
+
+    def __or__(self, other: "Schema") -> "Schema":
+        """Every level and label of both."""
+        theirs = {column.name: column for column in other.columns}
+        spellings = {label(name): name for name in (*(other.labels or ()), *(self.labels or ()))}
+        labels = tuple(spellings[key] for key in sorted(spellings, key=label_order))
+        columns = tuple(column | theirs.get(column.name, column) for column in self.columns)
+        return Schema(columns, self.actions, labels or None, self.masks)

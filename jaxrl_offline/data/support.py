@@ -1,0 +1,60 @@
+"""How far an observation lies from those that a policy was trained on."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from jaxrl_offline.data.dataset import Dataset
+from jaxrl_offline.data.scaling import Scaler, mean_and_scale
+
+_SAMPLE = 8192
+_MOST_CENTRES = 256
+_ROWS_PER_CENTRE = 8
+_ROUNDS = 3
+_USUAL_SHARE = 0.99
+
+
+class Support(NamedTuple):
+    """The centres of clusters (Lloyd 1982), in standard units. They are averages, so a run holds no copy of the log."""
+
+    mean: np.ndarray
+    scale: np.ndarray
+    centres: np.ndarray
+    radius: np.ndarray
+
+    @classmethod
+    def of(cls, data: Dataset, scaler: Scaler) -> "Support":
+        """Half of a sample places the centres, and the other half says how far from them a usual row lies."""
+        rng = np.random.default_rng(0)
+        observation = data.steps.observation
+        rows = scaler.filled(observation[rng.choice(len(observation), min(len(observation), _SAMPLE), False)])
+        mean, scale = mean_and_scale(rows)
+        rows = (rows - mean) / scale
+        fitted = rows[: (len(rows) + 1) // 2]
+        measured = rows[len(rows) // 2 :]
+        centres = fitted[: np.clip(len(fitted) // _ROWS_PER_CENTRE, 1, _MOST_CENTRES)]
+        for _ in range(_ROUNDS):
+            members = _squared_distances(fitted, centres).argmin(axis=1) == np.arange(len(centres))[:, None]
+            members = members[members.sum(axis=1) >= min(2, len(fitted))]
+            centres = members.astype(np.float32) @ fitted / members.sum(axis=1, keepdims=True, dtype=np.float32)
+        usual = np.quantile(_squared_distances(measured, centres).min(axis=1), _USUAL_SHARE)
+        return cls(mean, scale, centres, np.sqrt(np.float32(max(usual, 0.01))))
+
+    @classmethod
+    def of_normal(cls, mean: np.ndarray, scale: np.ndarray) -> "Support":
+        """For a run that stored only these."""
+        radius = np.sqrt(special.chdtri(len(mean), 1 - _USUAL_SHARE))
+        return cls(mean, scale, np.zeros((1, len(mean)), np.float32), radius)
+
+    def distance(self, observation: np.ndarray) -> np.ndarray:
+        """To the nearest centre, with any gaps filled first. One training row in a hundred is farther than 1."""
+        nearest = _squared_distances((observation - self.mean) / self.scale, self.centres).min(axis=1)
+        return np.sqrt(nearest.clip(0)) / self.radius
+
+
+def _squared_distances(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    distances = rows @ (-2 * centres.T)
+    distances += np.square(centres).sum(axis=1)
+    distances += np.square(rows).sum(axis=1, keepdims=True)
+    return distances
