@@ -288,3 +288,40 @@ def test_inspect_finds_a_reset_that_lost_its_flag_and_no_other(shared):
     steps = data.steps
     unflagged = jo.Dataset.from_arrays(steps.observation, steps.action, steps.reward, 0 * steps.terminal)
     assert jo.data.summarize(unflagged)["first_jump_row"] == data.episode_ends[0] - 1
+
+
+def test_rlds_with_its_only_reward_on_the_last_step_a_camera_and_many_terminals(tmp_path):
+    observation = {"state": np.float32, "camera": tfds.features.Image(shape=(4, 4, 3))}
+    step = {"observation": observation, "action": np.float32, "reward": np.float32, "is_terminal": np.bool_}
+    identity = tfds.core.DatasetIdentity("made", tfds.core.Version("1.0.0"), str(tmp_path), __name__)
+    features = tfds.features.FeaturesDict({"steps": tfds.features.Dataset(step)})
+    writer = tfds.core.SequentialWriter(
+        tfds.core.DatasetInfo(builder=identity, features=features), 2, file_format="array_record"
+    )
+    writer.initialize_splits(["train"])
+    seen = [{"state": i + 1.0, "camera": np.zeros((4, 4, 3), np.uint8)} for i in range(4)]
+    steps = [
+        {"observation": x, "action": 1.0, "reward": 1.0 * (i > 1), "is_terminal": i > 1} for i, x in enumerate(seen)
+    ]
+    writer.add_examples({"train": [{"steps": steps}]})
+    writer.close_all()
+
+    with pytest.raises(jo.InputError, match="--observation-keys"):
+        jo.load_dataset(tmp_path)
+    data = jo.load_dataset(tmp_path, observation_keys="state")
+    assert pairs(data) == [(1, 2), (2, 3)] and data.steps.reward.tolist() == data.steps.terminal.tolist() == [0, 1]
+
+
+def test_a_class_that_rlds_names_is_never_imported(tmp_path):
+    file = write_rlds(tmp_path, [([1, 2, 3], True)]) / "features.json"
+    file.write_text(file.read_text().replace("tensorflow_datasets.core.features.tensor_feature", "mymodule"))
+    for source in file.parent, "tfds:made":
+        with pytest.raises(jo.InputError, match=r"names the class mymodule\.Tensor"):
+            jo.load_dataset(source)
+
+
+def test_d3rlpys_whole_floats_say_how_they_were_read(samples, tmp_path):
+    with h5py.File(shutil.copyfile(samples / "d3rlpy.h5", tmp_path / "a.h5"), "r+") as file:
+        for i in range(3):
+            file[f"actions_{i}"][...] = 1
+    assert "read as continuous" in jo.load_dataset(tmp_path / "a.h5").notes[0]

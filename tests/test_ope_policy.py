@@ -8,7 +8,9 @@ import pytest
 import jaxrl_offline as jo
 from jaxrl_offline import dynamics
 from jaxrl_offline.envs.tabular import random_mdp
-from jaxrl_offline.estimators import fqe, fqe_size, rank_policies
+from jaxrl_offline.estimators import fqe, fqe_size, intervals, rank_policies, sequential, unpadded
+from jaxrl_offline.estimators.statistic import Statistic
+from jaxrl_offline.float64 import float64
 
 MDP = random_mdp(states=5, actions=3, ending=0.15)
 UNIFORM = np.full(MDP.shape, 1 / 3)
@@ -160,3 +162,22 @@ def test_the_command_ranks_stored_runs(cli, tmp_path, data_file):
     assert found["estimator"] == "wdr" and (tmp_path / "ranking.png").exists()
     assert found["ranking"][0]["low"] < MDP.value(BEST, 0.9) < found["ranking"][0]["high"]
     assert "data.npz" in cli.error(*command, "--data", data_file)
+
+
+@pytest.mark.parametrize("cells", [500_000, 0])
+def test_weighted_dr_without_padding_is_the_padded_one(cells, monkeypatch):
+    monkeypatch.setattr(unpadded, "_FEW_CELLS", cells)
+    rng = np.random.default_rng(0)
+    lengths = np.append(rng.integers(1, 4, 200), 60)
+    last = np.isin(np.arange(lengths.sum()), lengths.cumsum() - 1)
+    data = jo.Dataset.from_arrays(*np.zeros((3, len(last))), last)
+    reward, log_ratio, q, v = 0.3 * rng.normal(size=(4, len(last)))
+    log_ratio[:50:7] = -np.inf
+    rows = np.minimum(data.episode_starts[:, None] + np.arange(60), len(last) - 1)
+    log = sequential.DensityLog(*(x[rows] for x in (reward, 0 * q, log_ratio, q, v)), lengths)
+    with float64():
+        expected = intervals.t_interval(sequential.wdr.statistic(log, 0.9))
+    corrections = unpadded.Weights(log_ratio, data).mean_of(unpadded.residuals(reward, q, v, data, 0.9))
+    found = intervals.t_interval(Statistic(v[data.episode_starts]) + corrections)
+    assert found.value == pytest.approx(expected.value, abs=1e-9) and found == pytest.approx(expected, abs=1e-3)
+    assert corrections.terms[0].shape[1] == (61 if cells else 8 * len(last) // 201 + 1)

@@ -139,7 +139,8 @@ def test_a_number_that_could_be_read_two_ways_names_the_flag(load):
     ("old", "new", "message"),
     [
         ("0.75,0.0", "0.75,", r"steps.csv: column reward, row 2 \(line 3\): an empty cell"),
-        ("11.5", "NaN", r"column obs_0, row 5 \(line 6\)"),
+        ("11.5", "inf", r"column obs_0, row 5 \(line 6\)"),
+        ("11.5", "11.5 kg", r"column obs_0, row 5 \(line 6\).*--categorical-columns obs_0"),
         ("2.0,1\n", "2.0,2\n", "column terminal, row 3.*neither true nor false"),
         ("7,1,", "7,0,", "column step, row 2.*occurs twice"),
         ("10,1,", "10,3,", "column step, row 5.*missing steps"),

@@ -45,7 +45,7 @@ def _read(folder: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
     plain = folder / f"{name}.csv"
     table = read_table(plain if plain.exists() else folder / f"{name}.csv.gz", ["label"])
     table.require(["label"], "a header row")
-    features = np.column_stack([table.numbers(x) for x in table.cells.column_names if x != "label"])
+    features = np.column_stack([table.numbers(x) for x in table.names if x != "label"])
     return models.standardized(features), np.unique(table.text("label").to_pylist(), return_inverse=True)[1]
 
 

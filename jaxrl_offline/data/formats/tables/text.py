@@ -49,9 +49,14 @@ def parts(path: Path, expected: Sequence[str]) -> Iterator[UserTable]:
 
     positions = [str(i) for i in range(len(header.names))]
     options = (
-        pyarrow.csv.ReadOptions(False, _BYTES_AT_ONCE, header.lines_above + 1, column_names=positions),
+        pyarrow.csv.ReadOptions(
+            use_threads=False, block_size=_BYTES_AT_ONCE, skip_rows=header.lines_above + 1, column_names=positions
+        ),
         pyarrow.csv.ParseOptions(
-            header.separator, ignore_empty_lines=False, newlines_in_values=True, invalid_row_handler=on_uneven_row
+            delimiter=header.separator,
+            ignore_empty_lines=False,
+            newlines_in_values=True,
+            invalid_row_handler=on_uneven_row,
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
     )
