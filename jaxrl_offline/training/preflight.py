@@ -1,6 +1,7 @@
 """What can be known of a run before it starts, with no accelerator and no folder."""
 
 import dataclasses
+import itertools
 import logging
 import math
 from typing import Any
@@ -16,32 +17,39 @@ from jaxrl_offline.training.problem import Problem
 _log = logging.getLogger(__name__)
 
 _PLAINLY_SMALL = 2**26  # the product of a run's three largest sizes, under which nothing is traced
+_ROWS_TRACED = 1024
 _SPARSE = 0.2
 
 
 def check_size(agent: registry.Definition, config: Any, problem: Problem) -> None:
-    """Refuses a run whose state and largest array alone cannot fit."""
+    """Refuses a run that cannot fit, going by bounds from below."""
     sizes = {
-        field.name: value
-        for field in dataclasses.fields(config)
-        if isinstance(value := getattr(config, field.name), int | tuple) and not field.name.endswith("steps")
+        name: value if isinstance(value, tuple) else (value,)
+        for name, value in vars(config).items()
+        if isinstance(value, int | tuple) and not name.endswith(("steps", "every"))
     }
-    counts = {
-        name: [x for x in np.atleast_1d(np.array(value, object)) if isinstance(x, int)] for name, value in sizes.items()
-    }
-    largest = sorted([*(x for own in counts.values() for x in own), problem.spec.action_size])[-3:]
+    sizes = {name: own for name, own in sizes.items() if all(isinstance(size, int) for size in own)}
+    largest = sorted([problem.spec.action_size, *(size for own in sizes.values() for size in own)])[-3:]
     if math.prod(largest) <= _PLAINLY_SMALL:
         return
-    needed: float = 4 * math.prod(largest[-2:])
-    if largest[-1] < 2**31:
+    memory = machine.memory()
+    needed = max((_of_layers(own, config.batch_size) for name, own in sizes.items() if "hidden" in name), default=0)
+    if needed <= memory and largest[-1] < 2**31:
+        # Some losses trace a block of code for every few rows.
+        small = dataclasses.replace(config, batch_size=min(config.batch_size, _ROWS_TRACED))
         replay = Replay.on_host(problem.training_data, problem.scaler)
-        needed = placement.least_bytes(agent.make(config, problem.spec), config.batch_size, replay)
-    if needed > (memory := machine.memory()):
-        named = [name for name, own in counts.items() if set(own) & set(largest)]
-        flags = ", ".join(f"{settings.flag(name)} {settings.spell(sizes[name])}" for name in named)
+        needed = placement.least_bytes(agent.make(small, problem.spec), small.batch_size, replay)
+    if (needed := max(needed, 8 * config.batch_size * problem.spec.observation_size)) > memory:
+        named = (name for name, own in sizes.items() if set(own) & set(largest))
+        flags = ", ".join(f"{settings.flag(name)} {' '.join(map(str, sizes[name]))}" for name in named)
         raise InputError(
             f"With {flags} a run needs at least {needed / 1e9:,.0f} GB, but this machine has {memory / 1e9:,.1f} GB"
         )
+
+
+def _of_layers(widths: tuple[int, ...], batch_size: int) -> int:
+    """The bytes of one network's weights with their gradients and moments, and of its activations."""
+    return 16 * sum(a * b for a, b in itertools.pairwise(widths)) + 4 * batch_size * sum(widths)
 
 
 def warn_of_rewards(config: Any, problem: Problem) -> None:

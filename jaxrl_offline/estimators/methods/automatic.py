@@ -37,10 +37,12 @@ def estimate(fits: Fits) -> Findings:
     evidence = f"{start}, and on held-out steps the model's squared error in the next value is {ratio:.2g} times FQE's"
     by_model = model_based.estimate(fits)
     if ratio < _CLEAR_WIN or (any(question.remembers) and not weighted):
-        beside = {"fqe": first_fit.value[:, 0]} | ({"wdr": weighted.value} if weighted else {})
-        found = _with_support_of(weighted, by_model) if weighted else by_model
+        found = by_model
+        if weighted:
+            found = _with_support_of(weighted, dataclasses.replace(found, beside={"wdr": weighted.value}))
+        found = _doubting_gaps(_noting_gaps(found, fits), first_fit.value[:, 0], fits)
         reason = evidence if ratio < _CLEAR_WIN else f"{start}, and a Q-function cannot follow a policy's memory"
-        return _because(_noting_gaps(dataclasses.replace(found, beside=beside), fits), reason)
+        return _because(found, reason)
 
     found = weighted or fitted_q.estimate(fits)
     found = dataclasses.replace(found, beside=found.beside | {"model": by_model.value}, strays=by_model.strays)
@@ -69,12 +71,33 @@ def _noting_gaps(found: Findings, fits: Fits) -> Findings:
     """The evidence is against the other estimators, so their dissent is told but voids nothing."""
     notes = list(found.notes)
     names = list(fits.question.policies)
-    intervals = [found.interval(policy, None, fits.question.confidence, quick=True) for policy in range(len(names))]
     for rival, values in found.beside.items():
-        outside = [max(own.low - value, value - own.high) for own, value in zip(intervals, values, strict=False)]
-        if apart := [name for name, gap in zip(names, outside, strict=True) if gap > _NOTABLE_GAP * fits.scale]:
+        if apart := [names[policy] for policy in _far_outside(values, found, fits)]:
             notes.append(f"Warning: {rival} disagrees about {', '.join(apart)}. It has the weaker evidence.")
     return dataclasses.replace(found, notes=notes)
+
+
+def _doubting_gaps(by_model: Findings, by_fqe: np.ndarray, fits: Fits) -> Findings:
+    """Both were fitted to the same rows, so they part where those rows do not settle a value.
+
+    A policy that was trained to climb a Q-function can fool all of a model's members alike, and this is its sign.
+    """
+    assert by_model.strays is not None
+    checked = list(by_model.diagnostics)
+    strays = by_model.strays.copy()
+    for policy in _far_outside(by_fqe, by_model, fits):
+        if not fits.question.remembers[policy]:
+            checked[policy] = checked[policy].with_warnings(f"the estimators disagree: FQE says {by_fqe[policy]:.4g}")
+            strays[policy] = True
+    return dataclasses.replace(by_model, diagnostics=checked, strays=strays, beside={"fqe": by_fqe} | by_model.beside)
+
+
+def _far_outside(values: np.ndarray, found: Findings, fits: Fits) -> list[int]:
+    """The candidates whose intervals miss these values by a notable gap."""
+    margin = _NOTABLE_GAP * fits.scale
+    count = len(fits.question.policies)
+    intervals = (found.interval(policy, None, fits.question.confidence, quick=True) for policy in range(count))
+    return [i for i, own in enumerate(intervals) if not own.low - margin <= values[i] <= own.high + margin]
 
 
 def _checked_against(rival: Findings, found: Findings, fits: Fits) -> Findings:
