@@ -2,13 +2,22 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test check docs benchmark gpu
+.PHONY: demo test test-lowest fuzz check docs benchmark gpu
 
 demo: $(VENV)/.installed
 	$(BIN)/python scripts/pendulum.py
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4
+
+test-lowest: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/lowest
+	$(BIN)/uv pip install --quiet --python build/lowest --resolution lowest-direct --editable '.[dev]'
+	build/lowest/bin/pytest --numprocesses=auto --maxprocesses=4 $(FLAGS)
+
+fuzz: $(VENV)/.installed-dev
+	$(BIN)/python scripts/fuzz.py $(FLAGS)
 
 check: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

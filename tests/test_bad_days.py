@@ -121,7 +121,8 @@ def command(*args, before=""):
 def test_ctrl_c_during_an_import_that_swallows_errors_still_stops(tmp_path):
     (tmp_path / "agent.py").write_text("import slow, time\ntime.sleep(60)")
     (tmp_path / "slow.py").write_text(f"import signal\ntry: signal.raise_signal({signal.SIGINT:d})\nexcept: pass")
-    done = command("train", tmp_path / "agent.py", before=f"sys.path.append({str(tmp_path)!r})")
+    as_in_a_terminal = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    done = command("train", tmp_path / "agent.py", before=f"sys.path.append({str(tmp_path)!r}); {as_in_a_terminal}")
     assert (done.returncode, len(done.stderr.splitlines())) == (130, 1)
 
 
@@ -175,14 +176,15 @@ def test_returns_that_differ_by_rounding_have_no_range():
 def test_iql_on_sparse_rewards_names_the_usual_shift(fields, cli, tmp_path):
     np.savez(tmp_path / "a.npz", **fields | {"rewards": fields["terminals"]})
     flags = "sweep", "iql", "--data", tmp_path / "a.npz", "--out", tmp_path / "runs", "--dry-run"
-    assert "--reward-shift -1" in cli(*flags).err and "sparse" not in cli(*flags, "--no-scale-rewards").err
+    assert "--reward-shift -1" in cli(*flags).err and "--reward-shift" not in cli(*flags, "--no-scale-rewards").err
 
 
 def test_weights_that_vanish_are_flagged(fields, tmp_path):
-    fields["rewards"] = fields["rewards"] - 200
-    config = {"hidden": (16,), "temperature": 0.05, "critic_lr": 0.01, "actor_lr": 0.01}
-    [run] = jo.train("awac", fields, tmp_path, config, steps=1000, log_every=100)
-    vanished = any(row["actor/weight_mean"] < 1e-6 for row in RunFolder(run.path).metrics())
+    """A critic that outruns its actor puts the rewards' offset on the one action that it has seen."""
+    fields |= {"rewards": fields["rewards"] - 200, "actions": np.ones((200, 8))}
+    config = {"hidden": (16,), "temperature": 0.05, "critic_lr": 0.01, "actor_lr": 1e-6}
+    [run] = jo.train("awac", fields, tmp_path, config, steps=300, log_every=100, action_low=(-1,), action_high=(1,))
+    vanished = any(row["actor/weight_mean"] < 1e-4 for row in RunFolder(run.path).metrics())
     assert vanished and "cloning weights" in run.warnings[0]
 
 

@@ -1,13 +1,17 @@
 """Flags that are no resets, steps that never happened, and other libraries' conventions."""
 
+import json
+
 import gymnasium
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 from test_dataset import pairs
 
 import jaxrl_offline as jo
 from jaxrl_offline.data import summarize
+from jaxrl_offline.data.formats import d4rl
 from jaxrl_offline.estimators import fqe, rank_policies
 
 QUICK = fqe.Config(discount=0.9, steps=1000, hidden=(32,))
@@ -151,3 +155,13 @@ def test_a_jump_in_two_coordinates_of_29_is_named():
 def test_a_malformed_header_gets_one_line(fields, header):
     with pytest.raises(jo.InputError, match="header"):
         jo.load_dataset(fields | {"metadata/jaxrl_offline": header})
+
+
+@pytest.mark.parametrize(
+    "change", [{"labels": [10**30, "b"]}, {"columns": [{"name": 1.5, "levels": None, "has_gaps": {}, "fill": None}]}]
+)
+def test_a_schema_with_values_of_other_types_gets_one_line(change):
+    data = jo.load_dataset(pd.DataFrame({"obs": 0, "action": ["a", "b"], "reward": 0}))
+    header = {"schema": data.schema.to_json() | change, "reference_returns": {}}
+    with pytest.raises(jo.InputError, match="is malformed"):
+        jo.load_dataset(d4rl.to_mapping(data) | {"metadata/jaxrl_offline": json.dumps(header)})

@@ -8,6 +8,7 @@ import shutil
 import gymnasium
 import h5py
 import jax
+import matplotlib.image
 import minari
 import numpy as np
 import pytest
@@ -299,7 +300,8 @@ def test_rlds_with_its_only_reward_on_the_last_step_a_camera_and_many_terminals(
         tfds.core.DatasetInfo(builder=identity, features=features), 2, file_format="array_record"
     )
     writer.initialize_splits(["train"])
-    seen = [{"state": i + 1.0, "camera": np.zeros((4, 4, 3), np.uint8)} for i in range(4)]
+    matplotlib.image.imsave(tmp_path / "frame.png", np.zeros((4, 4, 3)))
+    seen = [{"state": i + 1.0, "camera": str(tmp_path / "frame.png")} for i in range(4)]
     steps = [
         {"observation": x, "action": 1.0, "reward": 1.0 * (i > 1), "is_terminal": i > 1} for i, x in enumerate(seen)
     ]

@@ -1,6 +1,7 @@
 """The jaxrl-offline command: flags in, results out."""
 
 import importlib
+import itertools
 import logging
 import os
 import signal
@@ -43,7 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     logger.propagate = False
     # Schedulers end jobs with SIGTERM; treat it like Ctrl-C and save.
-    previous = {number: signal.signal(number, _interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    heeded = [signal.SIGTERM] + [signal.SIGINT] * (signal.getsignal(signal.SIGINT) is not signal.SIG_IGN)
+    previous = {number: signal.signal(number, _interrupt) for number in heeded}
     try:
         return _dispatch(args)
     except InputError as error:
@@ -71,7 +73,9 @@ _BAD_PATH = (FileExistsError, FileNotFoundError, IsADirectoryError, NotADirector
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
     """Inside an import, KeyboardInterrupt is swallowed or turns into another error, so there it is put off."""
-    if not any(own.f_code.co_name == "_find_and_load" for own, _ in traceback.walk_stack(frame)):
+    callers = (own.f_code for own, _ in traceback.walk_stack(frame))
+    within_main = itertools.takewhile(lambda code: code is not main.__code__, callers)
+    if not any(code.co_name == "_find_and_load" for code in within_main):
         raise KeyboardInterrupt
     again = threading.Timer(0.05, os.kill, [os.getpid(), number])
     again.daemon = True

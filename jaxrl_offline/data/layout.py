@@ -46,7 +46,7 @@ def of_shapes(shapes: Mapping[str, tuple[int, ...]], source: object) -> Layout |
 
 
 def from_json(stored: Any) -> Layout | None:
-    return stored and tuple((path, tuple(shape)) for path, shape in stored)
+    return tuple((str(path), tuple(map(int, shape))) for path, shape in stored) if stored else None
 
 
 def flatten(observation: Any, layout: Layout) -> Any:

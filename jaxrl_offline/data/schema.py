@@ -27,6 +27,12 @@ class Column:
     fill: float | None = None
     """In a run's schema, the median of the training rows."""
 
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Column":
+        [name] = _names([stored["name"]])
+        levels = None if stored["levels"] is None else _names(stored["levels"])
+        return cls(name, levels, bool(stored["has_gaps"]), None if stored["fill"] is None else float(stored["fill"]))
+
     @property
     def parts(self) -> tuple[int | str, ...]:
         return (_VALUE, _GAP)[: 1 + self.has_gaps] if self.levels is None else self.levels
@@ -62,8 +68,9 @@ class Schema:
     def from_json(cls, stored: dict[str, Any] | None) -> "Schema | None":
         if stored is None:
             return None
-        columns = tuple(Column(**x | {"levels": x["levels"] and tuple(x["levels"])}) for x in stored["columns"])
-        return cls(columns, tuple(stored["actions"]), stored["labels"] and tuple(stored["labels"]), stored["masks"])
+        columns = tuple(map(Column.from_json, stored["columns"]))
+        labels = None if stored["labels"] is None else _names(stored["labels"])
+        return cls(columns, _names(stored["actions"]), labels, bool(stored["masks"]))
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self) | {"features": self.features}
@@ -152,3 +159,9 @@ class Schema:
         labels = tuple(spellings[key] for key in sorted(spellings, key=label_order))
         columns = tuple(column | theirs.get(column.name, column) for column in self.columns)
         return Schema(columns, self.actions, labels or None, self.masks)
+
+
+def _names(stored: Any) -> tuple[str, ...]:
+    if not (isinstance(stored, list | tuple) and stored and all(isinstance(name, str) for name in stored)):
+        raise ValueError(f"{stored!r} is no list of names")
+    return tuple(stored)

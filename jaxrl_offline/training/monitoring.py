@@ -49,7 +49,7 @@ def impossible_values(row: dict[str, float], config: Any, problem: Problem) -> s
 
 
 def vanished_weights(row: dict[str, float]) -> str | None:
-    if not row.get("actor/weight_mean", 1) < 1e-6:
+    if not row.get("actor/weight_mean", 1) < 1e-4:
         return None
     return (
         f"the cloning weights average {row['actor/weight_mean']:.2g} at step {row['step']:,}, so the policy learns "

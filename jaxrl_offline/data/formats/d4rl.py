@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -69,16 +70,18 @@ def _dataset(given: dict[str, Any], stored: dict[str, Any], source: str) -> Data
         own = dict(json.loads(np.asarray(stored.get(_HEADER, "{}")).item()))
         header.check_version(own, FORMAT_VERSION, source)
         space = space_from_json(own["action_space"]) if own.get("action_space") else None
-        states = own.get("states") and int(own["states"])
+        states = int(own["states"]) if own.get("states") else None
         parts = layout.from_json(own.get("layout"))
         low_and_high = own.get("reference_returns")
-        reference = low_and_high and (float(low_and_high[0]), float(low_and_high[1]))
+        reference = (float(low_and_high[0]), float(low_and_high[1])) if low_and_high else None
         Schema.from_json(own.get("schema"))
     except InputError:
         raise
     except (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError) as error:
         raise InputError(f"{source}: its header, {_HEADER}, is malformed: {first_line(error)}") from None
     data = Dataset.from_arrays(**given, action_space=space, states=states, source=source)
+    if parts and sum(math.prod(shape) for _, shape in parts) != data.steps.observation.shape[1]:
+        raise InputError(f"{source}: the layout in its header does not match its observations")
     data = dataclasses.replace(data, layout=parts or data.layout, reference_returns=reference)
     data = header.applied(own, {name: stored[field] for name, field in _OF_EPISODES.items() if field in stored}, data)
     if (usable := stored.get(_USABLE)) is None:

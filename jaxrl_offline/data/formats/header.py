@@ -35,5 +35,5 @@ def applied(header: dict[str, Any], of_episodes: dict[str, Any], data: Dataset) 
         if values.shape != data.episode_ends.shape or values.dtype.kind not in "biuf":
             episodes = len(data.episode_ends)
             raise InputError(f"{data.source}: {name} has shape {values.shape}, but there are {episodes} episodes")
-    inferred = header.get("inferred_actions", data.inferred_actions)
+    inferred = bool(header.get("inferred_actions", data.inferred_actions))
     return dataclasses.replace(data, env=env, schema=schema, inferred_actions=inferred, **arrays)

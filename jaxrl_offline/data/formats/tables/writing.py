@@ -64,7 +64,9 @@ def _text(file: BinaryIO, suffix: str) -> Iterator[Write]:
         cells = [_as_text(column, comma) for column in columns]
         texts = (column for column in cells if column.type == pa.string())
         special = any(pc.any(pc.match_substring_regex(text, f'["\r\n{separator}]')).as_py() for text in texts)
-        options = pyarrow.csv.WriteOptions(False, delimiter=separator, quoting_style="needed" if special else "none")
+        options = pyarrow.csv.WriteOptions(
+            include_header=False, delimiter=separator, quoting_style="needed" if special else "none"
+        )
         pyarrow.csv.write_csv(pa.table(cells, headers), file, options)
 
     yield write
