@@ -85,6 +85,19 @@ def test_a_word_in_another_case_is_the_same_action_and_a_slip_among_numbers_is_r
         load(lines("obs,action,reward", "0,5,0", "0,10,0", "0,1O,0"))
 
 
+@pytest.mark.parametrize("form", ["${}.25", "{} kg", "2024-01-{}"])
+def test_amounts_with_units_do_not_become_categories_unasked(load, form):
+    table = lines("obs,action,reward", *(f"{form.format(i)},0,0" for i in range(10, 30)))
+    with pytest.raises(jo.InputError, match=r"obs, row 1.*--categorical-columns obs"):
+        load(table)
+    assert len(load(table, categorical_columns="obs").schema.features) == 20
+
+
+def test_a_level_is_the_same_with_a_full_stop_or_in_wide_letters(load):
+    table = lines("obs,action,reward", "north,0,0", "North.,0,0", "\uff4e\uff4f\uff52\uff54\uff48,0,0", "north\0,0,0")
+    assert load(table).schema.features == ["obs=north"]
+
+
 def test_a_targets_label_that_the_log_lacks_is_named(caplog):
     read_bandit_table(pd.DataFrame({"action": ["aB3x"], "reward": 0, "propensity": 1, "target_action": "Ab3x"}))
     assert "chooses Ab3x, which action never holds" in caplog.text

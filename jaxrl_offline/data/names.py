@@ -32,9 +32,10 @@ def number_label(text: str) -> str | None:
 
 def label(text: str) -> str:
     """One spelling for a number or a word. In a code such as aB3x, case matters and is kept."""
-    text = unicodedata.normalize("NFC", text).strip()
+    text = text.strip().strip("\0\u200b\ufeff")
     if number := number_label(text.replace("\u2212", "-")):
         return number
+    text = re.sub(r"(?<=[^\W\d]{2})\.$", "", unicodedata.normalize("NFKC", text))
     if _CODE.search(text):
         return text
     word = re.sub(r"(?<=\w)[\s_-]+(?=\w)", "_", text.lower())

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxrl_offline.data.formats.tables import numbers
 from jaxrl_offline.data.formats.tables.cells import UserTable
 from jaxrl_offline.data.formats.tables.labels import Labels
 from jaxrl_offline.data.limits import check_fits
@@ -13,6 +14,8 @@ from jaxrl_offline.data.schema import Column
 from jaxrl_offline.errors import InputError
 
 _MAX_LEVELS = 5000
+_FEW_LEVELS = 12
+_WITH_UNIT = r"^[-+(]?\p{Sc}?\pZ*[-+]?\d[\d.,'\pZ]*(\p{Sc}|[\pL°/]{1,8}|[-)])?$|^\d+[-/.]\d+[-/.]\d+\b"
 
 
 class Unseen(NamedTuple):
@@ -48,7 +51,19 @@ def _is_text(table: UserTable, name: str, missing: np.ndarray) -> bool:
     if (~np.isnan(table.numbers_or_nan(name, truth_words=False))).sum() > 0.5 * (~missing).sum():
         reason = f"is not a number. Fix it, or pass --categorical-columns {name}"
         table.refuse(unreadable, table.text(name, lower=False), name, reason)
+    reason = (
+        f"looks like an amount with a unit, or a date. Make it a plain number, or pass --categorical-columns {name}"
+    )
+    table.refuse(disguised_numbers(table, name), table.text(name, lower=False), name, reason)
     return True
+
+
+def disguised_numbers(table: UserTable, name: str) -> np.ndarray:
+    """Cells such as $80.25, 61 kg or 2024-01-30, if most are. A few doses such as 5mg and 10mg may well be levels."""
+    text = table.text(name)
+    found = numbers.matches(text, _WITH_UNIT)
+    is_graded = numbers.matches(text, r"\p{Sc}|\d[.,]\d").any() or len(text.unique()) > _FEW_LEVELS
+    return found & (is_graded and found.sum() > 0.5 * np.sum(~table.missing(name)))
 
 
 def encode(
