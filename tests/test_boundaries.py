@@ -18,7 +18,7 @@ QUICK = fqe.Config(discount=0.9, steps=1000, hidden=(32,))
 
 
 def value_of(data):
-    ranking = rank_policies({"a": lambda x: np.zeros(len(x), int)}, data, QUICK)
+    ranking = rank_policies({"a": lambda x: np.zeros(len(x), int)}, data, QUICK, estimator="fqe", fits=3)
     return ranking.policies[0].estimate.value, ranking.episodes
 
 

@@ -99,8 +99,9 @@ def test_rollouts_give_the_closed_form_however_a_policy_is_written(log, model_fi
     assert found["numpy"].estimate == pytest.approx(found["traced"].estimate, abs=1e-4)
     for name, action in ("traced", 0.5), ("keyed", -0.5):
         value, low, high = found[name].estimate
-        assert low < worth(action) < high < low + 1.5 and not found[name].diagnostics.warnings
+        assert low < worth(action) < high and not found[name].diagnostics.warnings
         assert value == pytest.approx(worth(action), abs=0.15)
+    assert found["keyed"].estimate.high < found["traced"].estimate.low
     assert worth(-0.4) < found["own noise"].estimate.value < worth(0.4)  # tracing would have frozen its first draw
     assert ranking.behavior.low < worth(0) < ranking.behavior.high
 

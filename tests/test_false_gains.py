@@ -23,7 +23,12 @@ def test_one_step_worlds(cli, tmp_path):
 
 
 def test_worlds_of_episodes_and_trained_policies(cli, tmp_path):
-    verdicts, _ = tables(cli, tmp_path, 1, "training-log", "held-out", "six-visits", "valve")
-    assert [(row["twin found"], row["untrusted"]) for row in verdicts] == [(0, 1), (1, 0), (1, 0), (1, 0)]
+    verdicts, _ = tables(cli, tmp_path, 1, "training-log", "held-out", "six-visits")
+    assert [(row["twin found"], row["untrusted"]) for row in verdicts] == [(0, 1), (1, 0), (1, 0)]
     # A single log can mislead anyone, but it must not mislead us where the oracle sees through it.
     assert all(row["false better"] <= row["oracle's false better"] for row in verdicts)
+
+
+def test_a_learned_model_claims_no_false_gain(cli, tmp_path):
+    [verdict], [coverage] = tables(cli, tmp_path, 1, "valve")
+    assert (verdict["false better"], verdict["untrusted"], coverage["gain"], coverage["model"]) == (0, 0, 1, 1)

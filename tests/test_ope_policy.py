@@ -72,7 +72,7 @@ def test_continuous_policies_get_their_values_and_a_warning_off_the_data(followe
 def test_auto_takes_the_model_where_it_predicts_better_and_says_so(cli, follower, tmp_path):
     jo.save_dataset(follower, tmp_path / "log.hdf5")
     (tmp_path / "rules.py").write_text("policies = {a: lambda x, a=a: 0 * x + a for a in (-0.5, 0.5, 5.0)}")
-    flags = "--data", tmp_path / "log.hdf5", "--discount", 0.8, "--steps", 1500, "--hidden", 32
+    flags = "--data", tmp_path / "log.hdf5", "--discount", 0.8, "--steps", 1500, "--hidden", 32, "--layer-norm", True
     flags += "--dynamics-members", 3, "--dynamics-hidden", 32, "--dynamics-steps", 1500
     output = cli("ope", "policy", tmp_path / "rules.py", *flags, "--dynamics-file", tmp_path / "model.npz")
     assert output.out.startswith("Verdict: better") and "auto chose model, because" in output.out
@@ -157,6 +157,7 @@ def test_the_command_ranks_stored_runs(cli, tmp_path, data_file):
     for name, table in TABLES.items():
         jo.train("bc", MDP.simulate(table, 300), tmp_path / name, {"hidden": (8,), "actor_lr": 0.01}, steps=300)
     command = "ope", "policy", tmp_path / "poor", tmp_path / "good", "--discount", 0.9, "--steps", 600, "--hidden", 16
+    command += "--dynamics-members", 3, "--dynamics-hidden", 16, "--dynamics-steps", 500
     found = cli.json(*command, "--data", tmp_path / "log.hdf5", "--plot", tmp_path / "ranking.png")
     assert [run["path"] for run in found["ranking"]] == [str(tmp_path / name / "seed-0") for name in ("good", "poor")]
     assert found["estimator"] == "wdr" and (tmp_path / "ranking.png").exists()

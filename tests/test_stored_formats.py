@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxrl_offline as jo
@@ -50,3 +51,18 @@ def test_a_stored_run_keeps_its_checkpoints_and_knows_its_episodes():
     np.testing.assert_allclose(actions, expected["actions_at_step_10"], atol=1e-4)
     _, held_out = jo.training.candidates([run], jo.load_dataset(STORED / "dataset-v1.hdf5"))
     assert len(held_out.episode_ends) == 1
+
+
+def test_a_stored_schema_still_names_columns_levels_and_actions():
+    folder = STORED / "schema-v1"
+    data = jo.load_dataset(folder / "log.npz")
+    assert data.schema.features == ["obs_age", "obs_age is missing", "obs_ward=day", "obs_ward=icu"]
+    assert data.schema.labelled(data.steps.action[:2]).tolist() == ["rest", "Walk"]
+    advice = jo.load_policy(folder / "run").predict(pd.DataFrame({"obs_ward": ["day", "ICU"], "obs_age": [None, 70]}))
+    assert advice.action.tolist() == ["rest", "Walk"] and advice.distance.max() < 2
+
+
+def test_a_stored_onnx_model_still_acts():
+    onnxruntime = pytest.importorskip("onnxruntime")
+    session = onnxruntime.InferenceSession(STORED / "schema-v1/policy.onnx")
+    assert session.run(None, {"observation": np.float32([[0, 1, 1, 0], [70, 0, 0, 1]])})[0].tolist() == [0, 1]

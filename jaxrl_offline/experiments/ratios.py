@@ -84,7 +84,7 @@ def _robustness(settings: Settings) -> Rows:
     logged = _visits(_BEHAVIOR, np.ones(_HORIZONS_LOGGED * horizon))
     visited = _visits(_TARGET, discount ** np.arange(50 * horizon))
     ratios = {"right": visited / np.maximum(logged, 1e-300), "wrong": np.ones(_MDP.shape)}
-    values = {"right": _MDP.q_values(_TARGET, discount), "wrong": _MDP.q_values(_BEHAVIOR, discount)}
+    values = {"right": _MDP.q_values(_TARGET, discount), "wrong": _MDP.q_values(_TARGET, discount) / 2}
     truth = _MDP.value(_TARGET, discount)
     logs = _logs(settings, horizon)
     rows = []
@@ -133,7 +133,7 @@ def run(settings: Settings) -> Report:
         axes.legend()
 
     notes = [
-        "The wrong ratios are all 1, and the wrong Q is the logging policy's.",
+        "The wrong ratios are all 1, and the wrong Q is half the right one.",
         f"Episodes are {_HORIZONS_LOGGED} horizons long. Only importance sampling is given the propensities.",
     ]
     return Report({"Bias at a horizon of 10": cells, "RMSE over the exact value": rows}, notes, draw)

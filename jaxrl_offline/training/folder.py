@@ -30,7 +30,6 @@ _SETTINGS: dict[str, Any] = {
     "data": dict,
     "data.source": str,
     "data.fingerprint": str,
-    "data.return_mean": int | float,
     "action_space": dict,
     "states": int | None,
     "layout": list | None,

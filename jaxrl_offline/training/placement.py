@@ -39,17 +39,18 @@ def free_bytes(devices: list[Any]) -> float:
 
 def bytes_per_run(agent: Agent, batch_size: int, replay: Replay) -> int:
     """A bound that needs no compilation: every array of a step, as if no memory were ever used twice."""
-    return sum(_array_sizes(_traced_step(agent, batch_size, replay)))
+    return sum(_array_sizes(_traced_step(lambda: agent, batch_size, replay)))
 
 
-def least_bytes(agent: Agent, batch_size: int, replay: Replay) -> int:
+def least_bytes(make: Callable[[], Agent], batch_size: int, replay: Replay) -> int:
     """The state before and after a step, and the step's largest array with its gradient."""
-    step = _traced_step(agent, batch_size, replay)
+    step = _traced_step(make, batch_size, replay)
     return 2 * sum(map(_size, step.outvars)) + 2 * max(_array_sizes(step))
 
 
-def _traced_step(agent: Agent, batch_size: int, replay: Replay) -> core.Jaxpr:
+def _traced_step(make: Callable[[], Agent], batch_size: int, replay: Replay) -> core.Jaxpr:
     def step(replay: Replay) -> Any:
+        agent = make()  # under the trace, so that its constants claim no device
         key = jax.random.key(0)
         state = agent.init(key)
         if agent.refresh:

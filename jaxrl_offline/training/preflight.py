@@ -16,7 +16,7 @@ from jaxrl_offline.training.problem import Problem
 
 _log = logging.getLogger(__name__)
 
-_PLAINLY_SMALL = 2**26  # the product of a run's three largest sizes, under which nothing is traced
+_PLAINLY_SMALL = 2**28  # the product of a run's three largest sizes, under which nothing is traced
 _ROWS_TRACED = 1024
 _SPARSE = 0.2
 
@@ -38,7 +38,7 @@ def check_size(agent: registry.Definition, config: Any, problem: Problem) -> Non
         # Some losses trace a block of code for every few rows.
         small = dataclasses.replace(config, batch_size=min(config.batch_size, _ROWS_TRACED))
         replay = Replay.on_host(problem.training_data, problem.scaler)
-        needed = placement.least_bytes(agent.make(small, problem.spec), small.batch_size, replay)
+        needed = placement.least_bytes(lambda: agent.make(small, problem.spec), small.batch_size, replay)
     if (needed := max(needed, 8 * config.batch_size * problem.spec.observation_size)) > memory:
         named = (name for name, own in sizes.items() if set(own) & set(largest))
         flags = ", ".join(f"{settings.flag(name)} {' '.join(map(str, sizes[name]))}" for name in named)

@@ -52,7 +52,7 @@ class Matcher:
         for name, rows in self._rows.items():
             if levels := self._levels[name]:
                 _log.warning(
-                    f"{name} has levels that training never saw, in {rows:,} rows: {listed(map(repr, levels))}. "
+                    f"{name} has levels that training never saw, in {rows:,} of the rows: {listed(map(repr, levels))}. "
                     "They count as none of its levels."
                 )
             else:
