@@ -26,7 +26,7 @@ def replaced(tree: Any, leaves: dict[str, Any]) -> Any:
 
 def save(path: Path, tree: Any) -> None:
     with files.replacing(path) as file:
-        np.savez(file, allow_pickle=False, **{name: np.asarray(leaf) for name, leaf in named(tree).items()})
+        np.savez(file, **named(jax.tree.map(np.asarray, tree)))
 
 
 read = npz.read

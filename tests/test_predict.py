@@ -218,3 +218,13 @@ def test_onnx_gives_every_agents_actions_without_jax(run, tmp_path):
     assert json.loads(exported.stdout.splitlines()[-1]) == [0] * len(cases) + [2], exported.stderr
     assert "draws random numbers" in exported.stderr and not (tmp_path / "bear.onnx").exists()
     subprocess.run([sys.executable, "-c", RUNNER], input=json.dumps(cases), text=True, check=True)
+
+
+def test_rules_answer_with_labels_that_are_numbers(cli, tmp_path):
+    change = np.arange(600) % 3 - 1
+    log = pd.DataFrame({"obs": 0, "action": change, "reward": change, "propensity": 1 / 3, "raise": 1})
+    log.to_csv(tmp_path / "log.csv")
+    (tmp_path / "keep.py").write_text("policy = lambda x: [0] * len(x)")
+    flags = "--data", tmp_path / "log.csv", "--candidates", "raise", "--steps", 300, "--hidden", 16
+    ranking = cli.json("ope", "policy", tmp_path / "keep.py", *flags)["ranking"]
+    assert [row["value"] for row in ranking] == pytest.approx([1, 0], abs=0.02)

@@ -137,6 +137,7 @@ def join(*datasets: Dataset) -> Dataset:
         repeated_id=None,
         inferred_actions=all(data.inferred_actions for data in datasets),
         as_released=None,
+        schema=first.schema if all(data.schema for data in datasets) else None,
         **fields,
     )
 
@@ -158,6 +159,7 @@ def _form(data: Dataset) -> dict[str, Any]:
         "its observations have the parts": data.layout,
         "its number of states is": data.states,
         "its actions are": "discrete" if isinstance(data.action_space, Discrete) else "continuous",
+        "its actions have the labels": data.schema and data.schema.labels,
         "its actions have size": data.steps.action[0].size,
         "its masks have width": None if data.legal is None else data.legal.shape[1],
     }

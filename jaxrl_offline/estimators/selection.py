@@ -97,6 +97,7 @@ def rank_policies(
     if doubts is None:
         identity = Identity(data)
         doubts = {name: acting.doubts_about(policy, identity) for name, policy in policies.items()}
+    policies = {name: targets.with_numbered_actions(name, policy, data) for name, policy in policies.items()}
     on_starts = boundaries.notes_on(data)
     policies, data = _from_resets(policies, data, fits)
     cluster = clusters.codes(data.episode_clusters, len(data.episode_ends))
@@ -194,7 +195,7 @@ def _from_resets(
     policies: Mapping[str, targets.Candidate], data: Dataset, fits: int
 ) -> tuple[dict[str, targets.Candidate], Dataset]:
     """One episode for each true start, and the policies that are arrays as checked numbers, cut to match."""
-    columns = {name: targets.numbered(name, np.asarray(x), data) for name, x in policies.items() if not callable(x)}
+    columns = {name: np.asarray(x) for name, x in policies.items() if not callable(x)}
     for name, column in columns.items():
         checks.FieldChecker(data.source, len(data.usable)).vectors(column, name)
     started, rows = boundaries.from_resets(data)

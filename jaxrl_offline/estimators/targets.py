@@ -1,5 +1,6 @@
 """Asking candidate policies what they would do at every logged step."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from scipy import special
 from jaxrl_offline import acting
 from jaxrl_offline.data import Box, Dataset, Discrete, checks
 from jaxrl_offline.data.checks import check_targets
+from jaxrl_offline.data.names import number_label
 from jaxrl_offline.data.noise import noisy_actions
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators.fqe import Targets
@@ -119,15 +121,23 @@ def _from_column(actions: Any, data: Dataset, key: Any) -> list[np.ndarray]:
     return [here, following]
 
 
-def numbered(name: str, answer: np.ndarray, data: Dataset) -> np.ndarray:
-    """A rule may answer with the labels of the data's actions."""
-    if answer.dtype.kind in "OUS" and data.schema and data.schema.labels:
-        return data.schema.numbers_of(answer, name)
-    return answer
+def with_numbered_actions(name: str, policy: Candidate, data: Dataset) -> Candidate:
+    """A rule may answer with the labels of the data's actions. Where those are numbers, it is taken to."""
+    schema = data.schema
+    if not (schema and schema.labels) or isinstance(getattr(policy, "__self__", policy), acting.SteppedPolicy):
+        return policy
+    are_amounts = all(map(number_label, schema.labels))
+
+    def numbered(answer: Any) -> Any:
+        is_text = not isinstance(answer, jax.Array) and np.asarray(answer).dtype.kind in "OUS"
+        return schema.numbers_of(answer, name) if is_text or (are_amounts and np.ndim(answer) == 1) else answer
+
+    if not callable(policy):
+        return numbered(policy)
+    return functools.wraps(policy)(lambda *args, **keywords: numbered(policy(*args, **keywords)))
 
 
 def _checked(name: str, answer: np.ndarray, data: Dataset) -> np.ndarray:
-    answer = numbered(name, answer, data)
     space = data.action_space
     read = checks.FieldChecker(name, len(data.usable))
     if not isinstance(space, Discrete):

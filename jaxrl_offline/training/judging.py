@@ -72,8 +72,6 @@ def panel(
         raise InputError("Name at least one run, rule file or column of --candidates")
     rules = dict(rules or {})
     whole = _in_spaces_of(folders[0], data) if folders else data
-    if whole.schema and data.schema and whole.schema.labels != data.schema.labels:
-        rules = {name: _renumbered(name, rule, data.schema, whole.schema) for name, rule in rules.items()}
     views = _in_each_schema(folders, whole)
     records = [Exposure.read(folder, view.data) for folder, view in zip(folders, views, strict=True)]
     held_out = _held_out(records, views)
@@ -112,15 +110,6 @@ def _unseen_levels(folders: Sequence[RunFolder], data: Dataset) -> list[str]:
     schemas = filter(None, map(_schema_of, folders))
     unseen = {level for schema in schemas if data.schema for level in data.schema.levels_unknown_to(schema)}
     return [f"Warning: training never saw {listed(sorted(unseen))}. They count as no level."] if unseen else []
-
-
-def _renumbered(name: str, rule: Any, own: Schema, wanted: Schema) -> Any:
-    """A function keeps working only if it answers with labels, so one that might not is refused."""
-    if callable(rule):
-        raise InputError(
-            f"{name}: this log lacks some of the runs' actions, {listed(wanted.labels)}. Judge the rule apart"
-        )
-    return wanted.numbers_of(np.array(own.labels)[rule] if own.labels else rule, name)
 
 
 def _policies_of(folder: RunFolder, data: Dataset, agent: Any, stochastic: bool, steps: Steps) -> dict[str, Any]:

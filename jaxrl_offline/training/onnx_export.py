@@ -1,8 +1,11 @@
 """A policy as an ONNX model, through jax2onnx."""
 
+import contextlib
 import json
+import logging
 import os
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -73,7 +76,7 @@ def _converted(policy: Policy, inputs: dict[str, np.ndarray]) -> Any:
     import jax2onnx
 
     shapes: Any = [jax.ShapeDtypeStruct(("batch", *x.shape[1:]), x.dtype) for x in inputs.values()]
-    with warnings.catch_warnings(action="ignore"):
+    with _quietly():
         return jax2onnx.to_onnx(
             lambda *given: policy(*given),
             shapes,
@@ -82,6 +85,19 @@ def _converted(policy: Policy, inputs: dict[str, np.ndarray]) -> Any:
             input_names=list(inputs),
             output_names=["action"],
         )
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The converter remarks on its own workings. What matters is checked by running the model."""
+    logger = logging.getLogger("onnx_ir")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
 
 
 def _run(model: Any, inputs: dict[str, np.ndarray]) -> np.ndarray:

@@ -73,10 +73,11 @@ def _labelled(table: UserTable, name: str) -> Actions:
 
 
 def of_rule(table: UserTable, name: str, logged: Actions) -> np.ndarray:
-    """Another column's actions, numbered as the logged ones are."""
+    """Another column's actions, under the logged ones' labels if they have any."""
     if logged.labels:
         keys = [label(name) for name in logged.labels]
-        return action_labels(table, name).among(keys, f"is not among the logged actions, {listed(logged.labels)}")
+        place = action_labels(table, name).among(keys, f"is not among the logged actions, {listed(logged.labels)}")
+        return np.array(logged.labels, object)[place]
     values = table.numbers(name)
     if logged.values.ndim > 1:
         return values[:, None].astype(np.float32)

@@ -149,8 +149,7 @@ class UserTable:
         marks = self._marks_of(name, text[:_ROWS_PROBED]) if quick else None
         marks = marks or self._marks_of(name, text)
         if marks != {"point"} and numbers.could_be_thousands(text).any():
-            others = (x for x in self.used if not _is_numeric(self.column(x)))
-            marks = marks or set().union(*(self._marks_of(x, self.text(x)) for x in others))
+            marks = marks or self._marks_of_used
             # Commas between the cells suggest decimal points. Any other separator suggests nothing.
             unproved = "," if self.separator in (",", None) else ".,"
             if marks != {"point"}:
@@ -158,6 +157,11 @@ class UserTable:
                 reason = "could be a decimal or thousands. Pass --decimal point or --decimal comma"
                 self.refuse(doubtful, text, name, reason)
         return None if len(marks) != 1 else next(iter(marks))
+
+    @functools.cached_property
+    def _marks_of_used(self) -> set[Decimal]:
+        texts = (name for name in self.used if not _is_numeric(self.column(name)))
+        return set().union(*(self._marks_of(name, self.text(name)) for name in texts))
 
     def _marks_of(self, name: str, text: pa.ChunkedArray) -> set[Decimal]:
         self.proved.setdefault(name, set()).update(numbers.marks_proved(text))
