@@ -44,6 +44,38 @@ def isolated(monkeypatch, tmp_path_factory):
     monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
 
 
+# These files compile many small programs and hardly run them, so XLA's optimiser would take most of their time.
+_MOSTLY_COMPILING = [
+    "agent_losses",
+    "bad_days",
+    "baseline_losses",
+    "divergences",
+    "estimators",
+    "export",
+    "fast_paths",
+    "formulas",
+    "linear",
+    "networks",
+    "policy",
+    "released",
+    "samplers",
+    "stored_formats",
+    "tracing",
+]
+
+
+@pytest.fixture(autouse=True)
+def quick_compilation(request):
+    if request.path.stem.removeprefix("test_") not in _MOSTLY_COMPILING:
+        yield
+        return
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real datasets and reference values."""
