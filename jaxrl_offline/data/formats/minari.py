@@ -183,7 +183,8 @@ def _try_space(data: Dataset, of_metadata: int, scratch: Path) -> None:
     """HDF5 crashes the process when its disk is full, so more than it will write is written first."""
     arrays = 6 + len(data.layout or [None])
     overhead = len(data.episode_ends) * (_HDF5_BYTES_PER_EPISODE + arrays * _HDF5_BYTES_PER_ARRAY)
-    size = 2 * sum(field.nbytes for field in data.steps) + overhead + 2 * of_metadata + 2**16
+    of_masks = 0 if data.legal is None else data.legal.nbytes
+    size = 2 * (sum(field.nbytes for field in data.steps) + of_masks) + overhead + 2 * of_metadata + 2**16
     with tempfile.TemporaryFile(dir=scratch) as file:
         for written in range(0, size, 2**24):
             file.write(bytes(min(2**24, size - written)))
