@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxrl_offline.data import names
 from jaxrl_offline.data.dataset import OF_EPISODES, OF_STEPS, Dataset, Transitions
 from jaxrl_offline.data.matching import in_schema
 from jaxrl_offline.data.sources import short_name
@@ -159,7 +160,7 @@ def _form(data: Dataset) -> dict[str, Any]:
         "its observations have the parts": data.layout,
         "its number of states is": data.states,
         "its actions are": "discrete" if isinstance(data.action_space, Discrete) else "continuous",
-        "its actions have the labels": data.schema and data.schema.labels,
+        "its actions have the labels": list(map(names.label, data.schema.labels or ())) if data.schema else [],
         "its actions have size": data.steps.action[0].size,
         "its masks have width": None if data.legal is None else data.legal.shape[1],
     }
