@@ -38,6 +38,10 @@ class Config(nn.NetworkSettings):
     """Divides the advantage, which is in the units of the rewards."""
     max_weight: float = real(100.0, above=0)
     """Cap on a transition's weight."""
+    log_std_floor: float = static(-5.0, below=2)
+    """Least log deviation of the policy."""
+    squash_mean: bool = static(True)
+    """Pass the policy's mean through a tanh. Otherwise actions are clipped to their bounds."""
 
 
 class State(NamedTuple):
@@ -48,8 +52,11 @@ class State(NamedTuple):
 
 def make(config: Config, spec: Spec) -> Agent:
     sizes = spec.observation_size, spec.action_size
-    make_actor = nn.categorical_actor if spec.discrete else nn.gaussian_actor
-    actor = make_actor(*sizes, nn.actor_layers(config))
+    layers = nn.actor_layers(config)
+    if spec.discrete:
+        actor = nn.categorical_actor(*sizes, layers)
+    else:
+        actor = nn.gaussian_actor(*sizes, layers, log_std_floor=config.log_std_floor, squash_mean=config.squash_mean)
     critics = nn.critics(*sizes, nn.critic_layers(config), count=2, discrete=spec.discrete)
 
     def init(key: Array) -> State:

@@ -1,4 +1,4 @@
-"""Behaviour cloning: a deterministic policy regressed on continuous actions, as in CORL, or a classifier."""
+"""Behaviour cloning: a deterministic policy regressed on continuous actions, as in CORL, or a likelihood model."""
 
 from typing import NamedTuple
 
@@ -24,6 +24,8 @@ class Config(nn.NetworkSettings):
     """Transitions in each gradient step."""
     actor_lr: float = real(3e-4, above=0)
     """Learning rate of the policy."""
+    stochastic: bool = static(False)
+    """Fit a squashed Gaussian by its likelihood, so that the clone can be sampled. A discrete clone always can."""
 
 
 class State(NamedTuple):
@@ -31,7 +33,9 @@ class State(NamedTuple):
 
 
 def make(config: Config, spec: Spec) -> Agent:
-    network = nn.categorical_actor if spec.discrete else nn.deterministic_actor
+    by_likelihood = spec.discrete or config.stochastic
+    continuous = nn.tanh_gaussian_actor if config.stochastic else nn.deterministic_actor
+    network = nn.categorical_actor if spec.discrete else continuous
     actor = network(spec.observation_size, spec.action_size, only_layers(config, "actor"))
 
     def init(key: Array) -> State:
@@ -40,13 +44,13 @@ def make(config: Config, spec: Spec) -> Agent:
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
         def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
             output = actor(params, batch.observation, key=key)
-            loss = jnp.mean(-output.log_prob(batch.action) if spec.discrete else (output - batch.action) ** 2)
+            loss = jnp.mean(-output.log_prob(batch.action) if by_likelihood else (output - batch.action) ** 2)
             return loss, {"actor/loss": loss}
 
         new_actor, metrics = state.actor.minimize(actor_loss, config.actor_lr)
         return State(new_actor), metrics
 
-    if spec.discrete:
+    if by_likelihood:
         return Agent.from_policy(
             init, update, lambda state, observation: actor(state.actor.params, observation), spec, masks_apart=True
         )

@@ -21,6 +21,7 @@ from jax.typing import ArrayLike
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.errors import InputError
 from jaxrl_offline.nn.layers import only_layers
 from jaxrl_offline.nn.many_actions import ManyActions, many_actions_grad
 from jaxrl_offline.settings import real, static
@@ -66,6 +67,16 @@ class Config(nn.NetworkSettings):
     """First steps in which the actor clones the data. The authors use 40,000; CORL uses none."""
     gradient_samples: int = static(0, at_least=0)
     """Faster and unbiased: take the soft maximum's gradient through this many of its actions, such as 2. 0 is exact."""
+    penalty_floor: float | None = real(None)
+    """A state's penalty counts only down to this. AntMaze uses -200."""
+    max_of_min: bool = static(False)
+    """With --max-backup, take the lower critic for each action and then the best action, not the reverse."""
+    scale_rewards: bool = static(False)
+    """Scale rewards inside so that the best and worst logged returns are 1,000 apart. For continuous actions."""
+    log_std_floor: float = static(-5.0, below=2)
+    """Least log deviation of the policy."""
+    log_std_offset: float | None = static(None)
+    """Learn a slope and an offset on the policy's log deviation, starting from 1 and this."""
 
 
 class State(NamedTuple):
@@ -105,7 +116,8 @@ def _ascend_multiplier(config: Config, log_multiplier: nn.Learner, metrics: Metr
 def _conservative_loss(
     config: Config, q_logged: Array, pushed_down: Array, target: Array, log_multiplier: nn.Learner
 ) -> tuple[Array, Metrics]:
-    penalty = jnp.mean(pushed_down - q_logged if config.penalty == "c1" else pushed_down, axis=-1)
+    gap = pushed_down - q_logged if config.penalty == "c1" else pushed_down
+    penalty = jnp.clip(gap, min=config.penalty_floor).mean(axis=-1)
     td_loss, metrics = losses.critic_regression(q_logged, target)
     loss = td_loss + jnp.exp(log_multiplier.params) * config.cql_weight * penalty.sum()
     return loss, metrics | {"critic/penalty": penalty.mean()}
@@ -116,8 +128,12 @@ def make(config: Config, spec: Spec) -> Agent:
 
 
 def _continuous(config: Config, spec: Spec) -> Agent:
-    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
-    critics = nn.critics(spec.observation_size, spec.action_size, nn.critic_layers(config), count=2)
+    sizes = spec.observation_size, spec.action_size
+    actor = nn.tanh_gaussian_actor(
+        *sizes, nn.actor_layers(config), log_std_floor=config.log_std_floor, log_std_offset=config.log_std_offset
+    )
+    critics = nn.critics(*sizes, nn.critic_layers(config), count=2)
+    scale = losses.reward_scale(spec.return_range) if config.scale_rewards else 1.0
 
     def init(key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
@@ -141,12 +157,13 @@ def _continuous(config: Config, spec: Spec) -> Agent:
         uniform_log_density = jnp.full_like(here.log_prob, -spec.action_size * math.log(2))
 
         backed_up = following.action[: count if config.max_backup else 1]
-        next_value = critics(state.target_critic, batch.next_observation, backed_up).max(axis=1).min(axis=0)
+        next_q = critics(state.target_critic, batch.next_observation, backed_up)
+        next_value = next_q.min(axis=0).max(axis=0) if config.max_of_min else next_q.max(axis=1).min(axis=0)
         actions = jnp.concatenate([batch.action[None], uniform, here.action, following.action[1:]])
         log_density = jnp.concatenate([uniform_log_density, here.log_prob, following.log_prob[1:]])
         if not config.importance_sampling:
             log_density = jnp.zeros(actions.shape[:2])
-        target = losses.td_target(batch.reward, batch.terminal, next_value, config.discount)
+        target = losses.td_target(scale * batch.reward, batch.terminal, next_value, config.discount)
         return ManyActions(batch.observation, actions.swapaxes(0, 1), log_density.T, target)
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
@@ -180,19 +197,22 @@ def _continuous(config: Config, spec: Spec) -> Agent:
             log_alpha=losses.tune_temperature(state.log_alpha, entropy, -spec.action_size, config.actor_lr),
             log_multiplier=log_multiplier,
         )
-        return new_state, metrics | actor_metrics
+        unscaled = {"critic/q": metrics["critic/q"] / scale, "critic/td_error": metrics["critic/td_error"] / scale**2}
+        return new_state, metrics | unscaled | actor_metrics
 
     return Agent.from_policy(
         init,
         update,
         lambda state, observation: actor(state.actor.params, observation),
         spec,
-        q_values=lambda state, observation, action: critics(state.critic.params, observation, action),
+        q_values=lambda state, observation, action: critics(state.critic.params, observation, action) / scale,
         policy_fields=("actor", "critic"),
     )
 
 
 def _discrete(config: Config, spec: Spec) -> Agent:
+    if config.scale_rewards:
+        raise InputError("--scale-rewards needs continuous actions. Use --reward-scale")
     critics = nn.critics(spec.observation_size, spec.action_size, only_layers(config, "critic"), count=2, discrete=True)
 
     def init(key: Array) -> DiscreteState:

@@ -84,6 +84,8 @@ class Agent:
     """Takes the place of `act` wherever there are episodes."""
     masks_apart: bool = False
     """With legal actions, observations come as `nn.Masked`. If False, the mask fills further columns."""
+    distribution: Callable[[Any, Array], Any] | None = None
+    """(state, observations) -> the stochastic policy, as one of `nn`'s distributions, for `Policy.sample`"""
 
     def sample(self, key: Array, replay: Replay, batch_size: int) -> Any:
         """A batch as the training loop draws it."""
@@ -114,5 +116,5 @@ class Agent:
             act=lambda key, state, observation: policy(state, observation).mode(),
             log_prob=lambda state, observation, action: policy(state, observation).log_prob(action),
             probs=(lambda state, observation: policy(state, observation).probs) if spec.discrete else None,
-            **others,
+            **{"distribution": policy} | others,
         )

@@ -3,6 +3,7 @@
 It never evaluates an action outside the data: an upper expectile of Q over logged actions stands for the maximum.
 """
 
+import dataclasses
 from typing import NamedTuple
 
 import chex
@@ -48,6 +49,12 @@ class Config(nn.NetworkSettings):
     Not for sparse rewards."""
     decay_steps: int | None = share_of_run(1.0)
     """Steps over which the actor's learning rate falls along a cosine to zero; 0 keeps it. Unset: the whole run."""
+    log_std_floor: float = static(-5.0, below=2)
+    """Least log deviation of the policy."""
+    deterministic: bool = static(False)
+    """Fit the policy's mean by weighted squared error, and learn no deviation."""
+    lagged_value: bool = static(False)
+    """The actor and the critics read V from before its step, as in CORL, and not from after it."""
 
 
 class State(NamedTuple):
@@ -68,10 +75,11 @@ def make(config: Config, spec: Spec) -> Agent:
     spec.require_continuous("iql")
     decay_steps = resolve(config, spec.steps).decay_steps
     decay = optax.cosine_decay_schedule(1.0, decay_steps) if decay_steps else optax.constant_schedule(1.0)
-    scale = 1000 / spec.return_range if config.scale_rewards and spec.return_range else 1.0
-    actor = nn.gaussian_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
+    scale = losses.reward_scale(spec.return_range) if config.scale_rewards else 1.0
+    sizes = spec.observation_size, spec.action_size
+    actor = nn.gaussian_actor(*sizes, nn.actor_layers(config), log_std_floor=config.log_std_floor)
     value = nn.state_value(spec.observation_size, nn.critic_layers(config))
-    critics = nn.critics(spec.observation_size, spec.action_size, nn.critic_layers(config), count=2)
+    critics = nn.critics(*sizes, nn.critic_layers(config), count=2)
 
     def init(key: Array) -> State:
         actor_key, value_key, critic_key = jax.random.split(key, 3)
@@ -93,15 +101,18 @@ def make(config: Config, spec: Spec) -> Agent:
             return loss, {"value/loss": loss / scale**2}
 
         new_value, value_metrics = state.value.minimize(value_loss, config.critic_lr)
+        value_params = state.value.params if config.lagged_value else new_value.params
 
         def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
-            advantage = q - value(new_value.params, batch.observation)
+            advantage = q - value(value_params, batch.observation)
             weight = losses.advantage_weights(advantage, 1 / config.beta, config.max_weight)
             policy = actor(params, batch.observation, key=actor_dropout)
+            if config.deterministic:
+                return losses.weighted_likelihood(-jnp.sum((policy.mean - batch.action) ** 2, axis=-1), weight)
             return losses.weighted_likelihood(policy.log_prob(batch.action), weight)
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
-            next_value = value(new_value.params, batch.next_observation)
+            next_value = value(value_params, batch.next_observation)
             target = losses.td_target(scale * batch.reward, batch.terminal, next_value, config.discount)
             q = critics(params, batch.observation, batch.action, key=critic_dropout)
             in_users_units = losses.critic_regression(q / scale, target / scale)[1]
@@ -114,7 +125,7 @@ def make(config: Config, spec: Spec) -> Agent:
         new_state = State(state.step + 1, new_actor, new_value, critic, target_critic)
         return new_state, critic_metrics | value_metrics | actor_metrics
 
-    return Agent.from_policy(
+    agent = Agent.from_policy(
         init,
         update,
         lambda state, observation: actor(state.actor.params, observation),
@@ -122,3 +133,4 @@ def make(config: Config, spec: Spec) -> Agent:
         q_values=lambda state, observation, action: critics(state.critic.params, observation, action) / scale,
         policy_fields=("actor", "critic"),
     )
+    return dataclasses.replace(agent, log_prob=None, distribution=None) if config.deterministic else agent

@@ -66,3 +66,8 @@ def tune_temperature(log_alpha: Learner, entropy: Array, target_entropy: ArrayLi
     """Raises the entropy weight while the entropy is below its target (Haarnoja et al. 2018, section 5)."""
     chex.assert_rank(entropy, 0)
     return log_alpha.descend(entropy - target_entropy, lr)
+
+
+def reward_scale(return_range: float) -> float:
+    """The factor that sets the best and worst logged returns 1,000 apart (Kostrikov, Nair and Levine 2022)."""
+    return 1000 / return_range if return_range else 1.0

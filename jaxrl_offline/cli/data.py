@@ -3,11 +3,11 @@
 import dataclasses
 import logging
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import tyro
 
-from jaxrl_offline import data
+from jaxrl_offline import data, files
 from jaxrl_offline.cli import console
 from jaxrl_offline.data import Reading
 from jaxrl_offline.data.sources import check_destination
@@ -62,16 +62,20 @@ class _Convert:
 
 @dataclasses.dataclass(frozen=True)
 class _Collect:
-    """Log episodes of a random or stored policy, with the probability of each action."""
+    """Log episodes of random or stored policies, with the probability of each action."""
 
     env: str
-    """A Gymnasium id, or d4rl:hopper, d4rl:halfcheetah or d4rl:walker2d."""
+    """A Gymnasium id, d4rl:NAME or ogbench:NAME."""
     out: str
     """The .hdf5 or .npz file to write, or a Minari folder."""
     episodes: int = 100
     """Episodes to log."""
-    policy: str = "random"
-    """A stored run, or random for uniform actions."""
+    rows: int | None = None
+    """In place of --episodes, log whole episodes until there are this many steps."""
+    policy: tuple[str, ...] = ("random",)
+    """Stored runs, DOPE's snapshots as .npz files, or random for uniform actions. Each logs an equal share."""
+    sample: bool = False
+    """Draw actions from each policy's own distribution."""
     noise: float = 0.0
     """A stored policy's noise, as a share of half the action range, or its chance of a random discrete action."""
     seed: int = 0
@@ -128,17 +132,30 @@ def collect(args: list[str]) -> None:
 
     flags = console.parse(_Collect, "data collect", args)
     check_destination(flags.out, flags.overwrite)
-    policy = None
-    if flags.policy != "random":
-        from jaxrl_offline.training import load_policy
-
-        policy = load_policy(flags.policy, flags.agent)
-        envs.simulators.interface_of(flags.env)[0].require(policy.interface, flags.env, flags.policy)
-    logged = envs.collect(flags.env, flags.episodes, policy, flags.noise, flags.seed)
-    if logged.behavior_log_prob is None:
-        _log.warning("Without --noise the policy's actions have no density to record.")
+    policies = [_logging_policy(name, flags) for name in flags.policy]
+    logged = envs.collect(
+        flags.env, flags.episodes, policies, flags.noise, flags.seed, sample=flags.sample, rows=flags.rows
+    )
+    if logged.behavior_log_prob is None and flags.sample:
+        _log.warning("Some actions were clipped to their bounds, so there is no density to record.")
+    elif logged.behavior_log_prob is None:
+        _log.warning("Without --noise or --sample the policy's actions have no density to record.")
     data.save_dataset(logged, flags.out, flags.overwrite)
     _print_summary(logged, flags.out, flags.json)
+
+
+def _logging_policy(name: str, flags: _Collect) -> Any:
+    if name == "random":
+        return None
+    from jaxrl_offline.envs.simulators import interface_of
+    from jaxrl_offline.experiments.snapshots import Snapshot
+    from jaxrl_offline.training import load_policy
+
+    path = files.path(name)
+    is_snapshot = path.suffix.lower() == ".npz"
+    policy = Snapshot.from_file(path) if is_snapshot else load_policy(path, flags.agent)
+    interface_of(flags.env)[0].require(policy.interface, flags.env, name)
+    return policy
 
 
 def _print_summary(logged: data.Dataset, name: str, as_json: bool) -> None:

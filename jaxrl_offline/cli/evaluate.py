@@ -47,8 +47,11 @@ def main(args: list[str]) -> None:
         # A single run's figures also stand at the top level.
         console.print_json((runs[0] if len(runs) == 1 else {}) | {"runs": runs})
     else:
-        names = "path", "status", "step", "env", "return_mean", "return_std", "normalized_score"
+        names = ["path", "status", "step", "env", "return_mean", "return_std", "normalized_score"]
         header = ["run", "status", "step", "env", "return", "std", "score"]
+        if any(run["success_rate"] is not None for run in runs):
+            names.append("success_rate")
+            header.append("success")
         print(text_table(header, [[run[name] for name in names] for run in runs]))
         for run in runs if flags.video else ():
             print(f"Wrote {run['video']}: {run['path']} at step {run['step']:,}")
@@ -80,7 +83,8 @@ def _evaluate(folder: training.RunFolder, step: int, flags: _Arguments, film: Pa
         "env": env,
         "return_mean": result.return_mean,
         "return_std": result.return_std,
-        "normalized_score": envs.normalized_score(env, result.return_mean, reference),
+        "normalized_score": result.score(reference),
+        "success_rate": result.success_rate,
         "returns": result.returns.tolist(),
         "video": film and str(film),
     }

@@ -1,43 +1,127 @@
 """Logging a dataset from a simulator, with the probability of each action taken."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxrl_offline.data import Box, Dataset, Discrete
+from jaxrl_offline.data import Box, Dataset, Discrete, join, select_episodes
+from jaxrl_offline.data.limits import MAX_EPISODES, check_fits
 from jaxrl_offline.data.noise import noisy_actions
-from jaxrl_offline.envs.rollouts import roll_out
+from jaxrl_offline.data.spaces import Space
+from jaxrl_offline.envs.rollouts import Explorer, episode_seeds, roll_out
 from jaxrl_offline.envs.simulators import Simulator, interface_of, name_of
 from jaxrl_offline.errors import InputError
 
+Logger = Callable[[np.ndarray], Any] | None
+"""A policy, or None for uniform actions."""
+
+_EPISODES_AT_ONCE = 10
+_SHORT_ROUND = 200
+
 
 def collect(
-    env: Simulator, episodes: int, policy: Callable[[np.ndarray], Any] | None = None, noise: float = 0.0, seed: int = 0
+    env: Simulator,
+    episodes: int = 100,
+    policy: Logger | Sequence[Logger] = None,
+    noise: float = 0.0,
+    seed: int = 0,
+    *,
+    sample: bool = False,
+    rows: int | None = None,
 ) -> Dataset:
-    """Rolls out `policy`, or uniform actions without one.
+    """Rolls out `policy`, or uniform actions without one. Several policies log an equal share each, in turn.
 
-    For continuous actions `noise` is the deviation, as a share of half the range, of a Gaussian truncated to
+    `rows` takes the place of `episodes`: whole episodes are logged until there are that many steps.
+
+    With `sample`, actions come from the policy's own distribution, through its method `sample`. Otherwise, for
+    continuous actions `noise` is the deviation, as a share of half the range, of a Gaussian truncated to
     the bounds. Without noise such a policy has no density and none is recorded. For discrete actions it is
     the chance of a uniform action. Where the policy has noise of its own, the recorded probability is given that draw.
     """
+    policies = list(policy) if isinstance(policy, Sequence) else [policy]
     sizes, space = interface_of(env)
     name = name_of(env)
-    if not 0 <= noise <= (1 if isinstance(space, Discrete) else 100):
-        raise InputError(f"--noise must be between 0 and {1 if isinstance(space, Discrete) else 100}, not {noise}")
-    if noise and policy is None:
-        raise InputError("--noise needs a --policy: without one the actions are uniform already")
+    _check(policies, space, noise, sample, name)
+
+    def log(policy: Logger, episodes: int, seed: int) -> Dataset:
+        rng = np.random.default_rng([abs(seed), 1])
+        draws = sample and policy is not None
+        explore = _sampling(rng, policy) if draws else _perturbing(rng, space, None if policy is None else noise)
+        acting = _no_choice if draws or policy is None else policy
+        steps = sorted(roll_out(env, acting, episodes, seed, explore=explore), key=lambda step: step.episode)
+        _, _, observation, action, reward, following, terminal, timeout, *optional, _ = zip(*steps, strict=True)
+        legal, next_legal, log_prob = (None if field[0] is None else field for field in optional)
+        if log_prob is not None and np.isnan(log_prob).any():
+            log_prob = None
+        fields = np.array(observation), action, reward, terminal, timeout, np.array(following), log_prob
+        return Dataset.from_arrays(
+            *fields, legal, next_legal, action_space=space, states=sizes.states, source=name, resets="flags"
+        )
+
+    wanted, flag = (episodes, "--episodes") if rows is None else (rows, "--rows")
+    if wanted < len(policies):
+        raise InputError(f"{flag} must be at least {len(policies)}, one for each policy, not {wanted}")
+    shares = [(wanted + i) // len(policies) for i in reversed(range(len(policies)))]
+    if rows is not None:
+        check_fits(f"--rows {rows:,}", 4 * rows * (2 * sizes.observation_size + sizes.action_size))
+        seeds = iter(episode_seeds(min(rows, MAX_EPISODES), seed))
+        parts = [part for x, share in zip(policies, shares, strict=True) for part in _until(share, log, x, seeds)]
+    else:
+        own_seeds = episode_seeds(len(policies), seed) if len(policies) > 1 else [seed]
+        parts = list(map(log, policies, shares, own_seeds))
+    recorded = env if isinstance(env, str) else None
+    return dataclasses.replace(join(*parts), source=name, notes=(), layout=sizes.layout, env=recorded)
+
+
+def _check(policies: list[Logger], space: Space, noise: float, sample: bool, name: str) -> None:
+    most_noise = 1 if isinstance(space, Discrete) else 100
+    if not 0 <= noise <= most_noise:
+        raise InputError(f"--noise must be between 0 and {most_noise}, not {noise}")
+    if (noise or sample) and all(policy is None for policy in policies):
+        flag = "--noise" if noise else "--sample"
+        raise InputError(f"{flag} needs a --policy: without one the actions are uniform already")
+    if noise and sample:
+        raise InputError("--sample uses the policy's own noise, and --noise adds some to its best action. Choose one")
+    if sample and not all(policy is None or hasattr(policy, "sample") for policy in policies):
+        raise InputError("To be sampled, a policy needs a method sample(observations, legal, key=)")
     if isinstance(space, Box) and not np.isfinite([space.low, space.high]).all():
         raise InputError(f"{name}: cannot collect with the unbounded actions {space}")
-    rng = np.random.default_rng([abs(seed), 1])
 
-    def explore(chosen: np.ndarray, legal: np.ndarray | None) -> tuple[np.ndarray, Any]:
+
+def _until(rows: int, log: Callable[..., Dataset], policy: Logger, seeds: Iterator[int]) -> Iterator[Dataset]:
+    """Rounds of whole episodes, up to the one in which this many rows are reached."""
+    episodes = min(_EPISODES_AT_ONCE, rows // 1000 + 1)
+    count = 0
+    while count < rows:
+        data = log(policy, episodes, next(seeds))
+        yield select_episodes(data, count + data.episode_starts < rows, None)
+        count += len(data)
+        if len(data) < _SHORT_ROUND:
+            episodes *= 2
+
+
+def _no_choice(observations: np.ndarray) -> np.ndarray:
+    return np.zeros(len(observations), int)
+
+
+def _sampling(rng: np.random.Generator, policy: Any) -> Explorer:
+    def explore(observations: np.ndarray, chosen: np.ndarray, legal: np.ndarray | None) -> tuple[np.ndarray, Any]:
+        return policy.sample(observations, legal, key=rng.integers(2**32, size=2, dtype=np.uint32))
+
+    return explore
+
+
+def _perturbing(rng: np.random.Generator, space: Space, noise: float | None) -> Explorer:
+    """With `noise` None the actions are uniform."""
+
+    def explore(observations: np.ndarray, chosen: np.ndarray, legal: np.ndarray | None) -> tuple[np.ndarray, Any]:
         count = len(chosen)
         if isinstance(space, Discrete):
             legal = np.ones((count, space.count), bool) if legal is None else legal
-            return _epsilon_greedy(rng, chosen, 1.0 if policy is None else noise, legal)
-        if policy is None:
+            return _epsilon_greedy(rng, chosen, 1.0 if noise is None else noise, legal)
+        if noise is None:
             actions = rng.uniform(space.low, space.high, (count, len(space.low))).astype(np.float32)
             return actions, np.full(count, -np.log(np.subtract(space.high, space.low)).sum())
         chosen = np.clip(chosen, space.low, space.high).astype(np.float32)
@@ -47,13 +131,7 @@ def collect(
         drawn = distribution.rvs(size=chosen.shape, random_state=rng)
         return drawn.astype(np.float32), distribution.logpdf(drawn).sum(axis=1)
 
-    acting = (lambda observations: np.zeros(len(observations), int)) if policy is None else policy
-    steps = sorted(roll_out(env, acting, episodes, seed, explore=explore), key=lambda step: step.episode)
-    _, _, observation, action, reward, following, terminal, timeout, *optional = zip(*steps, strict=True)
-    legal, next_legal, log_prob = (None if field[0] is None else field for field in optional)
-    fields = np.array(observation), action, reward, terminal, timeout, np.array(following), log_prob, legal, next_legal
-    data = Dataset.from_arrays(*fields, action_space=space, states=sizes.states, source=name, resets="flags")
-    return dataclasses.replace(data, layout=sizes.layout, env=env if isinstance(env, str) else None)
+    return explore
 
 
 def _epsilon_greedy(

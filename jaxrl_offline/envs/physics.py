@@ -50,3 +50,9 @@ def restore_d4rl_physics(env: Any, margin: float | None) -> None:
     if margin is not None:
         env.model.geom_margin[:] = margin
     mujoco.mj_setConst(env.model, env.data)
+
+
+def restore_ant(env: Any) -> None:
+    restore_d4rl_physics(env, None)
+    # A contact's margin was once the larger of two, and is now their sum. With none on the world's side, both agree.
+    env.model.geom_margin[env.model.geom_bodyid == 0] = 0

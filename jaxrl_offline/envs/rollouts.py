@@ -2,12 +2,14 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+import numbers
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
+from jaxrl_offline import tasks
 from jaxrl_offline.acting import Player
 from jaxrl_offline.data import gym_spaces, layout
 from jaxrl_offline.data.limits import MAX_EPISODES
@@ -32,13 +34,15 @@ class Step(NamedTuple):
     legal: np.ndarray | None
     next_legal: np.ndarray | None
     note: Any
+    success: bool | None
+    """If the environment reports it."""
 
 
-Explorer = Callable[[np.ndarray, np.ndarray | None], tuple[Any, Any]]
-"""(the policy's actions, their masks) -> (the actions to take, a note on each to pass on)"""
+Explorer = Callable[[np.ndarray, np.ndarray, np.ndarray | None], tuple[Any, Any]]
+"""(observations, the policy's actions, their masks) -> (the actions to take, a note on each to pass on)"""
 
 
-def as_chosen(actions: np.ndarray, legal: np.ndarray | None) -> tuple[np.ndarray, Any]:
+def as_chosen(observations: np.ndarray, actions: np.ndarray, legal: np.ndarray | None) -> tuple[np.ndarray, Any]:
     return actions, [None] * len(actions)
 
 
@@ -63,11 +67,19 @@ def roll_out(
     seeds = episode_seeds(episodes, seed)
     with contextlib.ExitStack() as stack:
         copies = [stack.enter_context(make_env(env, time_limit)) for _ in range(min(episodes, _MAX_SIDE_BY_SIDE))]
+        begin_evaluation(copies, seed)
         if len({id(copy.unwrapped) for copy in copies}) < len(copies):
             raise InputError("Episodes run side by side, so the function must make a new environment at each call")
         for first in range(0, episodes, len(copies)):
             for step in side_by_side(copies, policy, seeds[first : first + len(copies)], explore):
                 yield step._replace(episode=first + step.episode)
+
+
+def begin_evaluation(copies: list[gymnasium.Env], seed: int) -> None:
+    """Fixes what all episodes of an evaluation share, such as the goal of AntMaze's version 0."""
+    for copy in copies:
+        if begin := getattr(copy.unwrapped, "begin_evaluation", None):
+            begin(seed)
 
 
 def side_by_side(
@@ -91,7 +103,8 @@ def side_by_side(
         # Finished episodes stay in the batch, so that a jitted policy sees one shape.
         observations, masks = zip(*current, strict=True)
         legal = None if masks[0] is None else np.array(masks)
-        actions, notes = explore(player.act(np.array(observations), legal), legal)
+        batch = np.array(observations)
+        actions, notes = explore(batch, player.act(batch, legal), legal)
         rewards = np.zeros(len(seeds), np.float32)
         for i in list(running):
             observation, reward, terminal, timeout, info = copies[i].step(actions[i].reshape(shape)[()])
@@ -99,7 +112,7 @@ def side_by_side(
             following, mask = seen(observation, info)
             ending = (bool(terminal), bool(timeout or time + 1 == limit))
             transition = observations[i], actions[i], float(reward), following
-            yield Step(i, time, *transition, *ending, masks[i], mask, notes[i])
+            yield Step(i, time, *transition, *ending, masks[i], mask, notes[i], info.get("success"))
             if any(ending):
                 running.remove(i)
             else:
@@ -119,6 +132,8 @@ class Evaluation:
     env: str
     returns: np.ndarray
     lengths: np.ndarray
+    successes: np.ndarray | None = None
+    """Whether each episode ended in success, if the environment's info has `success`."""
 
     @property
     def return_mean(self) -> float:
@@ -129,8 +144,19 @@ class Evaluation:
         return float(self.returns.std())
 
     @property
+    def success_rate(self) -> float | None:
+        return None if self.successes is None else float(self.successes.mean())
+
+    @property
     def normalized_score(self) -> float | None:
-        return normalized_score(self.env, self.return_mean)
+        return self.score()
+
+    def score(self, reference: Sequence[float] | None = None) -> float | None:
+        """By a dataset's own `reference` returns, or as the task is scored: OGBench by the percentage of successes."""
+        task = tasks.find(self.env)
+        if task and not task.reference_returns and self.success_rate is not None:
+            return 100 * self.success_rate
+        return normalized_score(self.env, self.return_mean, reference)
 
 
 def evaluate(
@@ -148,7 +174,10 @@ def evaluate(
     """
     returns = np.zeros(max(episodes, 0))
     lengths = np.zeros(max(episodes, 0), int)
+    endings: list[Any] = [None] * len(returns)
     for step in roll_out(env, policy, episodes, seed, time_limit):
         returns[step.episode] += discount**step.time * step.reward
         lengths[step.episode] += 1
-    return Evaluation(name_of(env), returns, lengths)
+        endings[step.episode] = step.success
+    reported = all(isinstance(ending, numbers.Real | np.bool_) for ending in endings)
+    return Evaluation(name_of(env), returns, lengths, np.array(endings, bool) if reported else None)

@@ -3,25 +3,19 @@
 import functools
 import importlib.metadata
 import json
-import re
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
 
+from jaxrl_offline import tasks
 from jaxrl_offline.data import Dataset, gym_spaces
 from jaxrl_offline.data.layout import Layout
 from jaxrl_offline.data.spaces import Discrete, Space
-from jaxrl_offline.errors import InputError, first_line, require_extra, suggestion
+from jaxrl_offline.envs import benchmarks
+from jaxrl_offline.errors import InputError, first_line
 
-# The closest Gymnasium version, and the contact margin where it has to change.
-_D4RL = {
-    "d4rl:halfcheetah": ("HalfCheetah-v4", None),
-    "d4rl:hopper": ("Hopper-v4", 0.0005),
-    "d4rl:walker2d": ("Walker2d-v4", None),
-}
 # The only packages that are imported for an id, which may come from a file.
 _REGISTERED_BY = {"gymnasium_robotics": ("AntMaze_", "PointMaze_", "AdroitHand", "FrankaKitchen", "Fetch")}
 
@@ -33,7 +27,7 @@ _FROM_FUNCTION = " from a function"
 
 
 def make_env(name: Simulator, time_limit: int | None = None, *, render_mode: str | None = None) -> gymnasium.Env:
-    """A Gymnasium id, d4rl:hopper, d4rl:halfcheetah or d4rl:walker2d with the physics of their data, or a factory.
+    """A Gymnasium id, a benchmark task such as d4rl:hopper or ogbench:NAME, or a factory.
 
     An id may be followed by its arguments as JSON: Pendulum-v1{"g": 5}.
     """
@@ -41,8 +35,8 @@ def make_env(name: Simulator, time_limit: int | None = None, *, render_mode: str
         return _from_function(name, time_limit)
     if name.endswith(_FROM_FUNCTION):
         raise InputError(f"The simulator was a {name}, which is not stored. Give it again with --env or env=")
-    if name.lower().startswith("d4rl:"):
-        return _make_d4rl(name.lower(), time_limit, render_mode)
+    if tasks.is_benchmark(name):
+        return benchmarks.make(tasks.require(name), time_limit, render_mode)
     env_id, brace, rest = name.partition("{")
     asked = {"max_episode_steps": time_limit, "render_mode": render_mode}
     try:
@@ -63,6 +57,8 @@ def are_the_same(name: str, other: str) -> bool:
     """The same id with the same arguments, whichever module registers it."""
 
     def parts(name: str) -> tuple[str, Any]:
+        if task := tasks.find(name):
+            return task.name, {}
         env_id, brace, rest = name.partition("{")
         try:
             return env_id.rpartition(":")[2], json.loads(brace + rest or "{}")
@@ -84,19 +80,6 @@ def _from_function(factory: Callable[[], gymnasium.Env], time_limit: int | None)
             inner._max_episode_steps = time_limit
         inner = inner.env
     return gymnasium.wrappers.TimeLimit(env, time_limit)
-
-
-def _make_d4rl(name: str, time_limit: int | None, render_mode: str | None) -> gymnasium.Env:
-    if name not in _D4RL:
-        raise InputError(f"There is no simulator {name!r}. {suggestion(name, _D4RL)}")
-    require_extra("mujoco", "mujoco", name)
-    from jaxrl_offline.envs import physics
-
-    env_id, margin = _D4RL[name]
-    with physics.without_deprecations():
-        env = make_env(env_id, time_limit, render_mode=render_mode)
-        physics.restore_d4rl_physics(env.unwrapped, margin)
-    return env
 
 
 def name_of(simulator: Simulator) -> str:
@@ -123,15 +106,8 @@ _packages = functools.cache(importlib.metadata.packages_distributions)
 def refuse_import(name: str, file: object) -> None:
     """Gymnasium imports the module in an id such as module:Env-v0, and a file must never choose what is imported."""
     module, colon, _ = name.partition("{")[0].partition(":")
-    if colon and module.lower() != "d4rl" and module not in sys.modules:
+    if colon and not tasks.is_benchmark(name) and module not in sys.modules:
         raise InputError(f"{file} names the simulator {name}, which imports {module}. To allow that pass it as --env")
-
-
-def implied_by_name(source: str) -> str | None:
-    """The simulator of a file that is named as D4RL names them, such as hopper_medium-v2.hdf5."""
-    match = re.match(r"([a-z2]+)[_-](random|medium|expert|mixed|full)", Path(source).name.lower())
-    name = f"d4rl:{match[1]}" if match else None
-    return name if name in _D4RL else None
 
 
 class Interface(NamedTuple):

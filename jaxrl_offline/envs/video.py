@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium
 
 from jaxrl_offline import files
-from jaxrl_offline.envs.rollouts import episode_seeds, side_by_side
+from jaxrl_offline.envs.rollouts import begin_evaluation, episode_seeds, side_by_side
 from jaxrl_offline.envs.simulators import Simulator, make_env, name_of
 from jaxrl_offline.errors import InputError, first_line, require_extra
 
@@ -29,6 +29,7 @@ def record_video(policy: Callable[..., Any], env: Simulator, path: str | os.Path
     with make_env(env, render_mode="rgb_array") as copy, tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         if copy.render_mode != "rgb_array" or "rgb_array" not in copy.metadata.get("render_modes", ()):
             raise InputError(f"{name_of(env)} does not draw frames: a video needs render_mode='rgb_array'")
+        begin_evaluation([copy], seed)
         copy.reset(seed=seed)
         height, width, _ = _frame(copy).shape
         partial = Path(scratch, f"video{path.suffix.lower()}").absolute()

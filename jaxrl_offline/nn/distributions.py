@@ -17,7 +17,7 @@ _ILLEGAL_LOGIT = -1e9
 
 
 class Draws(NamedTuple):
-    """Reparameterised actions, with the draw on the leading axis."""
+    """Actions, with the draw on the leading axis. Continuous ones are reparameterised."""
 
     action: Array
     log_prob: Array
@@ -96,6 +96,10 @@ class Categorical(NamedTuple):
 
     def log_prob(self, action: Array) -> Array:
         return pick(self.log_probs, action)
+
+    def draw(self, key: Array, count: int) -> Draws:
+        action = jax.random.categorical(key, self.log_probs, shape=(count, *self.log_probs.shape[:-1]))
+        return Draws(action, self.log_prob(action))
 
     def expect(self, key: Array, count: int, function: Callable[[Array], Array]) -> Array:
         """The exact mean of `function`, which takes every action on a leading axis. Nothing is drawn."""

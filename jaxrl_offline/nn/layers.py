@@ -23,6 +23,8 @@ class Layers:
     dropout: Any = None
     """The share of units to drop, which may be traced. It applies only to calls that pass a `key`."""
     init: Init = "uniform"
+    output_gain: float | None = None
+    """If set, the output layer starts orthogonal with this gain and no bias, whatever `init` says."""
 
     @classmethod
     def of(cls, hidden: "Hidden", layer_norm: bool = False) -> "Layers":
@@ -45,6 +47,10 @@ class NetworkSettingsBase:
     """Follows each hidden layer."""
     weight_init: Init = static("uniform")
     """uniform is within 1/sqrt(fan-in), with outputs near zero. torch is PyTorch's default, and lecun is Flax's."""
+    actor_weight_init: Init | None = static(None)
+    """The same for the policy alone. Unset: --weight-init."""
+    output_gain: float | None = static(None, above=0)
+    """Output layers start orthogonal, with this gain. Unset: as --weight-init has them."""
     actor_layer_norm: bool = static(False)
     """Normalise the policy's hidden layers."""
     dropout: float | None = real(None, at_least=0, below=1)
@@ -65,20 +71,21 @@ def actor_layers(config: Any) -> Layers:
     """The policy's layers, from a config with `NetworkSettings`."""
     dropout = config.dropout if config.actor_dropout is None else config.actor_dropout
     widths = config.actor_hidden or config.hidden
-    return Layers(widths, config.activation, config.actor_layer_norm, dropout, config.weight_init)
+    init = config.actor_weight_init or config.weight_init
+    return Layers(widths, config.activation, config.actor_layer_norm, dropout, init, config.output_gain)
 
 
 def critic_layers(config: Any) -> Layers:
     """The layers of critics and value functions, from a config with `NetworkSettings`."""
     widths = config.critic_hidden or config.hidden
-    return Layers(widths, config.activation, config.layer_norm, config.dropout, config.weight_init)
+    return Layers(widths, config.activation, config.layer_norm, config.dropout, config.weight_init, config.output_gain)
 
 
 def only_layers(config: Any, role: Literal["actor", "critic"]) -> Layers:
     """The layers of an agent with one kind of network. A setting for the other kind is refused."""
     instead = {
         "actor": {"critic_hidden": "hidden", "layer_norm": "actor_layer_norm"},
-        "critic": {"actor_hidden": "hidden", "actor_layer_norm": "layer_norm", "actor_dropout": "dropout"},
+        "critic": {f"actor_{name}": name for name in ("hidden", "layer_norm", "dropout", "weight_init")},
     }
     for unused, used in instead[role].items():
         value = getattr(config, unused)

@@ -94,22 +94,45 @@ def deterministic_actor(observation_size: int, action_size: int, hidden: Hidden)
     return Network(body.init, lambda params, observation, key=None: jnp.tanh(body(params, observation, key=key)))
 
 
-def tanh_gaussian_actor(observation_size: int, action_size: int, hidden: Hidden) -> Network:
-    """observation -> TanhNormal, whose log deviation depends on the state and lies in [-5, 2]."""
+def tanh_gaussian_actor(
+    observation_size: int,
+    action_size: int,
+    hidden: Hidden,
+    *,
+    log_std_floor: float = -5.0,
+    log_std_offset: float | None = None,
+) -> Network:
+    """observation -> TanhNormal, whose log deviation depends on the state and lies between the floor and 2.
+
+    With an offset, the log deviation passes through a learned line that starts with that intercept and slope 1.
+    """
     body = mlp((observation_size,), hidden, 2 * action_size)
+
+    def init(key: Array) -> Params:
+        if log_std_offset is None:
+            return body.init(key)
+        return {**body.init(key), "log_std_line": jnp.array([1, log_std_offset], jnp.float32)}
 
     def apply(params: Params, observation: Array, key: Array | None = None) -> TanhNormal:
         mean, log_std = jnp.split(body(params, observation, key=key), 2, axis=-1)
-        return TanhNormal(Normal(mean, jnp.clip(log_std, -5.0, 2.0)))
+        if log_std_offset is not None:
+            slope, intercept = params["log_std_line"]
+            log_std = slope * log_std + intercept
+        return TanhNormal(Normal(mean, jnp.clip(log_std, log_std_floor, 2.0)))
 
-    return Network(body.init, apply)
+    return Network(init, apply)
 
 
-def gaussian_actor(observation_size: int, action_size: int, hidden: Hidden) -> Network:
-    """observation -> Normal, with a mean in (-1, 1) and one learned log deviation for all states."""
-    mean = deterministic_actor(observation_size, action_size, hidden)
+def gaussian_actor(
+    observation_size: int, action_size: int, hidden: Hidden, *, log_std_floor: float = -5.0, squash_mean: bool = True
+) -> Network:
+    """observation -> Normal, with one learned log deviation for all states. A squashed mean lies in (-1, 1)."""
+    if squash_mean:
+        mean = deterministic_actor(observation_size, action_size, hidden)
+    else:
+        mean = mlp((observation_size,), hidden, action_size)
 
     def apply(params: Params, observation: Array, key: Array | None = None) -> Normal:
-        return Normal(mean(params["mean"], observation, key=key), jnp.clip(params["log_std"], -5.0, 2.0))
+        return Normal(mean(params["mean"], observation, key=key), jnp.clip(params["log_std"], log_std_floor, 2.0))
 
     return Network(lambda key: {"mean": mean.init(key), "log_std": jnp.zeros(action_size, jnp.float32)}, apply)

@@ -11,7 +11,7 @@ from jax import Array
 from jax.nn import initializers
 
 from jaxrl_offline.nn import fast_paths
-from jaxrl_offline.nn.layers import Init, Layers
+from jaxrl_offline.nn.layers import Layers
 from jaxrl_offline.nn.precision import hidden_product
 
 Initializer = Callable[[Array, tuple[int, ...]], Array]
@@ -50,12 +50,15 @@ class Perceptron(linen.Module):
         def parameter(role: str, init: Initializer, shape: tuple[int, ...]) -> Array:
             return self.variable("params", f"{role}_{name}", lambda: init(self.make_rng("params"), shape)).value
 
-        kernel, bias = _initializers(self.layers.init, fan_in, is_output=name == "out")
+        kernel, bias = _initializers(self.layers, fan_in, is_output=name == "out")
         return parameter("kernel", kernel, (fan_in, width)), parameter("bias", bias, (width,))
 
 
-def _initializers(init: Init, fan_in: int, is_output: bool) -> tuple[Initializer, Initializer]:
+def _initializers(layers: Layers, fan_in: int, is_output: bool) -> tuple[Initializer, Initializer]:
     """For a kernel and its bias."""
+    init = layers.init
+    if is_output and layers.output_gain:
+        return initializers.orthogonal(layers.output_gain, dtype=jnp.float32), _constant(0.0)
     if init == "uniform":  # as in the authors' CQL and EDAC code
         return _uniform(3e-3 if is_output else fan_in**-0.5), _constant(0.0 if is_output else 0.1)
     if init == "torch":

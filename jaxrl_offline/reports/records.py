@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from jaxrl_offline import settings
+from jaxrl_offline import settings, tasks
 from jaxrl_offline.data.sources import short_name
 from jaxrl_offline.training import Result, RunFolder, find_runs
 from jaxrl_offline.training.description import settings_of
@@ -59,7 +59,7 @@ def _read(folder: RunFolder, best: bool) -> Record:
     description = folder.description()
     result = folder.result()
     env = description["env"]
-    normalised = env and (env.lower().startswith("d4rl:") or description["reference_returns"])
+    normalised = env and (tasks.is_benchmark(env) or description["reference_returns"])
     measure, value = ("score", result.normalized_score) if normalised else ("return", result.return_mean)
     record = Record(folder, description, result, settings_of(description), measure, value, warnings=result.warnings)
     if best and value is not None:

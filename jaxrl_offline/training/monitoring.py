@@ -30,8 +30,8 @@ def scores(policy: Policy, problem: Problem, seed: int) -> dict[str, float]:
         return {}
     result = envs.evaluate(policy, problem.simulator, problem.options.eval_episodes, seed)
     found = {"eval/return_mean": result.return_mean, "eval/return_std": result.return_std}
-    score = envs.normalized_score(result.env, result.return_mean, problem.reference_returns)
-    return found if score is None else found | {"eval/normalized_score": score}
+    others = {"eval/normalized_score": result.score(problem.reference_returns), "eval/success_rate": result.success_rate}
+    return found | {name: value for name, value in others.items() if value is not None}
 
 
 def impossible_values(row: dict[str, float], config: Any, problem: Problem) -> str | None:

@@ -50,7 +50,7 @@ class Options(Preprocessing, Recording):
     """Length, seeds, data, evaluation and saving."""
 
     env: str | None = None
-    """Simulator to evaluate in: a Gymnasium id, d4rl:hopper, d4rl:halfcheetah, d4rl:walker2d or none. Unset: the
+    """Simulator to evaluate in: a Gymnasium id, a task such as d4rl:hopper or ogbench:NAME, or none. Unset: the
     one that the data name, if any. In Python, also a function that makes an environment."""
     steps: int = static(1_000_000, at_least=1, at_most=2_000_000_000)
     """Gradient steps. A larger number extends a finished run."""

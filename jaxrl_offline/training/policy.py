@@ -101,7 +101,7 @@ class Policy(SteppedPolicy):
         return prediction.predict_frame(self, frame)
 
     def offers(self, name: str) -> bool:
-        """Whether its agent has probs, log_prob or q_values."""
+        """Whether its agent has probs, log_prob, q_values or a distribution."""
         return getattr(self._agent, name) is not None
 
     def for_data(self, data: Dataset) -> "Policy":
@@ -146,6 +146,19 @@ class Policy(SteppedPolicy):
     def probs(self, observation: ArrayLike, legal: ArrayLike | None = None) -> np.ndarray:
         """The probability of each discrete action. Calling the policy takes the likeliest."""
         return self._ask("probs", observation, legal)
+
+    def sample(self, observation: ArrayLike, legal: Any = None, *, key: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Actions drawn from the stochastic policy with one key, and their log probabilities or densities.
+
+        An action that had to be clipped to its bounds has no density, and gets NaN.
+        """
+        if not self.offers("distribution"):
+            raise InputError(
+                "This agent's policy has no distribution to sample. Add noise with --noise, or train bc --stochastic"
+            )
+        inputs = self._inputs(observation, legal)
+        action, log_prob = policy_functions.sample(self._deployed, *inputs, policy_inputs.keys(key, ()))
+        return _on_host(action), _on_host(log_prob)
 
     def log_prob(self, observation: ArrayLike, action: ArrayLike, legal: ArrayLike | None = None) -> np.ndarray:
         """The log probability, or density in the user's units, under the stochastic policy that the agent trained."""

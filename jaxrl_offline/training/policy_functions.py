@@ -61,6 +61,18 @@ def ask(policy: Deployed, name: str, observation: Array, legal: Array | None, *a
 
 
 @jax.jit
+def sample(policy: Deployed, observation: Array, legal: Array | None, key: Array) -> tuple[Array, Array]:
+    distribution = policy.agent.distribution
+    assert distribution is not None
+    key = jax.random.wrap_key_data(key, impl="threefry2x32")
+    (action,), (log_prob,) = distribution(policy.state, policy.seen(observation, legal)).draw(key, 1)
+    if not policy.spec.discrete:
+        log_prob -= jnp.log(policy.scaler.half_range).sum()
+        log_prob = jnp.where((jnp.abs(action) <= 1).all(axis=-1), log_prob, jnp.nan)
+    return policy.scaler.user_action(action), log_prob
+
+
+@jax.jit
 def act_on_batch(policy: Deployed, observation: Array, legal: Array | None) -> Array:
     """For an agent with neither noise nor memory."""
     return policy.scaler.user_action(policy.agent.act(jax.random.key(0), policy.state, policy.seen(observation, legal)))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_offline import tasks
 from jaxrl_offline.agents import Replay, Spec
 from jaxrl_offline.data import Dataset, Discrete, Schema, matching, operations
 from jaxrl_offline.data.scaling import Scaler
@@ -105,7 +106,7 @@ class Problem:
     @property
     def reference_returns(self) -> tuple[float, float] | None:
         """The data's own, unless the runs are evaluated in another simulator, or with other arguments."""
-        if self.env and self.env.startswith("d4rl:"):
+        if self.env and tasks.is_benchmark(self.env):
             return None
         same = not self.data.env or simulators.are_the_same(self.data.env, self.env or "")
         return self.data.reference_returns if same else None

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_offline import tasks
 from jaxrl_offline.data import Box, Dataset, Discrete, Schema
 from jaxrl_offline.data.names import listed
 from jaxrl_offline.data.spaces import Space
@@ -35,8 +36,9 @@ def simulator_for(data: Dataset, asked: Simulator | None) -> Simulator | None:
 
 def simulator_by_file_name(data: Dataset) -> str | None:
     """A name is only a hint, so this simulator scores the runs and has no say in what they learn."""
-    if (name := simulators.implied_by_name(data.source)) is None:
+    if (task := tasks.implied_by_file(data.source)) is None:
         return None
+    name = task.name
     try:
         simulators.interface_of(name)[0].require(Interface.of_data(data), name, data.source)
     except InputError as error:

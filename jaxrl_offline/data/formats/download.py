@@ -9,6 +9,7 @@ from typing import Any
 
 import filelock
 
+from jaxrl_offline import tasks
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.data.formats import d4rl
 from jaxrl_offline.data.reading import Reading
@@ -19,14 +20,14 @@ _log = logging.getLogger(__name__)
 _HOST = "http://rail.eecs.berkeley.edu/datasets/offline_rl"
 _RETRIES = 3
 _TIMEOUT_SECONDS = 30
-_SIMULATED = ("halfcheetah", "hopper", "walker2d")
+_BODIES = ("halfcheetah", "hopper", "walker2d", "ant")
 
 
 def _paths() -> dict[str, str]:
     """Each dataset's place on the host, as d4rl/infos.py gives it."""
     paths: dict[str, str] = {}
     qualities = "random", "medium", "expert", "medium-replay", "medium-expert", "full-replay"
-    for body, quality in itertools.product((*_SIMULATED, "ant"), qualities):
+    for body, quality in itertools.product(_BODIES, qualities):
         stem = f"{body}_{quality.replace('-', '_')}"
         paths |= {f"{body}-{quality}-{v}": f"gym_mujoco_{v}/{stem}-{v}" for v in ("v2", "v1")}
         if quality != "full-replay":
@@ -46,7 +47,7 @@ def _paths() -> dict[str, str]:
         paths[f"maze2d-eval-{size}{suffix}-v1"] = f"maze2d/maze2d-eval-{size}-{rewards}-v1"
     paths |= {"maze2d-open-v0": "maze2d/maze2d-open-sparse", "maze2d-open-dense-v0": "maze2d/maze2d-open-dense"}
     paths["ant-random-expert-v0"] = "gym_mujoco/ant_random_expert"
-    for body, quality in itertools.product((*_SIMULATED, "ant"), qualities[:-1]):
+    for body, quality in itertools.product(_BODIES, qualities[:-1]):
         paths[f"bullet-{body}-{quality}-v0"] = f"bullet/bullet-{body}_{quality.replace('-', '_')}"
     for size in "open", "umaze", "medium", "large":
         paths[f"bullet-maze2d-{size}-v0"] = f"bullet/bullet-maze2d-{size}-sparse"
@@ -78,13 +79,10 @@ def read_named(name: str, reading: Reading) -> Dataset:
     url = f"{mirror.rstrip('/')}/{file_name}" if mirror else f"{_HOST}/{paths[name]}"
     legacy = Path(os.environ.get("D4RL_DATASET_DIR", "~/.d4rl/datasets")).expanduser() / file_name
     data = _read_if_whole(legacy, reading) or _cached(file_name, url, reading)
-    family = name.partition("-")[0]
-    env, notes = (
-        (f"d4rl:{family}", ())
-        if family in _SIMULATED
-        else (None, (f"There is no simulator for {family} here, so it cannot be scored.",))
-    )
-    return dataclasses.replace(data, source=f"d4rl:{name}", env=env, notes=(*notes, *data.notes))
+    if task := tasks.find(f"d4rl:{name}"):
+        return dataclasses.replace(data, source=f"d4rl:{name}", env=task.name)
+    note = f"There is no simulator for {name} here, so it cannot be scored."
+    return dataclasses.replace(data, source=f"d4rl:{name}", env=None, notes=(note, *data.notes))
 
 
 def _read_if_whole(path: Path, reading: Reading) -> Dataset | None:

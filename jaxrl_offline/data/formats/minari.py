@@ -103,6 +103,8 @@ def _environment(stored_spec: str | None) -> tuple[str | None, tuple[str, ...]]:
     if spec.get("additional_wrappers") or ":" in spec["id"]:
         return None, (f"Its environment, {spec['id']}, needs code of its own. Register it and pass --env to evaluate.",)
     known = gymnasium.registry.get(spec["id"])
+    # Whether that package is imported yet must not change the name, which runs are compared by.
+    known = None if known and str(known.entry_point).startswith("gymnasium_robotics") else known
     usual = {"render_mode": None} | ({**known.kwargs, "max_episode_steps": known.max_episode_steps} if known else {})
     given = {**spec.get("kwargs", {}), "max_episode_steps": spec.get("max_episode_steps"), "render_mode": None}
     changed = {name: value for name, value in given.items() if name not in usual or usual[name] != value}

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_offline import tasks
 from jaxrl_offline.data import checks, layout
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.data.formats import episodes
@@ -165,8 +166,7 @@ def _read(builder: Any, reading: Reading, source: str) -> Dataset:
     found, notes = _without_false_endings(found)
     found, on_rewards = _with_last_rewards(found, last_rewards, later_steps)
     notes += on_rewards
-    body = re.fullmatch(r"d4rl_mujoco_(halfcheetah|hopper|walker2d)", builder.name)
-    data = episodes.join(found, source, env=body and f"d4rl:{body[1]}")
+    data = episodes.join(found, source, env=_task_of(builder))
     return dataclasses.replace(data, notes=notes)
 
 
@@ -174,6 +174,16 @@ def _stacked(steps: list[Any]) -> Any:
     if isinstance(steps[0], Mapping):
         return {key: _stacked([step[key] for step in steps]) for key in steps[0]}
     return np.array(steps)
+
+
+def _task_of(builder: Any) -> str | None:
+    if body := re.fullmatch(r"d4rl_(?:mujoco|adroit)_(\w+)", builder.name):
+        task = tasks.find(f"d4rl:{body[1]}")
+    elif builder.name == "d4rl_antmaze" and builder.builder_config:
+        task = tasks.find(f"d4rl:antmaze-{builder.builder_config.name}")
+    else:
+        return None
+    return task.name if task else None
 
 
 def _episode(index: int, steps: Mapping[str, Any], from_d4rl: bool, source: str) -> episodes.Episode:

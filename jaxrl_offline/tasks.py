@@ -1,0 +1,125 @@
+"""One record for each benchmark task. It lies below both `data`, whose readers name tasks, and `envs`."""
+
+import dataclasses
+import re
+from pathlib import Path
+from typing import Literal
+
+from jaxrl_offline.errors import InputError, suggestion
+
+__all__ = ["Task"]
+
+Family = Literal["locomotion", "antmaze", "maze2d", "adroit", "ogbench"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    name: str
+    """As `make_env` takes it."""
+    family: Family
+    time_limit: int | None
+    """None where the benchmark's own package sets it."""
+    reference_returns: tuple[float, float] | None
+    """The returns that score 0 and 100. Without them the score is the percentage of episodes that succeed."""
+    success: str | None = None
+    """What must hold at an episode's last step."""
+
+    @property
+    def words(self) -> list[str]:
+        """The parts of its name, such as antmaze, large and v0."""
+        return self.name.partition(":")[2].split("-")
+
+
+_NEAR_GOAL = "within 0.5 of the goal"
+
+# The limits and the returns are those of D4RL (Fu et al. 2020).
+_D4RL = (
+    Task("d4rl:halfcheetah", "locomotion", 1000, (-280.178953, 12135.0)),
+    Task("d4rl:hopper", "locomotion", 1000, (-20.272305, 3234.3)),
+    Task("d4rl:walker2d", "locomotion", 1000, (1.629008, 4592.3)),
+    Task("d4rl:ant", "locomotion", 1000, (-325.6, 3879.7)),
+    Task("d4rl:antmaze-umaze", "antmaze", 700, (0.0, 1.0), _NEAR_GOAL),
+    Task("d4rl:antmaze-medium", "antmaze", 1000, (0.0, 1.0), _NEAR_GOAL),
+    Task("d4rl:antmaze-large", "antmaze", 1000, (0.0, 1.0), _NEAR_GOAL),
+    Task("d4rl:antmaze-umaze-v0", "antmaze", 700, (0.0, 1.0), _NEAR_GOAL),
+    Task("d4rl:antmaze-medium-v0", "antmaze", 1000, (0.0, 1.0), _NEAR_GOAL),
+    Task("d4rl:antmaze-large-v0", "antmaze", 1000, (0.0, 1.0), _NEAR_GOAL),
+    Task("d4rl:maze2d-umaze", "maze2d", 300, (23.85, 161.86), _NEAR_GOAL),
+    Task("d4rl:maze2d-medium", "maze2d", 600, (13.13, 277.39), _NEAR_GOAL),
+    Task("d4rl:maze2d-large", "maze2d", 800, (6.7, 273.99), _NEAR_GOAL),
+    Task("d4rl:maze2d-umaze-dense", "maze2d", 300, (68.537689, 193.662856), _NEAR_GOAL),
+    Task("d4rl:maze2d-medium-dense", "maze2d", 600, (44.264742, 297.455255), _NEAR_GOAL),
+    Task("d4rl:maze2d-large-dense", "maze2d", 800, (30.569041, 303.485738), _NEAR_GOAL),
+    Task("d4rl:door", "adroit", 200, (-56.512833, 2880.569309), "the door is open by 1.35 radians"),
+    Task("d4rl:hammer", "adroit", 200, (-274.856578, 12794.134825), "the nail is within 0.01 of its goal"),
+    Task("d4rl:pen", "adroit", 100, (96.262799, 3076.833102), "the pen is in place, with a cosine above 0.95"),
+    Task("d4rl:relocate", "adroit", 200, (-6.425911, 4233.877798), "the ball is within 0.1 of its target"),
+)
+D4RL = {task.name: task for task in _D4RL}
+
+_D4RL_DATASETS = (
+    r"(halfcheetah|hopper|walker2d|ant)(?:-(?:random|medium|expert|mixed|full|replay))+(?:-v\d)?",
+    r"(antmaze-[a-z]+)(?:-play|-diverse)?(?:(-v0)|-v2)?",
+    r"(maze2d-[a-z]+)(?:(-dense)|-sparse)?(?:-v1)?",
+    r"(door|hammer|pen|relocate)-(?:human|cloned|expert)(?:-v\d)?",
+)
+_ANTMAZE_FILE = r"ant-maze-(u|big|hardest)-maze-noisy-multistart-[a-z]+-multigoal-[a-z]+-sparse(-fixed)?"
+_OGBENCH = r"(?P<world>[a-z0-9-]+?)(?P<log>-(?:navigate|stitch|explore|play|noisy))?-singletask(?P<goal>-task[1-5])?"
+
+
+def find(name: str) -> Task | None:
+    """The task of a name such as d4rl:hopper or d4rl:hopper-medium-v2. Other simulators have none."""
+    scheme, _, rest = name.lower().partition(":")
+    if scheme == "d4rl":
+        return D4RL.get(f"d4rl:{rest}") or _of_d4rl_dataset(rest)
+    if scheme == "ogbench" and re.fullmatch(_OGBENCH, stem := rest.removesuffix("-v0")):
+        return Task(f"ogbench:{stem}-v0", "ogbench", None, None, "OGBench's environment reports success")
+    return None
+
+
+def is_benchmark(name: str) -> bool:
+    """Whether the name claims to be a task's. It may still be misspelt."""
+    return name.lower().startswith(("d4rl:", "ogbench:"))
+
+
+def require(name: str) -> Task:
+    """The record of a task such as d4rl:antmaze-large, or of the one on which a dataset is scored."""
+    if task := find(name):
+        return task
+    if name.lower().startswith("ogbench:"):
+        example = "ogbench:pointmaze-medium-navigate-singletask-task1-v0"
+        raise InputError(f"{name!r} is not one of OGBench's single tasks, which are named like {example}")
+    if name.lower().startswith("d4rl:kitchen"):
+        raise InputError("Kitchen's data train, but cannot be scored: no simulator here is known to match them")
+    raise InputError(f"There is no simulator {name.lower()!r}. {suggestion(name, D4RL)}")
+
+
+def _of_d4rl_dataset(name: str) -> Task | None:
+    matches = (re.fullmatch(pattern, name) for pattern in _D4RL_DATASETS)
+    return next((D4RL.get("d4rl:" + "".join(match.groups(""))) for match in matches if match), None)
+
+
+def dataset_in_file(path: str) -> str:
+    """The name by which D4RL knows a file's data, where the file is named as on its host."""
+    stem = Path(path).stem.lower().replace("_", "-")
+    if match := re.fullmatch(_ANTMAZE_FILE, stem):
+        size = {"u": "umaze", "big": "medium", "hardest": "large"}[match[1]]
+        kind = "-diverse" if "multigoal-true" in stem else "" if size == "umaze" else "-play"
+        return f"antmaze-{size}{kind}-{'v2' if match[2] else 'v0'}"
+    return stem.replace("-sparse-v1", "-v1")
+
+
+def implied_by_file(path: str) -> Task | None:
+    """The task of a file that is named as D4RL names them, such as hopper_medium-v2.hdf5, or a copy of one."""
+    name = dataset_in_file(path)
+    prefix = re.match(r"[a-z2]+-(random|medium|expert|mixed|full|human|cloned)", name)
+    # A maze's name has to be whole, since its ending tells one task from another.
+    return _of_d4rl_dataset(prefix[0] if prefix and "maze" not in name else name)
+
+
+def ogbench_names(task: Task) -> tuple[str, str | None]:
+    """OGBench's id of the environment, and the name of the log if the task names one. Five tasks share a log."""
+    match = re.fullmatch(f"ogbench:{_OGBENCH}-v0", task.name)
+    assert match is not None
+    world, log, goal = match.groups("")
+    return f"{world}-singletask{goal}-v0", f"{world}{log}-v0" if log else None
