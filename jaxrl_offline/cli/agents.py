@@ -23,7 +23,8 @@ _log = logging.getLogger(__name__)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Shared:
     preset: str | None = None
-    """Start from the agent's published settings for a D4RL dataset, such as hopper-medium-v2. Other flags win."""
+    """Start from the agent's published settings for a dataset of D4RL or OGBench, such as hopper-medium-v2, or
+    for awr from quick. Other flags win."""
     config: Path | None = None
     """Repeat a stored run: its config.json or its folder gives the agent, the data and the flags. Other flags win."""
     json: bool = False
@@ -63,9 +64,11 @@ def parse(command: str, args: list[str], base: type, **groups: Any) -> tuple[str
         args = args if early.data else [*args, "--data", data["source"]]
     elif early.preset:
         preset = presets.preset(registry.name_of(agent), early.preset)
-        groups["run"] = training.Options(env=preset.env, steps=preset.steps)
+        groups["run"] = training.Options(**preset.keywords)
         groups["agent"] = agent.Config(**preset.config)
         _log.info(f"Settings from {preset.source}.")
+        if preset.differences:
+            _log.info(f"Still different: {'; '.join(preset.differences)}.")
 
     if early.init_from and not early.config and early.data and sources.is_table(early.data):
         groups["reading"] = Reading(**judging.reading_of(training.find_runs(early.init_from)[0], early.data))

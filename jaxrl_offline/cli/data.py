@@ -23,7 +23,7 @@ class _Inspect:
     """Check a dataset and summarise it."""
 
     data: tyro.conf.Positional[str]
-    """A file or folder, d4rl:NAME, tfds:NAME or minari:ID."""
+    """A file or folder, d4rl:NAME, ogbench:NAME, tfds:NAME or minari:ID."""
     reading: Reading
     plot: Path | None = None
     """Draw the episodes' returns and lengths in this .png, .pdf or .svg file."""
@@ -36,7 +36,7 @@ class _Convert:
     """Write any dataset in D4RL's layout or Minari's. It is joined, sampled, held out and filtered, in that order."""
 
     data: tyro.conf.Positional[str]
-    """A file or folder, d4rl:NAME, tfds:NAME or minari:ID."""
+    """A file or folder, d4rl:NAME, ogbench:NAME, tfds:NAME or minari:ID."""
     out: tyro.conf.Positional[str]
     """A .hdf5 or .npz file, or for Minari a folder such as my-data-v0, or minari:ID."""
     reading: Reading

@@ -27,10 +27,10 @@ def main(args: list[str]) -> int:
         else:
             print(f"Usage: jaxrl-offline reproduce NAME [--help]\n\n{listing.render()}")
         return 0
-    if args[0] == "d4rl":
-        from jaxrl_offline.cli import locomotion
+    if args[0] in experiments.SWEEPS:
+        from jaxrl_offline.cli import paper_tables
 
-        return locomotion.main(args[1:])
+        return getattr(paper_tables, args[0])(args[1:])
     experiment = experiments.find(args[0])
     arguments = console.with_groups(_Arguments, experiment=experiment.Settings)
     flags: Any = console.parse(arguments, f"reproduce {args[0]}", args[1:], experiment.Settings.__doc__)

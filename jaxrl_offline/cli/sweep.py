@@ -61,7 +61,7 @@ class Sweeping:
 @dataclasses.dataclass(frozen=True)
 class _Arguments(agents.Shared):
     data: tuple[str, ...]
-    """One or more datasets: files or folders, d4rl:NAME, tfds:NAME or minari:ID."""
+    """One or more datasets: files or folders, d4rl:NAME, ogbench:NAME, tfds:NAME or minari:ID."""
     out: Path
     """Folder for the runs, as DATASET/AGENT/SETTINGS/seed-N."""
 

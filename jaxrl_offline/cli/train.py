@@ -11,7 +11,7 @@ from jaxrl_offline.data import load_dataset
 @dataclasses.dataclass(frozen=True)
 class _Arguments(agents.Shared):
     data: str
-    """The dataset: a file or folder, d4rl:NAME, tfds:NAME or minari:ID."""
+    """The dataset: a file or folder, d4rl:NAME, ogbench:NAME, tfds:NAME or minari:ID."""
     out: Path
     """Folder for the runs, with one seed-N folder for each."""
 

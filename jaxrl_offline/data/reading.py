@@ -38,7 +38,7 @@ class Reading:
     split: str | None = None
     """The split of a TFDS dataset. Unset: the only one, or train."""
     mirror: str | None = None
-    """The address of a folder with D4RL's files. Unset: JAXRL_OFFLINE_D4RL_MIRROR, or else D4RL's own host."""
+    """The address of a folder with D4RL's or OGBench's files. Unset: JAXRL_OFFLINE_D4RL_MIRROR, or their own host."""
     cluster: str | None = None
     """A column, such as a user id, whose episodes are held out and resampled together. none if there is none."""
     categorical_columns: tuple[str, ...] = ()
@@ -49,3 +49,5 @@ class Reading:
     """The parts of a dict observation to read, such as state, in RLDS, HDF5 or a mapping. Unset: all."""
     resets: Literal["flags", "timeouts"] | None = None
     """Where the world was reset: at every flag, or only at timeouts. Unset: at flags, unless the rows run on."""
+    ogbench_task: str | None = None
+    """The task whose rewards label one of OGBench's own .npz files, such as cube-double-play-singletask-task2-v0."""

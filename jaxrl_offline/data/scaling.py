@@ -12,12 +12,12 @@ from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.data.spaces import Box, Space
 
 
-def mean_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and deviation in float32. A constant column gets the scale 1."""
+def mean_and_scale(values: np.ndarray, offset: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and deviation, plus `offset`, in float32. Without one a constant column gets the scale 1."""
     mean = values.mean(axis=0, dtype=np.float64)
     # In pieces, because np.std would make a float64 copy of the whole dataset.
     pieces = np.array_split(values, len(values) // 65_536 + 1)
-    std = np.sqrt(sum(np.square(piece - mean).sum(axis=0) for piece in pieces) / len(values))
+    std = np.sqrt(sum(np.square(piece - mean).sum(axis=0) for piece in pieces) / len(values)) + offset
     varies = std > np.maximum(2e-7 * np.abs(mean), 1e-30)
     return mean.astype(np.float32), np.where(varies, std, 1).astype(np.float32)
 
@@ -41,7 +41,7 @@ class Scaler:
     """Of the space that they are part of."""
 
     @classmethod
-    def fit(cls, data: Dataset, space: Space | None = None, standardize: bool = True) -> "Scaler":
+    def fit(cls, data: Dataset, space: Space | None = None, standardize: bool = True, std_offset: float = 0.0) -> "Scaler":
         bounds = np.array([space.low, space.high], np.float32) if isinstance(space, Box) else (None, None)
         observation = data.transitions.observation
         marks = fills = None
@@ -49,7 +49,7 @@ class Scaler:
             marks = data.schema.gap_marks.astype(np.int32)
             fills = data.schema.with_fills(observation).fills
             observation = _filled(observation, marks, fills)
-        mean, scale = mean_and_scale(observation)
+        mean, scale = mean_and_scale(observation, std_offset)
         if not standardize:
             mean = np.zeros_like(mean)
             scale = np.ones_like(scale)

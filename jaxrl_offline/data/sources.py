@@ -18,6 +18,7 @@ from jaxrl_offline.errors import InputError
 Source = Any
 """A path, a name such as d4rl:hopper-medium-v2, a mapping of arrays, a DataFrame or a Dataset."""
 
+_SCHEMES = ("d4rl", "ogbench", "tfds", "minari")
 _ARRAY_FILES = (".hdf5", ".h5", ".npz")
 _TABLES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".xlsx", ".jsonl", ".ndjson")
 
@@ -26,8 +27,8 @@ def load_dataset(source: Source, **choices: Any) -> Dataset:
     """Reads and checks logged episodes. The keywords, such as `reward_column`, are the fields of `Reading`.
 
     `source` is a file in D4RL's layout (.hdf5, .npz), a d3rlpy dump, a step table (.csv, .xlsx, .jsonl, .parquet,
-    a folder of Parquet parts, a DataFrame), a TFDS or Minari folder, a name (d4rl:NAME, tfds:NAME, minari:ID), or a
-    mapping with D4RL's fields.
+    a folder of Parquet parts, a DataFrame), a TFDS or Minari folder, a name (d4rl:NAME, ogbench:NAME, tfds:NAME, minari:ID),
+    or a mapping with D4RL's fields.
     """
     choices |= {name: (x,) for name, x in choices.items() if name.endswith(("columns", "keys")) and isinstance(x, str)}
     reading = Reading(**choices)
@@ -74,19 +75,21 @@ def _with_starts(data: Dataset, reading: Reading) -> Dataset:
 
 
 def _read(source: Source, reading: Reading) -> Dataset:
-    from jaxrl_offline.data.formats import d4rl
+    from jaxrl_offline.data.formats import d4rl, ogbench
 
     if isinstance(source, Mapping):
         return d4rl.from_mapping(source, "data", reading)
     if not isinstance(source, str | os.PathLike):
         return _read_table(source, reading)
     scheme, _, name = str(source).partition(":")
-    if name and scheme.lower() in ("d4rl", "tfds", "minari"):
+    if name and scheme.lower() in _SCHEMES:
         return _read_named(scheme.lower(), name, reading)
 
     path = files.path(source)
     if not path.exists():
         raise InputError(f"{path}: no such file")
+    if reading.ogbench_task:
+        return ogbench.read(path, reading.ogbench_task)
     if is_table(path):
         return _read_table(path, reading)
     if path.is_dir():
@@ -103,10 +106,12 @@ def _read_table(source: Any, reading: Reading) -> Dataset:
 
 
 def _read_named(scheme: str, name: str, reading: Reading) -> Dataset:
-    from jaxrl_offline.data.formats import download, minari, rlds
+    from jaxrl_offline.data.formats import download, minari, ogbench, rlds
 
     if scheme == "d4rl":
         return download.read_named(name, reading)
+    if scheme == "ogbench":
+        return ogbench.read_named(name, reading)
     if scheme == "tfds":
         return rlds.read_named(name, reading)
     if not (folder := minari.folder_of(name) / "data").is_dir():
@@ -142,7 +147,7 @@ def short_name(source: str) -> str:
     if derived := re.fullmatch(r"(.+?)( \[[^/]*\])", source):
         return short_name(derived[1]) + derived[2]
     scheme, _, name = source.partition(":")
-    if name and scheme in ("d4rl", "tfds", "minari"):
+    if name and scheme in _SCHEMES:
         return name.replace("/", "-")
     path = Path(Path(source).name.removesuffix(".gz").strip(".") or "data")
     return path.stem if path.suffix.lower() in (*_ARRAY_FILES, *_TABLES) else path.name

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrl_offline.reports.aggregate import interquartile_mean, stratified_interval
-from jaxrl_offline.reports.markup import Table
+from jaxrl_offline.reports.markup import Table, highest
 from jaxrl_offline.reports.records import Record, grouped, read_records
 
 __all__ = ["Comparison"]
@@ -109,10 +109,12 @@ class Comparison:
             [dataset, self.measure(next(iter(runs.values()))), *(_text(runs.get(method)) for method in methods)]
             for dataset, runs in cells.items()
         ]
+        means = [[Summary.of(runs.get(method, [])).mean for method in methods] for runs in cells.values()]
+        note = "Mean ± sample deviation (seeds that finished)."
         if len(cells) > 1 and (pooled := self.pooled()):
             rows.append([ALL, "IQM", *(_interval_text(*_iqm(pooled.get(method, [[]]))) for method in methods)])
-        note = "Mean ± sample deviation (seeds that finished). IQM has a 95% bootstrap interval, stratified by dataset."
-        return Table(["dataset", "measure", *methods], rows, [*self._notes(), note])
+            note += " IQM has a 95% bootstrap interval, stratified by dataset."
+        return Table(["dataset", "measure", *methods], rows, [*self._notes(), note], highest(means, 2), {len(cells)})
 
     def by_run(self) -> Table:
         header = ["run", "dataset", "method", "seed", "status", "step", "measure", "value", "estimate", "low", "high"]

@@ -5,7 +5,7 @@ import dataclasses
 import html
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 from jaxrl_offline.reports.text import cell, text_table
@@ -24,6 +24,10 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
     notes: Sequence[str] = ()
+    bold: Collection[tuple[int, int]] = ()
+    """Rows and columns of the cells that LaTeX sets in bold."""
+    rules: Collection[int] = ()
+    """The rows above which LaTeX draws a line."""
 
     def render(self, format: Format = "text") -> str:
         """CSV has every digit and no notes. LaTeX needs booktabs."""
@@ -33,8 +37,13 @@ class Table:
         return [dict(zip(self.header, row, strict=True)) for row in self.rows]
 
     def without_empty_columns(self) -> "Table":
-        kept = [i for i in range(len(self.header)) if any(row[i] is not None for row in self.rows)]
-        return Table([self.header[i] for i in kept], [[row[i] for i in kept] for row in self.rows], self.notes)
+        return self.without_columns({i for i in range(len(self.header)) if all(row[i] is None for row in self.rows)})
+
+    def without_columns(self, columns: Collection[int]) -> "Table":
+        kept = [i for i in range(len(self.header)) if i not in columns]
+        rows = [[row[i] for i in kept] for row in self.rows]
+        bold = {(row, kept.index(column)) for row, column in self.bold}
+        return Table([self.header[i] for i in kept], rows, self.notes, bold, self.rules)
 
     def _lines(self) -> list[list[str]]:
         return [["" if x is None else _one_line(cell(x)) for x in row] for row in (self.header, *self.rows)]
@@ -68,7 +77,11 @@ class Table:
         def escape(text: str) -> str:
             return re.sub("-(?=-)", "-{}", text.translate(str.maketrans(_LATEX)))
 
-        header, *rows = (" & ".join(map(escape, line)) + r" \\" for line in self._lines())
+        def typeset(row: int, line: list[str]) -> str:
+            cells = [rf"\textbf{{{escape(x)}}}" if (row, i) in self.bold else escape(x) for i, x in enumerate(line)]
+            return "\\midrule\n" * (row in self.rules) + " & ".join(cells) + r" \\"
+
+        header, *rows = (typeset(row, line) for row, line in enumerate(self._lines(), -1))
         columns = "".join("l" if text else "r" for text in self._is_text())
         lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
         notes = [rf"\par{{\footnotesize {escape(_one_line(note))}\par}}" for note in self.notes]
@@ -83,6 +96,16 @@ class Table:
         body = "\n".join(f"<tr>{row}</tr>" for row in rows)
         notes = "".join(f"\n<p>{html.escape(note)}</p>" for note in self.notes)
         return f"<table>\n<thead><tr>{header}</tr></thead>\n<tbody>\n{body}\n</tbody>\n</table>{notes}"
+
+
+def highest(values: Sequence[Sequence[float | None]], first_column: int) -> set[tuple[int, int]]:
+    """For `Table.bold`: the place of each row's highest value, where it has a rival."""
+    places: set[tuple[int, int]] = set()
+    for row, line in enumerate(values):
+        known = [value for value in line if value is not None]
+        if len(known) > 1:
+            places |= {(row, column) for column, value in enumerate(line, first_column) if value == max(known)}
+    return places
 
 
 def _one_line(text: str) -> str:

@@ -41,6 +41,8 @@ class Preprocessing:
     """Added to every reward after scaling. AntMaze papers use -1."""
     standardize: bool = True
     """Give each observation value mean 0 and deviation 1 over the training data."""
+    std_offset: float = static(0.0, at_least=0)
+    """Added to each deviation before dividing by it. TD3+BC's authors and CORL add 0.001."""
     best_share: float = static(1.0, above=0, at_most=1)
     """Train on this share of the episodes, those with the highest returns."""
 

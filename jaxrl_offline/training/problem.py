@@ -56,7 +56,7 @@ class Problem:
             simulator = spaces.simulator_by_file_name(data)
 
         held_out, training_data = _episodes_to_learn_from(data, options, note)
-        scaler = Scaler.fit(training_data, space, options.standardize)
+        scaler = Scaler.fit(training_data, space, options.standardize, options.std_offset)
         sizes = simulators.Interface.of_data(data)
         logged = training_data.logged_actions if origin == spaces.FROM_DATA else None
         if warm_start:

@@ -44,6 +44,8 @@ def from_mapping(arrays: Mapping[str, Any], source: str, reading: Reading | None
 def _read(names: list[str], load: Callable[[list[str]], dict[str, Any]], source: str, reading: Reading) -> Dataset:
     """`load` is asked only for the fields that are used."""
     found = fields.match(names, source)
+    if "rewards" not in found and {"observations", "actions", "terminals", "qpos"} <= set(names):
+        raise InputError(f"{source} has no rewards. If it is one of OGBench's files, name its task with --ogbench-task")
     fields.require(found, names, source)
     earlier = fields.match(names, source, fields.D4RL_NAMES)
     stored = load([name for name in names if name in (*found.values(), *earlier.values(), *_OWN)])

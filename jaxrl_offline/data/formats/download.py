@@ -4,12 +4,13 @@ import dataclasses
 import itertools
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from jaxrl_offline import tasks
+from jaxrl_offline import npz, tasks
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.data.formats import d4rl
 from jaxrl_offline.data.reading import Reading
@@ -77,45 +78,55 @@ def read_named(name: str, reading: Reading) -> Dataset:
     mirror = reading.mirror or os.environ.get("JAXRL_OFFLINE_D4RL_MIRROR")
     file_name = paths[name].rpartition("/")[2]
     url = f"{mirror.rstrip('/')}/{file_name}" if mirror else f"{_HOST}/{paths[name]}"
-    legacy = Path(os.environ.get("D4RL_DATASET_DIR", "~/.d4rl/datasets")).expanduser() / file_name
-    data = _read_if_whole(legacy, reading) or _cached(file_name, url, reading)
+    own_folder = Path(os.environ.get("D4RL_DATASET_DIR", "~/.d4rl/datasets"))
+    data = cached("d4rl", url, own_folder, lambda path: d4rl.read_hdf5(path, reading))
     if task := tasks.find(f"d4rl:{name}"):
         return dataclasses.replace(data, source=f"d4rl:{name}", env=task.name)
     note = f"There is no simulator for {name} here, so it cannot be scored."
     return dataclasses.replace(data, source=f"d4rl:{name}", env=None, notes=(note, *data.notes))
 
 
-def _read_if_whole(path: Path, reading: Reading) -> Dataset | None:
-    try:
-        return d4rl.read_hdf5(path, reading) if path.exists() else None
-    except d4rl.DamagedFile as error:
-        _log.warning(f"{error}. Passing over it.")
-        return None
-
-
-def _cached(file_name: str, url: str, reading: Reading) -> Dataset:
+def cached(benchmark: str, url: str, own_folder: Path, read: Callable[[Path], Dataset]) -> Dataset:
+    """From the folder in which the benchmark's own package keeps its files, or from our cache, or else downloaded."""
     import pooch
 
-    folder = Path(os.environ.get("JAXRL_OFFLINE_CACHE") or pooch.os_cache("jaxrl-offline")).expanduser() / "d4rl"
-    if data := _read_if_whole(folder / file_name, reading):
+    file_name = url.rpartition("/")[2]
+    folder = Path(os.environ.get("JAXRL_OFFLINE_CACHE") or pooch.os_cache("jaxrl-offline")).expanduser() / benchmark
+    if data := _if_whole(own_folder.expanduser() / file_name, read) or _if_whole(folder / file_name, read):
         return data
     folder.mkdir(parents=True, exist_ok=True)
 
     def download_and_check(url: str, temporary: str, _: Any) -> None:
         pooch.HTTPDownloader(progressbar=True, chunk_size=2**18, timeout=_TIMEOUT_SECONDS)(url, temporary, None)
-        # D4RL publishes no checksums. Reading the file catches a cut transfer and an error page alike.
-        d4rl.read_hdf5(Path(temporary))
+        # No checksums are published. Opening the file catches a cut transfer and an error page alike.
+        _check(Path(temporary), file_name)
 
     # A job that waited here finds the file that another has downloaded meanwhile.
     with filelock.FileLock(folder / f".{file_name}.lock"):
-        if data := _read_if_whole(folder / file_name, reading):
+        if data := _if_whole(folder / file_name, read):
             return data
         (folder / file_name).unlink(missing_ok=True)
         store = pooch.Pooch(folder, "", registry={file_name: None}, urls={file_name: url}, retry_if_failed=_RETRIES)
         try:
-            return d4rl.read_hdf5(Path(store.fetch(file_name, downloader=download_and_check)), reading)
+            path = Path(store.fetch(file_name, downloader=download_and_check))
         except (OSError, ValueError) as error:
             if isinstance(error, OSError) and error.errno:  # the disk's fault, not the network's
                 raise
             reason = "what arrived is not a whole dataset" if isinstance(error, InputError) else first_line(error)
             raise InputError(f"Cannot download {url}: {reason}. Try --mirror, or put the file in {folder}") from None
+    return read(path)
+
+
+def _check(path: Path, file_name: str) -> None:
+    if file_name.endswith(".npz"):
+        npz.read(path, [])
+    else:
+        d4rl.read_hdf5(path)
+
+
+def _if_whole(path: Path, read: Callable[[Path], Dataset]) -> Dataset | None:
+    try:
+        return read(path) if path.exists() else None
+    except d4rl.DamagedFile as error:
+        _log.warning(f"{error}. Passing over it.")
+        return None

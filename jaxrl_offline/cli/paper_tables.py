@@ -1,0 +1,158 @@
+"""jaxrl-offline reproduce d4rl|ogbench|regrown"""
+
+import dataclasses
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from jaxrl_offline import sweeps
+from jaxrl_offline.agents import registry
+from jaxrl_offline.cli import console
+from jaxrl_offline.cli.sweep import Sweeping
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.experiments import paper_tables, presets
+from jaxrl_offline.experiments import regrown as regrowing
+from jaxrl_offline.experiments.paper_layout import Layout
+from jaxrl_offline.reports.markup import Format, Table
+from jaxrl_offline.training.options import Recording
+
+Shown = tuple[list[Table], dict[str, Any]]
+"""The tables to print, and the same for --json."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Shared:
+    steps: int | None = None
+    """Gradient steps. Unset: as the table has them."""
+    seeds: tuple[int, ...] = (0, 1, 2)
+    """One run for each."""
+    eval_episodes: int | None = None
+    """Episodes in each evaluation. Unset: as the table has them."""
+    bfloat16: bool = False
+    """Train with the products between hidden layers in bfloat16."""
+    train: bool = True
+    """Without it, only print the table."""
+    format: Format = "text"
+    """How to write the tables. csv has only the last."""
+    json: bool = False
+    """Print one JSON object in place of the tables."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _D4RL(_Shared):
+    """D4RL's tables, with each agent's published settings, beside the published scores."""
+
+    agents: tuple[str, ...] = ("bc", "td3bc", "iql", "awac", "cql")
+    """Also rebrac, or the .py file of your own. Locomotion has awr, bear, brac and ensemble, which is EDAC, too."""
+    family: tuple[Literal["locomotion", "antmaze", "maze2d", "adroit"], ...] = ()
+    """The tables to fill. Unset: locomotion."""
+    datasets: tuple[str, ...] = ()
+    """A part of the tables, in place of --family."""
+    data_dir: Path | None = None
+    """A folder of D4RL's .hdf5 files. Unset: they are downloaded."""
+    out: Path = Path("runs/d4rl")
+    """Folder for the runs. The table shows all that it holds."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _OGBench(_Shared):
+    """Success rates on OGBench's single tasks, with the networks of FQL's baselines."""
+
+    agents: tuple[str, ...] = ("bc", "iql", "rebrac")
+    """Any of these, or the .py file of your own."""
+    datasets: tuple[str, ...] = paper_tables.OGBENCH_LOGS
+    """Logs, each with its five tasks, or single ones such as cube-double-play-singletask-task2-v0."""
+    data_dir: Path | None = None
+    """A folder of OGBench's .npz files. Unset: they are downloaded."""
+    out: Path = Path("runs/ogbench")
+    """Folder for the runs. The table shows all that it holds."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Regrown(_Shared):
+    """Agents on full-size logs that are grown from policies. These are not D4RL's data."""
+
+    agents: tuple[str, ...] = tuple(registry.BUILT_IN)
+    """Built-in agents, or the .py file of your own."""
+    datasets: tuple[Literal["halfcheetah", "hopper", "antmaze-umaze"], ...] = ("halfcheetah", "hopper")
+    """The logs to grow and train on."""
+    out: Path = Path("runs/regrown")
+    """Folder for the logs and the runs. The table shows all that it holds."""
+
+
+def d4rl(args: list[str]) -> int:
+    flags = _parse(_D4RL, "d4rl", args)
+    datasets = [presets.dataset_name(name) for name in flags.datasets]
+    if other := [name for name in datasets if name not in presets.ROWS]:
+        raise InputError(f"{other[0]} is OGBench's. Use reproduce ogbench")
+    if flags.family and (other := [x for x in datasets if paper_tables.family_of(x) not in flags.family]):
+        raise InputError(f"{other[0]} is not of --family {' '.join(flags.family)}")
+    whole = [name for family in flags.family or ["locomotion"] for name in presets.FAMILIES[family]]
+    return _paper_table(flags, datasets or whole)
+
+
+def ogbench(args: list[str]) -> int:
+    flags = _parse(_OGBench, "ogbench", args)
+    return _paper_table(flags, paper_tables.ogbench_datasets(flags.datasets or paper_tables.OGBENCH_LOGS))
+
+
+def regrown(args: list[str]) -> int:
+    flags = _parse(_Regrown, "regrown", args, logs=regrowing.Growing)
+
+    def plan(search: sweeps.Search, **options: Any) -> list[sweeps.Job]:
+        return regrowing.plan(flags.agents, flags.datasets, flags.logs, flags.out, search, **options)
+
+    def show() -> Shown:
+        table = regrowing.table(flags.out)
+        return [table], {"scores": table.records(), "notes": table.notes}
+
+    return _sweep(flags, plan, show)
+
+
+def _parse(arguments: type, name: str, args: list[str], **groups: Any) -> Any:
+    recording = console.without(Recording, {"eval_episodes"})
+    whole = console.with_groups(arguments, **groups, sweep=Sweeping, run=recording)
+    return console.parse(whole, f"reproduce {name}", args, arguments.__doc__)
+
+
+def _paper_table(flags: Any, datasets: list[str]) -> int:
+    datasets = list(dict.fromkeys(datasets))
+
+    def plan(search: sweeps.Search, **options: Any) -> list[sweeps.Job]:
+        return paper_tables.plan(flags.agents, datasets, flags.data_dir, flags.out, search, **options)
+
+    def show() -> Shown:
+        layout = Layout.read(flags.out, [registry.name_of(registry.find(x)) for x in flags.agents], datasets)
+        beside = layout.beside_published()
+        content = {"scores": layout.scores(), "means": layout.means(), "comparison": beside}
+        as_json = {name: table.records() for name, table in content.items()} | {"notes": beside.notes}
+        if flags.format == "csv":
+            return [beside], as_json
+        return [layout.grid(for_paper=flags.format == "latex"), beside.without_empty_columns()], as_json
+
+    return _sweep(flags, plan, show)
+
+
+def _sweep(flags: Any, plan: Callable[..., list[sweeps.Job]], show: Callable[[], Shown]) -> int:
+    how: Sweeping = flags.sweep
+    jobs = []
+    if flags.train:
+        logging.getLogger("jaxrl_offline").setLevel(logging.WARNING)  # notes on so many datasets would only distract
+        part = how.part
+        options = vars(flags.run) | {x: getattr(flags, x) for x in ("seeds", "steps", "eval_episodes", "bfloat16")}
+        jobs = sweeps.shard(plan(how.search, **options), *part)
+        logging.getLogger("jaxrl_offline").setLevel(logging.INFO)
+    if how.dry_run or how.slurm:
+        how.show_or_submit(jobs, flags.out, flags.json)
+        return 0
+    for job in jobs:
+        job.run(progress=True)
+
+    tables, as_json = show()
+    results = [result for job in jobs for result in job.results()]
+    if flags.json:
+        console.print_json(as_json | {"runs": [dataclasses.asdict(result) for result in results]})
+    else:
+        print("\n\n".join(table.render(flags.format) for table in tables))
+    return int(any(result.status == "diverged" for result in results))

@@ -1,0 +1,161 @@
+"""The sweeps that fill D4RL's and OGBench's tables, and every way in which a run departs from the published one."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxrl_offline import settings, sweeps, tasks
+from jaxrl_offline.agents import registry
+from jaxrl_offline.data.sources import short_name
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.experiments import presets
+from jaxrl_offline.reports.records import Record
+from jaxrl_offline.training import Options, RunFolder
+from jaxrl_offline.training.description import settings_of
+from jaxrl_offline.training.options import Preprocessing
+
+# The logs of states in FQL's table (Park, Li and Levine 2025).
+OGBENCH_LOGS = (
+    "antmaze-large-navigate",
+    "antmaze-giant-navigate",
+    "humanoidmaze-medium-navigate",
+    "humanoidmaze-large-navigate",
+    "antsoccer-arena-navigate",
+    "cube-single-play",
+    "cube-double-play",
+    "scene-play",
+    "puzzle-3x3-play",
+    "puzzle-4x4-play",
+)
+
+
+def ogbench_datasets(typed: Sequence[str]) -> list[str]:
+    """A log's name stands for its five tasks."""
+    datasets = []
+    for name in (x.lower().removeprefix("ogbench:").removesuffix("-v0") for x in typed):
+        datasets += [name] if "singletask" in name else [f"{name}-singletask-task{i}" for i in range(1, 6)]
+    return [presets.dataset_name(name) for name in datasets]
+
+
+def family_of(dataset: str) -> str:
+    """What is averaged in a table: one of D4RL's families, or the tasks of one of OGBench's logs."""
+    return dataset.partition("-singletask")[0] if "singletask" in dataset else presets.task_of(dataset).family
+
+
+def preset_for(agent: str, dataset: str) -> presets.Preset:
+    """By the agent's stored name. One that is not built in keeps its defaults."""
+    return presets.preset(agent, dataset) if agent in registry.BUILT_IN else presets.defaults(dataset)
+
+
+def stored_runs(out: Path) -> list[RunFolder]:
+    return [RunFolder(file.parent) for file in sorted(out.glob("**/seed-*/config.json"))]
+
+
+def plan(
+    agents: Sequence[str],
+    datasets: Sequence[str],
+    data_dir: Path | None,
+    out: Path,
+    search: sweeps.Search,
+    **options: Any,
+) -> list[sweeps.Job]:
+    """Each agent with its preset on each dataset, which is downloaded unless it is in `data_dir`."""
+    names = {agent: registry.name_of(registry.find(agent)) for agent in agents}
+    chosen = {(dataset, agent): preset_for(names[agent], dataset) for dataset in datasets for agent in agents}
+    sources = {dataset: _source(dataset, data_dir) for dataset in datasets}
+    earlier = {run["agent"] for run in map(RunFolder.description, stored_runs(out)) if has_earlier_preset(run)}
+    given = {name: value for name, value in options.items() if value is not None}
+    jobs = []
+    for (dataset, agent), preset in chosen.items():
+        folder = out / "revised" if names[agent] in earlier else out
+        keywords = preset.keywords | given
+        if data_dir and "singletask" in dataset:  # five tasks share the file, and so its name
+            folder /= dataset
+            keywords["reading"] = {"ogbench_task": dataset}
+        jobs += sweeps.plan(agent, sources[dataset], folder, preset.config, search, **keywords)
+    return jobs
+
+
+def _source(dataset: str, folder: Path | None) -> str:
+    task = presets.task_of(dataset)
+    if folder is None:
+        return task.name if task.family == "ogbench" else f"d4rl:{dataset}"
+    if task.family == "ogbench":
+        wanted = f"{tasks.ogbench_names(task)[1]}.npz"
+        found = [folder / wanted] if (folder / wanted).is_file() else []
+    else:
+        wanted = f"{dataset}.hdf5"
+        files = {_identify(file.name): file for file in sorted(folder.glob("*.hdf5"))}
+        found = [files[dataset, version] for version in ("v2", "v1", "v0") if (dataset, version) in files]
+    if not found:
+        raise InputError(f"{folder} has no {wanted}. Name the ones that it has with --datasets")
+    return str(found[0])
+
+
+def _identify(file_name: str) -> tuple[str | None, str]:
+    """The table's dataset and the file's version. D4RL's v0 files name none."""
+    match = re.fullmatch(r"(.*?)(?:-(v\d))?", tasks.dataset_in_file(file_name), re.DOTALL)
+    assert match is not None
+    return next((name for name in presets.ROWS if name[:-3] == match[1]), None), match[2] or "v0"
+
+
+def place_of(description: dict[str, Any]) -> tuple[str | None, str]:
+    """A run's row in the tables, if it has one, and the version of its data."""
+    data = description["data"]
+    if labelled := data["reading"].get("ogbench_task"):
+        return presets.dataset_name(labelled), "v0"
+    if data["source"].startswith("ogbench:") and (task := tasks.find(data["source"])):
+        return presets.dataset_name(task.name), "v0"
+    return _identify(f"{short_name(data['source'])}.hdf5")
+
+
+def has_preset(agent: str, dataset: str | None) -> bool:
+    try:
+        return dataset is not None and bool(preset_for(agent, dataset))
+    except InputError:
+        return False
+
+
+def has_earlier_preset(description: dict[str, Any]) -> bool:
+    """Version 0.1.0, whose runs have format 1, could not make most of today's presets."""
+    dataset, _ = place_of(description)
+    if description["format_version"] > 1 or not dataset or not has_preset(description["agent"], dataset):
+        return False
+    return bool(_changed(description, dataset))
+
+
+def _changed(description: dict[str, Any], dataset: str) -> dict[str, Any]:
+    preset = preset_for(description["agent"], dataset)
+    options = Options(**preset.options)
+    wanted = {name: getattr(options, name) for name in (*vars(Preprocessing()), "holdout", "init_from")}
+    if agent := registry.BUILT_IN.get(description["agent"]):
+        wanted |= vars(settings.resolve(agent.Config(**preset.config), description["spec"]["steps"]))
+    used = settings_of(description)
+    used |= {name.removeprefix("run_"): value for name, value in used.items() if name.startswith("run_")}
+    return {name: used[name] for name, value in wanted.items() if used[name] != value}
+
+
+def departures(run: Record) -> list[str]:
+    """Every reason for which a run cannot be set against the published score."""
+    dataset, version = place_of(run.description)
+    assert dataset is not None
+    preset = preset_for(run.agent, dataset)
+    known = presets.published(run.agent, dataset)
+    published_version = known.version if known else dataset[-2:]
+    steps = run.description["spec"]["steps"]
+    rows = run.description["spec"]["transitions"]
+    is_whole = run.description["data"]["source"] == f"d4rl:{dataset}" or version != dataset[-2:]
+    share = 1 if is_whole else rows / presets.ROWS.get(dataset, rows)
+    env = run.description["env"]
+    changed = _changed(run.description, dataset)
+    earlier = has_earlier_preset(run.description)
+    reasons = {
+        f"{steps:,} of {preset.steps:,} steps": steps != preset.steps,
+        f"{share:.1%} of the data": abs(share - 1) > 0.02,
+        f"{version} data, published on {published_version}": version != published_version,
+        f"scored in {env}": tasks.find(env or "") != tasks.find(preset.env),
+        "earlier preset, with " * earlier + " ".join(settings.assignments(changed)): bool(changed),
+        "bfloat16": run.description["bfloat16"],
+    }
+    return [reason for reason, holds in reasons.items() if holds]

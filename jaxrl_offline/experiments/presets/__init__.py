@@ -1,0 +1,128 @@
+"""Published settings and scores. The files beside this one hold them, and name their sources.
+
+datasets.csv lists D4RL's tables in order, with each dataset's nominal size, by which a sample is told from the whole.
+"""
+
+import csv
+import dataclasses
+import fnmatch
+import functools
+import tomllib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxrl_offline import tasks
+from jaxrl_offline.errors import InputError, suggestion
+
+__all__ = ["DATASETS", "FAMILIES", "Preset", "Published", "preset", "published"]
+
+_FOLDER = Path(__file__).parent
+
+
+@functools.cache
+def _rows(name: str) -> list[dict[str, str]]:
+    return list(csv.DictReader((_FOLDER / name).read_text().splitlines()))
+
+
+def task_of(dataset: str) -> tasks.Task:
+    return tasks.require(f"{'ogbench' if 'singletask' in dataset else 'd4rl'}:{dataset}")
+
+
+ROWS = {row["dataset"]: int(row["rows"]) for row in _rows("datasets.csv")}
+FAMILIES = {
+    family: tuple(dataset for dataset in ROWS if task_of(dataset).family == family)
+    for family in ("locomotion", "antmaze", "maze2d", "adroit")
+}
+"""The datasets in each of D4RL's tables."""
+DATASETS = FAMILIES["locomotion"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Preset:
+    source: str
+    config: dict[str, Any]
+    steps: int = 1_000_000
+    env: str = ""
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """Further keywords of `train`, such as `standardize` and `reward_shift`."""
+    differences: tuple[str, ...] = ()
+    """What is known to differ still from the source's runs."""
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """All that `train` takes beside the config."""
+        return {"env": self.env or None, "steps": self.steps} | self.options
+
+
+class Published(NamedTuple):
+    score: float
+    std: float
+    version: str
+    source: str
+
+
+def preset(agent: str, dataset: str) -> Preset:
+    """An agent's published settings for a dataset of D4RL or OGBench, as changes to its defaults. awr has `quick`."""
+    own = entries(agent)
+    if not own:
+        known = sorted({file.stem for file in _FOLDER.glob("*.toml")} - {"protocol", "regrown"})
+        raise InputError(f"There are no published settings for {agent!r}. {suggestion(agent, known)}")
+    if dataset.lower() == "quick":
+        names = ["quick"]
+        env = ""
+    else:
+        task = task_of(dataset := dataset_name(dataset))
+        names = [dataset, task.family]
+        env = task.name
+    if not any("source" in entry for entry in fitting(own, names)):
+        raise InputError(f"There are no published settings for {agent} on {dataset}")
+    return combined(fitting([*entries("protocol"), *own], names), env)
+
+
+def defaults(dataset: str) -> Preset:
+    """For an agent of the user's own: its defaults, and the way in which the dataset's table is scored."""
+    task = task_of(dataset)
+    return combined(fitting(entries("protocol"), [task.family]), task.name)
+
+
+@functools.cache
+def entries(name: str) -> list[dict[str, Any]]:
+    file = _FOLDER / f"{name}.toml"
+    return tomllib.loads(file.read_text())["settings"] if file.is_file() else []
+
+
+def fitting(entries: list[dict[str, Any]], names: list[str]) -> list[dict[str, Any]]:
+    return [entry for entry in entries if any(fnmatch.filter(names, pattern) for pattern in entry["for"])]
+
+
+def combined(entries: list[dict[str, Any]], env: str) -> Preset:
+    """Later entries win."""
+
+    def merged(part: str) -> dict[str, Any]:
+        values = {name: value for entry in entries for name, value in entry.get(part, {}).items()}
+        return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
+
+    options = merged("options")
+    steps = options.pop("steps", Preset.steps)
+    *_, source = (entry["source"] for entry in entries if "source" in entry)
+    differences = tuple(text for entry in entries for text in entry.get("differences", ()))
+    return Preset(source, merged("config"), steps, env, options, differences)
+
+
+def dataset_name(typed: str) -> str:
+    """The dataset's whole name, from one with or without its scheme and its version."""
+    name = typed.lower().replace("_", "-").removeprefix("d4rl:").removeprefix("ogbench:")
+    if "singletask" in name:
+        return task_of(name).name.removeprefix("ogbench:")
+    for whole in name, f"{name}-v2", f"{name}-v1":
+        if whole in ROWS:
+            return whole
+    raise InputError(f"{typed!r} is in none of D4RL's tables. {suggestion(name, ROWS)}")
+
+
+def published(agent: str, dataset: str) -> Published | None:
+    """The first-hand score that the preset's source produced, where one is known."""
+    for row in _rows("scores.csv"):
+        if row["agent"] == agent and row["dataset"] == dataset_name(dataset):
+            return Published(float(row["score"]), float(row["std"]), row["version"], row["source"])
+    return None
