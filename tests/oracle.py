@@ -36,6 +36,8 @@ def td_errors(update, params, targets):
 
 def mean_and_std(params, observation):
     mean, log_std = np.split(mlp(params, observation), 2)
+    slope, intercept = params.get("log_std_line", (1, 0))
+    log_std = slope * log_std + intercept
     return mean, np.exp(np.clip(log_std, -5, 2))
 
 

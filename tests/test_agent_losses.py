@@ -1,14 +1,31 @@
 """Each agent's losses and gradients against plain float64 loops over a tiny batch."""
 
+import dataclasses
 import itertools
 
 import numpy as np
 import pytest
-from oracle import ACTION, mean_and_std, members, mlp, one_update, q_values, squashed_draw, squashed_log_prob, td_errors
+from oracle import (
+    ACTION,
+    SPEC,
+    mean_and_std,
+    members,
+    mlp,
+    one_update,
+    q_values,
+    squashed_draw,
+    squashed_log_prob,
+    td_errors,
+)
 from scipy.special import logsumexp
 from scipy.stats import norm
 
 from jaxrl_offline.agents import awac, awr, bc, bear, cql, ensemble
+
+
+def test_a_stochastic_clone_maximises_the_likelihood():
+    update = one_update(bc, stochastic=True)
+    update.expect_gradient("actor", lambda p: -np.mean([squashed_log_prob(p, s, a) for _, (s, a, *_) in update.rows]))
 
 
 def test_bc():
@@ -27,21 +44,24 @@ def test_bc():
         {},
         {"penalty": "c0", "max_backup": True, "temperature": 0.5, "warmup_steps": 1},
         {"lagrange": True, "importance_sampling": False, "lagrange_threshold": 3.0},
+        {"max_backup": True, "max_of_min": True, "penalty_floor": 3.5, "scale_rewards": True, "log_std_offset": -1.0},
     ],
     ids=str,
 )
 def test_cql(settings):
     config = cql.Config(**settings)
     fixed = {} if config.lagrange else {"log_multiplier": cql.nn.Learner.create(np.float32(0))}
-    update = one_update(cql, state=fixed, action_samples=3, **settings)
+    update = one_update(cql, dataclasses.replace(SPEC, return_range=500.0), state=fixed, action_samples=3, **settings)
     state, (here, following, uniform, actor_noise) = update.before, update.noise
     alpha, multiplier = np.exp(state.log_alpha.params), np.exp(state.log_multiplier.params)
 
+    scale = 2 if config.scale_rewards else 1
     targets, proposals = [], []
     for i, (s, _, r, s2, done) in update.rows:
         next_draws = [squashed_draw(state.actor.params, s2, noise) for noise in following[:, i]]
         next_q = [q_values(state.target_critic, s2, a) for a, _ in next_draws[: 3 if config.max_backup else 1]]
-        targets.append(r + 0.99 * (1 - done) * np.max(next_q, axis=0).min())
+        next_value = np.min(next_q, axis=1).max() if config.max_of_min else np.max(next_q, axis=0).min()
+        targets.append(scale * r + 0.99 * (1 - done) * next_value)
         own_draws = [squashed_draw(state.actor.params, s, noise) for noise in here[:, i]]
         proposals.append([(2 * u - 1, np.log(0.5**ACTION)) for u in uniform[:, i]] + own_draws + next_draws[1:])
 
@@ -54,7 +74,9 @@ def test_cql(settings):
                 z = [q_values(params, s, b) for b, _ in [(a, None), *proposals[i]]]
             soft = config.temperature * logsumexp(np.array(z) / config.temperature, axis=0)
             gaps.append(soft - (config.penalty == "c1") * q_values(params, s, a))
-        return np.mean(gaps, axis=0)
+        if config.penalty_floor:
+            assert np.min(gaps) < config.penalty_floor < np.max(gaps)
+        return np.mean(np.maximum(gaps, config.penalty_floor or -np.inf), axis=0)
 
     def actor_loss(params):
         terms = []
@@ -66,7 +88,7 @@ def test_cql(settings):
 
     gap = penalties(state.critic.params).mean()
     entropy = -np.mean([squashed_draw(state.actor.params, s, actor_noise[0, i])[1] for i, (s, *_) in update.rows])
-    update.expect("critic/td_error", td_errors(update, state.critic.params, targets).mean())
+    update.expect("critic/td_error", td_errors(update, state.critic.params, targets).mean() / scale**2)
     update.expect("critic/penalty", gap)
     update.expect("actor/loss", actor_loss(state.actor.params))
     update.expect_gradient("critic", lambda p: np.sum(td_errors(update, p, targets) + multiplier * 5 * penalties(p)))
@@ -126,12 +148,14 @@ def test_bear(kernel, power, step):
     update.expect_polyak(0.005)
 
 
-def test_awac():
-    update = one_update(awac, temperature=0.05, max_weight=1.5)
+@pytest.mark.parametrize(("squash", "floor"), [(True, -5.0), (False, 0.0)])
+def test_awac(squash, floor):
+    update = one_update(awac, temperature=0.05, max_weight=1.5, squash_mean=squash, log_std_floor=floor)
     state, (next_noise, here_noise) = update.before, update.noise
 
     def policy(params, s):
-        return np.tanh(mlp(params["mean"], s)), np.exp(params["log_std"])
+        mean = mlp(params["mean"], s)
+        return np.tanh(mean) if squash else mean, np.exp(np.maximum(params["log_std"], floor))
 
     def value(critic, s, noise):
         mean, std = policy(state.actor.params, s)

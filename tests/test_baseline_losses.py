@@ -185,6 +185,22 @@ def test_iql():
     )
 
 
+def test_iql_with_a_deterministic_actor_and_the_value_from_before_its_step():
+    update = one_update(iql, deterministic=True, lagged_value=True, scale_rewards=False, critic_lr=0.05)
+    state = update.before
+
+    def actor_loss(params):
+        terms = []
+        for _, (s, a, *_) in update.rows:
+            advantage = q_values(state.target_critic, s, a).min() - mlp(state.value.params, s)[0]
+            terms.append(min(np.exp(3 * advantage), 100) * np.sum((np.tanh(mlp(params["mean"], s)) - a) ** 2))
+        return np.mean(terms)
+
+    targets = [r + 0.99 * (1 - done) * mlp(state.value.params, s2)[0] for _, (_, _, r, s2, done) in update.rows]
+    update.expect_gradient("actor", actor_loss)
+    update.expect_gradient("critic", lambda params: td_errors(update, params, targets).sum())
+
+
 @pytest.mark.parametrize("module", [td3bc, rebrac])
 def test_td3bc_and_rebrac(module):
     settings = {"actor_penalty": 0.3, "critic_penalty": 0.6} if module is rebrac else {}

@@ -9,6 +9,7 @@ import time
 import types
 from pathlib import Path
 
+import numpy as np
 import pooch.core
 import pytest
 
@@ -102,7 +103,7 @@ def test_d4rls_own_folder_is_used_unless_its_file_is_cut(server):
 
 
 def test_a_family_with_no_simulator_trains_and_says_it_cannot_be_scored(server, cli, tmp_path):
-    output = cli("train", "bc", "--data", "d4rl:antmaze-umaze-v2", "--steps", 2, "--hidden", 4, "--out", tmp_path / "a")
+    output = cli("train", "bc", "--data", "d4rl:kitchen-mixed-v0", "--steps", 2, "--hidden", 4, "--out", tmp_path / "a")
     assert "cannot be scored" in output.err
     assert jo.load_policy(tmp_path / "a")([0, 0, 0]).shape == (1,)
 
@@ -111,3 +112,14 @@ def test_a_misspelt_name_is_corrected_without_a_request(server):
     with pytest.raises(jo.InputError, match="hopper-medium-v2"):
         jo.load_dataset("d4rl:hoper-medium-v2")
     assert server.requests == []
+
+
+def test_ogbenchs_tasks_share_one_download(server, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    positions = np.float32([[0, 0], [20, 20], [20, 0]])
+    np.savez(tmp_path / "log.npz", observations=positions, actions=0 * positions, terminals=[0, 0, 1], qpos=positions)
+    server.body = (tmp_path / "log.npz").read_bytes()
+    names = [f"ogbench:pointmaze-medium-navigate-singletask-task{task}-v0" for task in (1, 2)]
+    at_its_goal, elsewhere = (jo.load_dataset(name, mirror=server.url) for name in names)
+    assert (at_its_goal.transitions.reward.tolist(), elsewhere.transitions.reward.tolist()) == ([-1, 0], [-1, -1])
+    assert (at_its_goal.env, server.requests) == (names[0], ["/d4rl/pointmaze-medium-navigate-v0.npz"])

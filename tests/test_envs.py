@@ -90,6 +90,25 @@ def test_discrete_collection_records_epsilon_greedy_probabilities():
     assert followed.mean() == pytest.approx(0.8, abs=0.03)
 
 
+def test_a_mixture_logs_equal_shares_of_the_rows_in_whole_episodes():
+    policies = [lambda batch, torque=torque: np.full((len(batch), 1), torque) for torque in (-1, 1)]
+    data = jo.collect("Pendulum-v1", policy=policies, rows=700)
+    assert data.transitions.action[:, 0].tolist() == [-1] * 400 + [1] * 400 and data.env == "Pendulum-v1"
+    assert len(np.unique(data.transitions.observation[data.episode_starts], axis=0)) == 4
+
+
+def test_a_sampled_clone_logs_the_density_that_it_draws_from(cli, tmp_path):
+    source = jo.collect("Pendulum-v1", 20, lambda batch: batch[:, :1], noise=0.1)
+    jo.train("bc", source, tmp_path / "clone", {"hidden": (32,)}, stochastic=True, steps=3000, env="none")
+    flags = "--env", "Pendulum-v1", "--policy", tmp_path / "clone", "--sample", "--rows", 4000
+    cli("data", "collect", *flags, "--out", tmp_path / "log.hdf5")
+    data = jo.load_dataset(tmp_path / "log.hdf5")
+    noise = data.transitions.action[:, 0] - data.transitions.observation[:, 0]
+    assert data.env == "Pendulum-v1" and noise.std() == pytest.approx(0.2, abs=0.03)
+    assert data.behavior_log_prob.mean() == pytest.approx(-norm.entropy(scale=noise.std()), abs=0.05)
+    assert "Choose one" in cli.error("data", "collect", *flags, "--noise", 0.1, "--out", tmp_path / "other.hdf5")
+
+
 @pytest.mark.parametrize(("name", "message"), [("d4rl:hoper", "Did you mean d4rl:hopper"), ("Pendulm-v1", "Pendulum")])
 def test_a_misspelt_environment_gets_a_suggestion(name, message):
     with pytest.raises(jo.InputError, match=message):

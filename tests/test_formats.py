@@ -1,6 +1,7 @@
 """Minari, RLDS and d3rlpy data, as their own writers store them."""
 
 import hashlib
+import importlib
 import importlib.util
 import os
 import shutil
@@ -124,6 +125,21 @@ def test_minari_is_scored_in_its_own_environment_on_its_own_scale(tmp_path):
     [run] = jo.train("bc", name, tmp_path, {"hidden": (4,)}, steps=2)
     assert -5 * 16.3 < run.return_mean < 0  # five steps of at most Pendulum's greatest cost
     assert run.normalized_score == pytest.approx(100 + run.return_mean)
+
+
+def test_a_robotics_set_is_scored_in_its_evaluation_environment_alone(tmp_path):
+    importlib.import_module("gymnasium_robotics")
+    logged = gymnasium.make("PointMaze_UMaze-v3", max_episode_steps=5)
+    adjacent = [[1, 1, 1], [1, "r", 1], [1, "g", 1], [1, 1, 1]]
+    evaluated = gymnasium.make("PointMaze_UMaze-v3", maze_map=adjacent, reward_type="dense", max_episode_steps=7)
+    seen = {name: np.zeros((4, *space.shape)) for name, space in logged.observation_space.items()}
+    about = {"env": logged, "eval_env": evaluated, "ref_min_score": 0.0, "ref_max_score": 10.0}
+    name = write_minari([seen], actions=np.zeros((3, 2), np.float32), **about)
+    [own] = jo.train("bc", name, tmp_path / "a", {"hidden": (4,)}, steps=2)
+    assert own.return_mean == pytest.approx(7 / np.e, rel=0.2)  # seven steps, about one cell from the goal
+    assert own.normalized_score == pytest.approx(10 * own.return_mean)
+    [other] = jo.train("bc", name, tmp_path / "b", {"hidden": (4,)}, steps=2, env="PointMaze_UMaze-v3", eval_episodes=1)
+    assert other.normalized_score is None
 
 
 def test_minari_hopper_does_not_borrow_d4rls_scores(samples, tmp_path):

@@ -61,6 +61,15 @@ def test_an_orthogonal_start():
     np.testing.assert_allclose(kernel.T @ kernel, 2 * np.eye(8), atol=1e-5)
 
 
+def test_the_actor_can_start_apart_from_the_critics_and_outputs_can_start_small():
+    config = cql.Config(hidden=(8,), weight_init="orthogonal", actor_weight_init="torch", output_gain=0.01)
+    state = cql.make(config, oracle.SPEC).init(KEY)
+    critic = oracle.members(state.critic.params)[0]
+    assert np.linalg.norm(critic["kernel_out"]) == pytest.approx(0.01, rel=1e-4)
+    assert np.abs(state.actor.params["kernel_0"]).max() <= oracle.SPEC.observation_size**-0.5
+    assert np.any(state.actor.params["bias_0"]) and not np.any(critic["bias_0"])
+
+
 @pytest.mark.parametrize("name", sorted(registry.BUILT_IN.keys() - {"bc"}))
 def test_actors_and_critics_have_sizes_of_their_own(name):
     agent = registry.BUILT_IN[name]

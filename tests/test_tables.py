@@ -1,52 +1,24 @@
-"""Tables of runs whose scores are known, in every format, and D4RL's table beside the published one."""
+"""Tables of runs whose scores are known, in every format."""
 
 import csv
 import html.parser
 import io
 import itertools
-import json
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
+from scored_runs import write_runs
 
 import jaxrl_offline as jo
-from jaxrl_offline import settings
-from jaxrl_offline.agents import registry
-from jaxrl_offline.experiments import locomotion, presets
 from jaxrl_offline.reports import aggregate
 from jaxrl_offline.reports.markup import Table
 
-TEMPLATE = json.loads((Path(__file__).with_name("stored") / "run-v1/cql/seed-0/config.json").read_text())
 AWKWARD = r"=1+2_a%<b>&|[x]*#$\{~^--"
-
-
-def write_runs(
-    folder, scores, data="hopper-medium-v2", env="d4rl:hopper", steps=100, rows=9000, bfloat16=False, **config
-):
-    """A run for each score, which it reaches after being 10 better. A word in its place is a failed run's status."""
-    for seed, score in enumerate(scores):
-        (run := folder / f"seed-{seed}").mkdir(parents=True)
-        own = {"seed": seed, "env": env, "bfloat16": bfloat16}
-        own["config"] = settings.to_json(jo.agents.cql.Config(**config))
-        own["data"] = {"source": f"absent/{data}.hdf5", "fingerprint": data}
-        own["spec"] = TEMPLATE["spec"] | {"steps": steps, "transitions": rows}
-        (run / "config.json").write_text(json.dumps(TEMPLATE | own))
-        if isinstance(score, str):
-            status, curve = {"status": score, "step": steps // 2}, [1000.0]
-        else:
-            status = {"status": "finished", "step": steps, "return_mean": 30.0 * score, "normalized_score": score}
-            curve = [score + 10, score]
-        (run / "status.json").write_text(json.dumps(status))
-        lines = [
-            {"step": 50 * i + 50, "eval/normalized_score": x, "eval/return_mean": 30 * x} for i, x in enumerate(curve)
-        ]
-        (run / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
 
 
 def columns(table, *names):
@@ -167,78 +139,3 @@ def test_estimates_stand_beside_scores_or_in_their_place(cli, data_file, tmp_pat
     assert [scored["estimate"], unscored["estimate"]] == pytest.approx([ranked["value"]] * 2)
     data_file.unlink()
     assert "with --data" in cli.error("table", tmp_path, "--ope")
-
-
-def test_published_scores_and_rebracs_penalties_match_their_source(shared):
-    with (shared / "reference/published_scores.csv").open() as file:
-        rows = {(row["source"], row["algorithm"], row["dataset"]): row for row in csv.DictReader(file)}
-    names = {"bc": "BC", "td3bc": "TD3+BC", "iql": "IQL", "awac": "AWAC", "cql": "CQL", "ensemble": "EDAC"}
-    sources = {agent: ("CORL", name) for agent, name in names.items()}
-    sources |= {"rebrac": ("ReBRAC paper runs", "ReBRAC"), "bear": ("Official code re-run by d3rlpy", "BEAR")}
-    for (agent, source), dataset in itertools.product(sources.items(), presets.DATASETS):
-        known = presets.published(agent, dataset)
-        row = rows[*source, dataset[:-2] + known.version]
-        assert (
-            known[:2] == (float(row["score"]), float(row["std"])) and row["where_read"].split()[0][11:] in known.source
-        )
-        if agent == "rebrac":
-            config = presets.preset(agent, dataset).config
-            assert row["table"].endswith(f"actor_bc={config['actor_penalty']} critic_bc={config['critic_penalty']}")
-
-
-def test_every_preset_is_a_valid_config():
-    for agent, dataset in itertools.product(presets.PRESETS, presets.DATASETS):
-        config = presets.preset(agent, dataset).config
-        assert config.items() <= vars(settings.config_of(registry.find(agent).Config, config)).items()
-
-
-@pytest.mark.parametrize(
-    ("change", "reason"),
-    [
-        ({}, None),
-        ({"steps": 5000}, "5,000 of 1,000,000 steps"),
-        ({"rows": 9000}, "0.9% of the data"),
-        ({"data": "hopper_medium"}, "v0 data, published on v2"),
-        ({"env": "Hopper-v5"}, "scored in Hopper-v5"),
-        ({"cql_weight": 5.0}, "cql-weight=5"),
-        ({"bfloat16": True}, "bfloat16"),
-    ],
-)
-def test_a_departure_from_the_published_run_is_labelled(tmp_path, change, reason):
-    whole = presets.preset("cql", "hopper-medium").config | {"steps": 1_000_000, "rows": 999_999}
-    write_runs(tmp_path, [60.0, 62.0, 64.0], **whole | change)
-    grid, beside = locomotion.tables(tmp_path, ["bc"])
-    [row] = [row for row in beside.records() if row["ours"] is not None]
-    assert (row["dataset"], row["published"], row["not comparable"]) == ("hopper-medium-v2", 59.08, reason)
-    if "env" not in change:
-        assert (row["gap"], row["within spread"]) == (pytest.approx(2.92), "yes")
-        assert [cell for row in grid.rows for cell in row[1:] if cell] == ["62.0 ± 2.0 (3)" + "*" * bool(reason)]
-    assert len(beside.rows) == 18
-
-
-def test_reproduce_and_train_use_the_same_preset(cli, shared, tmp_path):
-    folder = shared / "data/d4rl"
-    short = "--steps", 5, "--seeds", 0, "--eval-episodes", 1
-    table = cli.json(
-        "reproduce",
-        "d4rl",
-        "--agents",
-        "awr",
-        "--datasets",
-        "walker2d-medium",
-        "--data-dir",
-        folder,
-        *short,
-        "--out",
-        tmp_path / "a",
-    )
-    train = "train", "awr", "--preset", "walker2d-medium-v2", "--data", folder / "walker2d-medium-v2.hdf5", *short
-    [alone] = cli.json(*train, "--out", tmp_path / "b")["runs"]
-    assert alone["config"] == table["runs"][0]["config"] and alone["config"]["actor_lr"] == 2.5e-5
-    [row] = [row for row in table["comparison"] if row["ours"] is not None]
-    assert (row["ours"], row["published"]) == (pytest.approx(alone["normalized_score"]), None)
-    assert table["scores"][6]["data"] == pytest.approx(100 * (2606 - 1.63) / (4592.3 - 1.63), abs=0.1)
-    assert cli.json(*train, "--actor-lr", 1e-4, "--out", tmp_path / "c")["runs"][0]["config"]["actor_lr"] == 1e-4
-    assert "has no halfcheetah-medium-v2.hdf5" in cli.error("reproduce", "d4rl", "--data-dir", tmp_path)
-    assert "no published settings" in cli.error("reproduce", "d4rl", "--agents", "abm")
-    assert "weeks" in cli("reproduce", "--list").out

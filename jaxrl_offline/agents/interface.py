@@ -110,11 +110,12 @@ class Agent:
         cls, init: Callable, update: Callable, policy: Callable[[Any, Array], Any], spec: Spec, **others: Any
     ) -> "Agent":
         """An agent that acts with the mode of `policy(state, observations)`, one of `nn`'s distributions."""
+        others.setdefault("distribution", policy)
         return cls(
             init,
             update,
             act=lambda key, state, observation: policy(state, observation).mode(),
             log_prob=lambda state, observation, action: policy(state, observation).log_prob(action),
             probs=(lambda state, observation: policy(state, observation).probs) if spec.discrete else None,
-            **{"distribution": policy} | others,
+            **others,
         )

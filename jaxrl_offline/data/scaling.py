@@ -41,7 +41,9 @@ class Scaler:
     """Of the space that they are part of."""
 
     @classmethod
-    def fit(cls, data: Dataset, space: Space | None = None, standardize: bool = True, std_offset: float = 0.0) -> "Scaler":
+    def fit(
+        cls, data: Dataset, space: Space | None = None, standardize: bool = True, std_offset: float = 0.0
+    ) -> "Scaler":
         bounds = np.array([space.low, space.high], np.float32) if isinstance(space, Box) else (None, None)
         observation = data.transitions.observation
         marks = fills = None

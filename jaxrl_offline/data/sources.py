@@ -27,8 +27,8 @@ def load_dataset(source: Source, **choices: Any) -> Dataset:
     """Reads and checks logged episodes. The keywords, such as `reward_column`, are the fields of `Reading`.
 
     `source` is a file in D4RL's layout (.hdf5, .npz), a d3rlpy dump, a step table (.csv, .xlsx, .jsonl, .parquet,
-    a folder of Parquet parts, a DataFrame), a TFDS or Minari folder, a name (d4rl:NAME, ogbench:NAME, tfds:NAME, minari:ID),
-    or a mapping with D4RL's fields.
+    a folder of Parquet parts, a DataFrame), a TFDS or Minari folder, a name (d4rl:NAME, ogbench:NAME, tfds:NAME,
+    minari:ID), or a mapping with D4RL's fields.
     """
     choices |= {name: (x,) for name, x in choices.items() if name.endswith(("columns", "keys")) and isinstance(x, str)}
     reading = Reading(**choices)

@@ -42,7 +42,7 @@ _ANT_GOALS = {"umaze": (3, 1), "medium": (6, 6), "large": (7, 9)}
 _BALL_GOALS = _ANT_GOALS | {"umaze": (1, 1)}
 _REACH = 0.5
 
-Transition = tuple[np.ndarray, float, bool, bool, dict[str, Any]]
+Transition = tuple[np.ndarray, Any, bool, bool, dict[str, Any]]
 
 
 def _cells(size: str, mark: str) -> np.ndarray:

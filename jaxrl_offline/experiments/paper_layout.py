@@ -5,12 +5,12 @@ import itertools
 import math
 import os
 import string
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxrl_offline import envs, files
+from jaxrl_offline import envs, files, settings
 from jaxrl_offline.agents import registry
 from jaxrl_offline.data import load_dataset
 from jaxrl_offline.errors import InputError
@@ -50,7 +50,9 @@ class Layout:
             rows = [dataset for dataset in presets.ROWS if family_of(dataset) in families]
         one_run = {dataset: runs[0] for (dataset, _), runs in cells.items()}
         data_scores = {dataset: _score_of_data(dataset, run) for dataset, run in one_run.items()}
-        return cls(rows, dict(sorted(methods.items(), key=lambda x: order.index(x[1]))), cells, data_scores)
+        return cls(
+            rows, dict(sorted(methods.items(), key=lambda x: (order.index(x[1]), x[0] != x[1]))), cells, data_scores
+        )
 
     def _versions(self, dataset: str, method: str) -> list[list[Record]]:
         """Runs on files that differ are never averaged."""
@@ -61,7 +63,9 @@ class Layout:
         return Summary.of(versions[0]).mean if len(versions) == 1 else None
 
     def _text(self, dataset: str, method: str) -> str | None:
-        texts = (f"{Summary.of(runs)}{'*' * bool(departures(runs[0]))}" for runs in self._versions(dataset, method))
+        texts = (
+            f"{Summary.of(runs).text(1)}{'*' * bool(departures(runs[0]))}" for runs in self._versions(dataset, method)
+        )
         return " / ".join(texts) or None
 
     def scores(self) -> Table:
@@ -110,7 +114,7 @@ class Layout:
 
     def beside_published(self) -> Table:
         rows = []
-        sources = {}
+        sources: dict[str, None] = {}
         for dataset, (method, agent) in itertools.product(self.datasets, self.agents.items()):
             if not paper_tables.has_preset(agent, dataset):
                 continue
@@ -139,7 +143,18 @@ def _runs_in(out: str | os.PathLike, is_ogbench: bool) -> list[Record]:
         if paper_tables.has_preset(description["agent"], dataset) and ("singletask" in str(dataset)) == is_ogbench:
             by_age[paper_tables.has_earlier_preset(description)].append(folder.path)
     earlier = [dataclasses.replace(run, method=f"{run.method} (earlier preset)") for run in read_records(by_age[True])]
-    return read_records(by_age[False]) + earlier
+    return [*map(_named_by_departures, read_records(by_age[False])), *earlier]
+
+
+def _named_by_departures(run: Record) -> Record:
+    """A preset stays one method though its values differ between datasets, and a variant of it stands beside it."""
+    usual = paper_tables.as_in_preset(run.description)
+
+    def name(shown: Iterable[str]) -> str:
+        return " ".join([run.agent, *settings.assignments({x: run.settings.get(x) for x in shown})])
+
+    folder = run.method.removeprefix(name(run.varied))
+    return dataclasses.replace(run, method=name(x for x in run.varied if x not in usual) + folder)
 
 
 def _against(known: presets.Published | None, runs: list[Record]) -> list[Any]:
@@ -154,7 +169,9 @@ def _against(known: presets.Published | None, runs: list[Record]) -> list[Any]:
 
 def _short_names(agents: dict[str, str]) -> tuple[list[str], list[str]]:
     """A title for each method, and a footnote for each whose settings stand in its name."""
-    letters = ("".join(x) for size in itertools.count(1) for x in itertools.product(string.ascii_lowercase, repeat=size))
+    letters = (
+        "".join(x) for size in itertools.count(1) for x in itertools.product(string.ascii_lowercase, repeat=size)
+    )
     titles = []
     footnotes = []
     for method, agent in agents.items():

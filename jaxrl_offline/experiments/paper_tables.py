@@ -125,15 +125,26 @@ def has_earlier_preset(description: dict[str, Any]) -> bool:
     return bool(_changed(description, dataset))
 
 
-def _changed(description: dict[str, Any], dataset: str) -> dict[str, Any]:
+def _wanted(description: dict[str, Any], dataset: str) -> dict[str, Any]:
     preset = preset_for(description["agent"], dataset)
     options = Options(**preset.options)
     wanted = {name: getattr(options, name) for name in (*vars(Preprocessing()), "holdout", "init_from")}
     if agent := registry.BUILT_IN.get(description["agent"]):
         wanted |= vars(settings.resolve(agent.Config(**preset.config), description["spec"]["steps"]))
+    return wanted
+
+
+def _changed(description: dict[str, Any], dataset: str) -> dict[str, Any]:
     used = settings_of(description)
     used |= {name.removeprefix("run_"): value for name, value in used.items() if name.startswith("run_")}
-    return {name: used[name] for name, value in wanted.items() if used[name] != value}
+    return {name: used[name] for name, value in _wanted(description, dataset).items() if used[name] != value}
+
+
+def as_in_preset(description: dict[str, Any]) -> set[str]:
+    """The settings in which a run follows its preset."""
+    dataset, _ = place_of(description)
+    assert dataset is not None
+    return _wanted(description, dataset).keys() - _changed(description, dataset).keys()
 
 
 def departures(run: Record) -> list[str]:

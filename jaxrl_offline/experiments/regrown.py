@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 
 ROWS = {"halfcheetah": 1_000_000, "hopper": 150_000, "antmaze-umaze": 200_000}
 _CLONE_STEPS = 40_000
-_ANTMAZE_NOISE = 0.6
+_ANTMAZE_NOISE = 0.75
 _FILE = "regrown-{}.hdf5"
 
 
@@ -100,7 +100,9 @@ def table(out: Path) -> Table:
     for method, its_runs in grouped(runs, lambda run: run.method).items():
         by_log = grouped(its_runs, lambda run: run.dataset)
         cells = [by_log.get(path.stem) for path in logs.values()]
-        rows.append([method, *(x and f"{Summary.of(x)} at {x[0].description['spec']['steps']:,}" for x in cells)])
+        rows.append(
+            [method, *(x and f"{Summary.of(x).text(1)} at {x[0].description['spec']['steps']:,}" for x in cells)]
+        )
     notes = [
         "These logs are regrown and are NOT D4RL's, so no published score applies to them.",
         "Final normalised scores: mean ± sample deviation (seeds) at so many steps.",

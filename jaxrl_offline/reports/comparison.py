@@ -40,9 +40,11 @@ class Summary(NamedTuple):
         return float(np.std(self.values, ddof=1)) if len(self.values) > 1 else None
 
     def __str__(self) -> str:
+        return self.text(1 if abs(self.mean or 10) >= 10 or (self.std or 0) >= 1 else 2 + (abs(self.mean or 1) < 1))
+
+    def text(self, digits: int) -> str:
         """Such as 52.0 ± 7.6 (2; 1 diverged)."""
         failed = [f"{count} {name}" for name in ("diverged", "unfinished") if (count := getattr(self, name))]
-        digits = 1 if abs(self.mean or 10) >= 10 or (self.std or 0) >= 1 else 2 + (abs(self.mean or 1) < 1)
         score = " ± ".join(f"{x:.{digits}f}" for x in (self.mean, self.std) if x is not None)
         return f"{score} ({'; '.join([str(len(self.values)), *failed])})".lstrip()
 

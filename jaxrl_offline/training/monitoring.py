@@ -30,7 +30,10 @@ def scores(policy: Policy, problem: Problem, seed: int) -> dict[str, float]:
         return {}
     result = envs.evaluate(policy, problem.simulator, problem.options.eval_episodes, seed)
     found = {"eval/return_mean": result.return_mean, "eval/return_std": result.return_std}
-    others = {"eval/normalized_score": result.score(problem.reference_returns), "eval/success_rate": result.success_rate}
+    others = {
+        "eval/normalized_score": result.score(problem.reference_returns),
+        "eval/success_rate": result.success_rate,
+    }
     return found | {name: value for name, value in others.items() if value is not None}
 
 

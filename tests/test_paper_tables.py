@@ -1,0 +1,167 @@
+"""Presets and published scores against their sources, and the tables that set runs beside them."""
+
+import csv
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scored_runs import write_runs
+
+import jaxrl_offline as jo
+from jaxrl_offline import settings
+from jaxrl_offline.agents import registry
+from jaxrl_offline.experiments import paper_tables, presets, regrown
+from jaxrl_offline.training import Options
+
+SHORT = "--steps", 5, "--seeds", 0, "--eval-episodes", 1
+CORL = {"bc": "BC", "td3bc": "TD3+BC", "iql": "IQL", "awac": "AWAC", "cql": "CQL", "rebrac": "ReBRAC"}
+
+
+def write_as_published(folder, dataset, scores, **changes):
+    preset = presets.preset("cql", dataset)
+    whole = {"data": dataset, "env": preset.env, "steps": preset.steps, "rows": presets.ROWS[dataset] - 1}
+    options = {name: value for name, value in preset.options.items() if name != "eval_episodes"}
+    write_runs(folder, scores, **whole | {"options": options} | preset.config | changes)
+
+
+def shown(cli, out, *flags):
+    return cli.json("reproduce", "d4rl", "--no-train", "--agents", "cql", "--out", out, *flags)
+
+
+def with_runs(table):
+    return [row for row in table["comparison"] if row["ours"] is not None]
+
+
+def test_published_scores_and_rebracs_penalties_match_their_source(shared):
+    rows = {}
+    for name in "published_scores.csv", "published_scores_more.csv":
+        listed = csv.DictReader((shared / "reference" / name).read_text().splitlines())
+        rows |= {(row["source"], row["algorithm"], row["dataset"]): row for row in listed}
+    sources = {(agent, x): ("CORL", name) for agent, name in CORL.items() for x in presets.ROWS}
+    for dataset in presets.DATASETS:
+        sources["ensemble", dataset] = "CORL", "EDAC"
+        sources["rebrac", dataset] = "ReBRAC paper runs", "ReBRAC"
+        sources["bear", dataset] = "Official code re-run by d3rlpy", "BEAR"
+    for (agent, dataset), source in sources.items():
+        known = presets.published(agent, dataset)
+        row = rows[*source, dataset[:-2] + known.version]
+        assert known[:2] == (float(row["score"]), float(row["std"]))
+        assert row["where_read"].split()[0].removeprefix("github.com/") in known.source
+        if source[0] == "ReBRAC paper runs":
+            config = presets.preset(agent, dataset).config
+            assert row["table"].endswith(f"actor_bc={config['actor_penalty']} critic_bc={config['critic_penalty']}")
+
+
+def test_every_preset_is_valid():
+    datasets = [*presets.ROWS, *paper_tables.ogbench_datasets(paper_tables.OGBENCH_LOGS)]
+    pairs = [pair for pair in itertools.product(registry.BUILT_IN, datasets) if paper_tables.has_preset(*pair)]
+    assert set(itertools.product(CORL, presets.ROWS)) < set(pairs)
+    chosen = [(agent, presets.preset(agent, dataset)) for agent, dataset in [*pairs, ("awr", "quick")]]
+    chosen += [(agent, regrown.settings_for(agent, log)) for agent in registry.BUILT_IN for log in regrown.ROWS]
+    for agent, preset in chosen:
+        if preset:
+            assert preset.config.items() <= vars(settings.config_of(registry.find(agent).Config, preset.config)).items()
+            settings.check(Options(**preset.keywords))
+
+
+def test_presets_treat_the_data_as_their_sources_do():
+    scaled = [x for x in presets.DATASETS if presets.preset("iql", x).config["scale_rewards"]]
+    assert scaled == ["hopper-medium-v2", "hopper-medium-replay-v2"]
+    for agent, dataset in itertools.product(["rebrac", "ensemble"], presets.DATASETS):
+        assert presets.preset(agent, dataset).options["standardize"] is False
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({}, None),
+        ({"steps": 5000}, "5,000 of 1,000,000 steps"),
+        ({"rows": 9000}, "0.9% of the data"),
+        ({"data": "hopper_medium"}, "v0 data, published on v2"),
+        ({"env": "Hopper-v5"}, "scored in Hopper-v5"),
+        ({"cql_weight": 5.0}, "cql-weight=5"),
+        ({"options": {"std_offset": 0.5}}, "std-offset=0.5"),
+        ({"bfloat16": True}, "bfloat16"),
+    ],
+)
+def test_a_departure_from_the_published_run_is_labelled(cli, tmp_path, change, reason):
+    write_as_published(tmp_path, "hopper-medium-v2", [60.0, 62.0, 64.0], **change)
+    table = shown(cli, tmp_path)
+    [row] = with_runs(table)
+    assert (row["dataset"], row["published"], row["not comparable"]) == ("hopper-medium-v2", 59.08, reason)
+    assert row["still different"] == "the actor's last layer starts orthogonal"
+    if "env" not in change:
+        assert (row["gap"], row["within spread"]) == (pytest.approx(2.92), "yes")
+        assert [row["cql"] for row in table["scores"] if row["cql"]] == ["62.0 ± 2.0 (3)" + "*" * bool(reason)]
+
+
+def test_runs_of_an_earlier_preset_are_labelled_and_never_resumed(cli, shared, tmp_path):
+    write_runs(tmp_path / "old", [50.0], steps=1_000_000, rows=999_999, cql_weight=10.0)
+    write_as_published(tmp_path / "new", "hopper-medium-v2", [60.0])
+    rows = {row["method"]: row for row in with_runs(shown(cli, tmp_path))}
+    assert {method: row["ours"] for method, row in rows.items()} == {"cql": 60, "cql (earlier preset)": 50}
+    assert rows["cql (earlier preset)"]["not comparable"].startswith("earlier preset, with ")
+    flags = "--agents", "cql", "--datasets", "hopper-medium", "--data-dir", shared / "data/d4rl", "--out", tmp_path
+    [run] = cli.json("reproduce", "d4rl", *flags, *SHORT)["runs"]
+    assert Path(run["path"]).is_relative_to(tmp_path / "revised")
+
+
+def test_the_latex_has_short_names_the_best_in_bold_and_means_by_family(cli, tmp_path):
+    for i, dataset in enumerate(presets.FAMILIES["maze2d"]):
+        write_as_published(tmp_path / f"usual-{i}", dataset, [10.0 * i])
+        write_as_published(tmp_path / f"other-{i}", dataset, [8.0], cql_weight=2.0)
+    write_as_published(tmp_path / "alone", "pen-human-v1", [3.0])
+    flags = "--no-train", "--agents", "cql", "iql", "--family", "maze2d", "--format", "latex", "--out", tmp_path
+    latex = cli("reproduce", "d4rl", *flags).out.split("\n\n")[0]
+    rows = {cells[0]: cells[1:] for cells in (line.removesuffix(r" \\").split(" & ") for line in latex.splitlines())}
+    assert rows["dataset"] == ["CQL", "CQL (a)"] and "(a) cql-weight=2" in latex
+    assert rows["maze2d, mean"] == [r"\textbf{10.0}", "8.0{*}"]
+    assert rows["maze2d-umaze-v1"] == ["0.0 (1)", r"\textbf{8.0 (1){*}}"]
+    assert "pen-human-v1" in rows and "adroit, mean" not in rows and "data is" not in latex
+
+
+def test_reproduce_and_train_use_the_same_preset(cli, shared, tmp_path):
+    folder = shared / "data/d4rl"
+    flags = "--agents", "awr", "--datasets", "walker2d-medium", "--data-dir", folder, "--out", tmp_path / "a"
+    table = cli.json("reproduce", "d4rl", *flags, *SHORT)
+    train = "train", "awr", "--preset", "walker2d-medium-v2", "--data", folder / "walker2d-medium-v2.hdf5", *SHORT
+    [alone] = cli.json(*train, "--out", tmp_path / "b")["runs"]
+    assert alone["config"] == table["runs"][0]["config"] and alone["config"]["actor_lr"] == 2.5e-5
+    [row] = with_runs(table)
+    assert (row["ours"], row["published"]) == (pytest.approx(alone["normalized_score"]), None)
+    assert table["scores"][6]["data"] == pytest.approx(100 * (2606 - 1.63) / (4592.3 - 1.63), abs=0.1)
+    assert cli.json(*train, "--actor-lr", 1e-4, "--out", tmp_path / "c")["runs"][0]["config"]["actor_lr"] == 1e-4
+    assert "has no halfcheetah-medium-v2.hdf5" in cli.error("reproduce", "d4rl", "--data-dir", tmp_path)
+    assert "no published settings" in cli.error("reproduce", "d4rl", "--agents", "abm")
+    assert "weeks" in cli("reproduce", "--list").out
+
+
+def test_an_outside_agent_joins_antmazes_table(cli, shared, tmp_path):
+    outside = Path(__file__).parents[1] / "examples/best_of_k.py"
+    flags = "--agents", "iql", outside, "--datasets", "antmaze-umaze", "--data-dir", shared / "data/d4rl"
+    table = cli.json("reproduce", "d4rl", *flags, *SHORT, "--out", tmp_path)
+    iql, own = with_runs(table)
+    assert (iql["published"], iql["ours"], own["published"], own["ours"]) == (77.0, 0, None, 0)
+    assert "v0 data, published on v2" in iql["not comparable"] and own["method"].startswith("best_of_k")
+    assert [row["dataset"] for row in table["scores"]] == list(presets.FAMILIES["antmaze"])
+
+
+def test_regrown_logs_are_built_scored_and_not_called_d4rl(cli, shared, tmp_path):
+    sources = "--policies", shared / "data/policies", "--sample", shared / "data/d4rl/halfcheetah-medium-v2.hdf5"
+    flags = "--scale", 0.002, "--agents", "bc", "--out", tmp_path
+    table = cli.json("reproduce", "regrown", *sources, *flags, *SHORT)
+    hopper = jo.load_dataset(tmp_path / "data/regrown-hopper.hdf5")
+    cheetah = jo.load_dataset(tmp_path / "data/regrown-halfcheetah.hdf5")
+    assert (hopper.env, len(hopper.episode_ends), cheetah.env, len(cheetah)) == (
+        "d4rl:hopper",
+        5,
+        "d4rl:halfcheetah",
+        2000,
+    )
+    assert np.all(np.diff(hopper.episode_returns[[0, 4]]) > 0)  # a later snapshot is a better one
+    log, clone = table["scores"]
+    assert log["hopper"] == f"{100 * (hopper.episode_returns.mean() + 20.27) / 3254.57:.1f}"
+    assert clone["halfcheetah"] == f"{table['runs'][0]['normalized_score']:.1f} (1) at 5"
+    assert "NOT D4RL" in table["notes"][0]
+    assert "--policies" in cli.error("reproduce", "regrown", "--datasets", "hopper", "--out", tmp_path / "other")
