@@ -35,7 +35,7 @@ class Probe:
         def update(key, state, batch):
             precise = "HIGHEST" in str(jax.make_jaxpr(jnp.matmul)(np.eye(2), np.eye(2)))
             seen = {"reward": batch.reward.mean(), "observation": batch.observation.mean()}
-            return state, seen | {"precise": jnp.array(precise)}
+            return state, seen | {"largest": batch.observation.max(), "precise": jnp.array(precise)}
 
         return Agent(lambda key: {"x": jnp.zeros(())}, update, lambda key, state, x: 0 * x[..., :1])
 
@@ -181,3 +181,9 @@ def test_a_video_needs_no_display(data_file, tmp_path):
 def test_the_bandit_formulas_load_no_formats_and_no_flax():
     program = "import sys, jaxrl_offline.estimators.bandit; assert not {'h5py', 'pyarrow', 'flax'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_offset_is_added_to_the_deviation_that_divides_observations(fields, tmp_path):
+    fields |= {"observations": np.tile([[3.0], [7.0]], (100, 3)), "next_observations": np.zeros((200, 3))}
+    [run] = jo.train(Probe, fields, tmp_path, steps=1, std_offset=6.0)
+    assert last_row(run)["largest"] == pytest.approx(2 / (2 + 6))
