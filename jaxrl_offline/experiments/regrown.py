@@ -20,7 +20,7 @@ from jaxrl_offline.reports.records import grouped, read_records
 
 _log = logging.getLogger(__name__)
 
-ROWS = {"halfcheetah": 1_000_000, "hopper": 150_000, "antmaze-umaze": 200_000}
+ROWS = {"halfcheetah": 1_000_000, "hopper": 150_000, "antmaze-umaze": 1_000_000}
 _CLONE_STEPS = 40_000
 _ANTMAZE_NOISE = 0.75
 _FILE = "regrown-{}.hdf5"
