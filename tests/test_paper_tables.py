@@ -12,6 +12,7 @@ import jaxrl_offline as jo
 from jaxrl_offline import settings
 from jaxrl_offline.agents import registry
 from jaxrl_offline.experiments import paper_tables, presets, regrown
+from jaxrl_offline.experiments.snapshots import Snapshot
 from jaxrl_offline.training import Options
 
 SHORT = "--steps", 5, "--seeds", 0, "--eval-episodes", 1
@@ -159,7 +160,11 @@ def test_regrown_logs_are_built_scored_and_not_called_d4rl(cli, shared, tmp_path
         "d4rl:halfcheetah",
         2000,
     )
-    assert np.all(np.diff(hopper.episode_returns[[0, 4]]) > 0)  # a later snapshot is a better one
+    snapshots = [Snapshot.read(shared / "data/policies", "hopper", number) for number in range(1, 6)]
+    steps = hopper.transitions
+    errors = np.array([np.abs(snapshot(steps.observation) - steps.action).mean(axis=1) for snapshot in snapshots])
+    by_episode = np.add.reduceat(errors, np.append(0, hopper.episode_ends[:-1]), axis=1)
+    assert by_episode.argmin(axis=0).tolist() == [0, 1, 2, 3, 4]  # each episode is nearest to its own snapshot
     log, clone = table["scores"]
     assert log["hopper"] == f"{100 * (hopper.episode_returns.mean() + 20.27) / 3254.57:.1f}"
     assert clone["halfcheetah"] == f"{table['runs'][0]['normalized_score']:.1f} (1) at 5"
