@@ -20,8 +20,8 @@ class _Entry(NamedTuple):
 EXPERIMENTS = {
     "d4rl": _Entry("weeks", "D4RL's tables beside the published ones; --family chooses, --steps shortens"),
     "ogbench": _Entry("months", "Success rates on OGBench's single tasks (needs the ogbench extra)"),
-    "regrown": _Entry("2 h", "Every agent on full-size logs that are grown from policies (needs --policies)"),
-    "simulators": _Entry("7 min", "The rebuilt simulators against real rows and published returns (needs --policies)"),
+    "regrown": _Entry("4 h", "Every agent on full-size logs that are grown from policies (needs --policies)"),
+    "simulators": _Entry("6 min", "The rebuilt simulators against real rows and published returns (needs --policies)"),
     "double-robustness": _Entry("10 s", "DR is unbiased if either of its two models is right"),
     "dudik2011": _Entry("1 min", "Bias and RMSE of DM, IPS and DR on nine UCI sets (needs --data-dir)"),
     "coverage": _Entry("8 min", "How often 95% intervals hold the exact value, as overlap shrinks"),
