@@ -161,9 +161,9 @@ def test_regrown_logs_are_built_scored_and_not_called_d4rl(cli, shared, tmp_path
         2000,
     )
     snapshots = [Snapshot.read(shared / "data/policies", "hopper", number) for number in range(1, 6)]
-    steps = hopper.transitions
+    steps = hopper.steps
     errors = np.array([np.abs(snapshot(steps.observation) - steps.action).mean(axis=1) for snapshot in snapshots])
-    by_episode = np.add.reduceat(errors, np.append(0, hopper.episode_ends[:-1]), axis=1)
+    by_episode = np.add.reduceat(errors, hopper.episode_starts, axis=1)
     assert by_episode.argmin(axis=0).tolist() == [0, 1, 2, 3, 4]  # each episode is nearest to its own snapshot
     log, clone = table["scores"]
     assert log["hopper"] == f"{100 * (hopper.episode_returns.mean() + 20.27) / 3254.57:.1f}"
