@@ -57,7 +57,7 @@ def program(name, discrete, changes, rows=60):
     def run(config, replay):
         carry = steps._start(config, 0, replay)
         carry = steps._refresh(config, carry, True, replay) if refreshes else carry
-        return steps._advance(config, 0, carry, True, replay, 0, 1, length=1)
+        return steps._advance(config, 0, carry, True, replay, (0, 1), length=1)
 
     return run, jax.tree.map(lambda x: x[0], loop.stack([config])), own.replay
 

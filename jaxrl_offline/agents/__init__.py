@@ -1,7 +1,27 @@
 """The agents. Each is one module with a `Config` and a `make(config, spec)` that returns an `Agent`."""
 
-from jaxrl_offline.agents import abm, awac, awr, bc, bear, brac, cql, ensemble, iql, losses, rebrac, td3bc
-from jaxrl_offline.agents.interface import Agent, Batch, Memory, Metrics, Replay, Spec
+from jaxrl_offline.agents import (
+    abm,
+    awac,
+    awr,
+    bc,
+    bear,
+    brac,
+    combo,
+    cql,
+    dt,
+    ensemble,
+    fql,
+    ifql,
+    iql,
+    losses,
+    mobile,
+    mopo,
+    optidice,
+    rebrac,
+    td3bc,
+)
+from jaxrl_offline.agents.interface import Agent, Batch, Memory, Metrics, Replay, Spec, Stage
 
 __all__ = [
     "Agent",
@@ -10,16 +30,24 @@ __all__ = [
     "Metrics",
     "Replay",
     "Spec",
+    "Stage",
     "abm",
     "awac",
     "awr",
     "bc",
     "bear",
     "brac",
+    "combo",
     "cql",
+    "dt",
     "ensemble",
+    "fql",
+    "ifql",
     "iql",
     "losses",
+    "mobile",
+    "mopo",
+    "optidice",
     "rebrac",
     "td3bc",
 ]

@@ -165,5 +165,6 @@ def make(config: Config, spec: Spec) -> Agent:
         update,
         act,
         q_values=lambda state, observation, action: critics(state.critic.params, observation, action),
+        acting_settings=("act_samples",),
         policy_fields=("actor", "critic"),
     )

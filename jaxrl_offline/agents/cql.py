@@ -9,9 +9,9 @@ Q-learning's, and the policy is the softmax of Q. The settings of the actor and 
 
 import functools
 import math
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -20,15 +20,18 @@ from jax.typing import ArrayLike
 
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
-from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Replay, Spec
+from jaxrl_offline.agents.losses import soft_maximum
+from jaxrl_offline.data import samplers
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.nn.layers import only_layers
-from jaxrl_offline.nn.many_actions import ManyActions, many_actions_grad
+from jaxrl_offline.nn.many_actions import ManyActions, many_actions_grad, proposals
 from jaxrl_offline.settings import real, static
 
-__all__ = ["Config", "DiscreteState", "State", "make", "soft_maximum"]
+__all__ = ["Config", "DiscreteState", "State", "logged_value", "make", "soft_maximum"]
 
 _MAX_LOG_MULTIPLIER = math.log(1e6)
+_REWARDS_AHEAD = 1000
 
 
 @struct.dataclass
@@ -77,6 +80,8 @@ class Config(nn.NetworkSettings):
     """Least log deviation of the policy."""
     log_std_offset: float | None = static(None)
     """Learn a slope and an offset on the policy's log deviation, starting from 1 and this."""
+    calibrate: bool = static(False)
+    """Cal-QL: never push the policy's values below the return that followed in the log. For fine-tuning."""
 
 
 class State(NamedTuple):
@@ -94,14 +99,21 @@ class DiscreteState(NamedTuple):
     log_multiplier: nn.Learner
 
 
-def soft_maximum(q: Array, log_density: Array, temperature: ArrayLike) -> Array:
-    """T logsumexp((Q - log density) / T) over sampled actions (Kumar et al. 2020, appendix F).
+def logged_value(replay: Replay, row: Array, discount: ArrayLike, longest_episode: int) -> Array:
+    """The discounted return that followed each row, which is Cal-QL's floor (Nakamoto et al. 2023).
 
-    As in the authors' code the sum is not divided by the number of samples, which only shifts the value.
+    An episode that was cut off is taken to go on at its mean reward, as the authors take a failed sparse one to.
     """
-    chex.assert_equal_shape_suffix([q, log_density], 2)
-    corrected = q - jax.lax.stop_gradient(log_density)
-    return jax.nn.logsumexp(corrected / temperature, axis=-1) * temperature
+    ahead = samplers.n_step_at(replay, row, min(longest_episode, _REWARDS_AHEAD), discount)
+    return ahead.reward + ahead.discount * replay.mean_reward(row) / (1 - discount)
+
+
+def _sampler(config: Config, spec: Spec) -> Callable[[Array, Replay], tuple[Batch, Array]] | None:
+    def with_floors(key: Array, replay: Replay) -> tuple[Batch, Array]:
+        batch = replay.sample(key, config.batch_size)
+        return batch, logged_value(replay, batch.row, config.discount, spec.longest_episode)
+
+    return with_floors if config.calibrate else None
 
 
 def _ascend_multiplier(config: Config, log_multiplier: nn.Learner, metrics: Metrics) -> tuple[nn.Learner, Metrics]:
@@ -147,26 +159,25 @@ def _continuous(config: Config, spec: Spec) -> Agent:
             log_multiplier=nn.Learner.create(jnp.zeros((), jnp.float32)),
         )
 
-    def critic_inputs(key: Array, state: State, batch: Batch) -> ManyActions:
+    def critic_inputs(key: Array, state: State, batch: Batch, floor: Array | None) -> ManyActions:
         """Everything that the critics treat as constant, so the penalty cannot train the actor."""
-        uniform_key, here_key, next_key = jax.random.split(key, 3)
         count = config.action_samples
-        here = actor(state.actor.params, batch.observation).draw(here_key, count)
-        following = actor(state.actor.params, batch.next_observation).draw(next_key, count + 1)
-        uniform = 2 * nn.noise(jax.random.uniform, uniform_key, here.action.shape) - 1
-        uniform_log_density = jnp.full_like(here.log_prob, -spec.action_size * math.log(2))
-
-        backed_up = following.action[: count if config.max_backup else 1]
-        next_q = critics(state.target_critic, batch.next_observation, backed_up)
-        next_value = next_q.min(axis=0).max(axis=0) if config.max_of_min else next_q.max(axis=1).min(axis=0)
-        actions = jnp.concatenate([batch.action[None], uniform, here.action, following.action[1:]])
-        log_density = jnp.concatenate([uniform_log_density, here.log_prob, following.log_prob[1:]])
+        here = actor(state.actor.params, batch.observation)
+        following = actor(state.actor.params, batch.next_observation)
+        actions, log_density, backed_up = proposals(key, batch.action, here, following, count)
         if not config.importance_sampling:
             log_density = jnp.zeros(actions.shape[:2])
-        target = losses.td_target(scale * batch.reward, batch.terminal, next_value, config.discount)
-        return ManyActions(batch.observation, actions.swapaxes(0, 1), log_density.T, target)
+        if floor is not None:
+            is_the_policys = jnp.arange(-log_density.shape[1], 0) >= -2 * count
+            floor = jnp.where(is_the_policys, scale * floor[:, None], -jnp.inf)
 
-    def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
+        next_q = critics(state.target_critic, batch.next_observation, backed_up[: count if config.max_backup else 1])
+        next_value = next_q.min(axis=0).max(axis=0) if config.max_of_min else next_q.max(axis=1).min(axis=0)
+        target = losses.td_target(scale * batch.reward, batch.terminal, next_value, config.discount)
+        return ManyActions(batch.observation, actions, log_density, target, floor)
+
+    def update(key: Array, state: State, drawn: Any) -> tuple[State, Metrics]:
+        batch, floor = drawn if config.calibrate else (drawn, None)
         critic_key, actor_key, gradient_key, actor_dropout = jax.random.split(key, 4)
         alpha = jnp.exp(state.log_alpha.params)
         pushed_down = functools.partial(soft_maximum, temperature=config.temperature)
@@ -178,10 +189,9 @@ def _continuous(config: Config, spec: Spec) -> Agent:
             gain = critics(state.critic.params, batch.observation, action[0]).min(axis=0)
             if config.warmup_steps:
                 gain = jnp.where(state.step < config.warmup_steps, policy.log_prob(batch.action), gain)
-            loss = alpha * log_prob.mean() - gain.mean()
-            return loss, {"actor/loss": loss, "actor/entropy": -log_prob.mean(), "actor/alpha": alpha}
+            return losses.soft_actor_loss(gain, log_prob[0], alpha)
 
-        inputs = critic_inputs(critic_key, state, batch)
+        inputs = critic_inputs(critic_key, state, batch, floor)
         grads, metrics = many_actions_grad(
             gradient_key, critic_loss, pushed_down, critics, state.critic.params, inputs, config.gradient_samples
         )
@@ -206,6 +216,7 @@ def _continuous(config: Config, spec: Spec) -> Agent:
         lambda state, observation: actor(state.actor.params, observation),
         spec,
         q_values=lambda state, observation, action: critics(state.critic.params, observation, action) / scale,
+        sampler=_sampler(config, spec),
         policy_fields=("actor", "critic"),
     )
 
@@ -223,7 +234,8 @@ def _discrete(config: Config, spec: Spec) -> Agent:
         q = critics(state.critic.params, observation).min(axis=0)
         return nn.Categorical.of(q / config.temperature, nn.legal_actions(observation, spec.observation_size))
 
-    def update(key: Array, state: DiscreteState, batch: Batch) -> tuple[DiscreteState, Metrics]:
+    def update(key: Array, state: DiscreteState, drawn: Any) -> tuple[DiscreteState, Metrics]:
+        batch, floor = drawn if config.calibrate else (drawn, None)
         next_action = policy(state, batch.next_observation).mode()
         next_value = critics(state.target_critic, batch.next_observation, next_action).min(axis=0)
         target = losses.td_target(batch.reward, batch.terminal, next_value, config.discount)
@@ -231,7 +243,8 @@ def _discrete(config: Config, spec: Spec) -> Agent:
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
             q = critics(params, batch.observation, key=key)
             legal = nn.legal_actions(batch.observation, spec.observation_size)
-            pushed_down = config.temperature * jax.nn.logsumexp(jnp.where(legal, q / config.temperature, -jnp.inf), -1)
+            counted = jnp.where(legal, q if floor is None else jnp.maximum(q, floor[:, None]), -jnp.inf)
+            pushed_down = config.temperature * jax.nn.logsumexp(counted / config.temperature, axis=-1)
             return _conservative_loss(config, nn.pick(q, batch.action), pushed_down, target, state.log_multiplier)
 
         critic, metrics = state.critic.minimize(critic_loss, config.critic_lr)
@@ -245,6 +258,7 @@ def _discrete(config: Config, spec: Spec) -> Agent:
         policy,
         spec,
         q_values=lambda state, observation, action: critics(state.critic.params, observation, action),
+        sampler=_sampler(config, spec),
         masks_apart=True,
         policy_fields=("critic",),
     )

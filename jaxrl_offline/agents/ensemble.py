@@ -1,7 +1,8 @@
 """Soft actor-critic with an ensemble of critics whose disagreement stands for uncertainty.
 
 The defaults are SAC-N, and a diversity weight makes it EDAC (An, Moon, Kim and Song 2021). Independent targets
-with an actor on the mean less some deviations follow MSG (Ghasemipour, Gu and Nachum 2022).
+with an actor on the mean less some deviations follow MSG (Ghasemipour, Gu and Nachum 2022). Online, a random
+pair's target, layer norm and an actor on the mean are RLPD (Ball, Smith, Kostrikov and Levine 2023).
 
 With discrete actions there is no actor: the policy is the softmax of what the actor would maximise, and the backup
 takes its likeliest action.
@@ -43,8 +44,8 @@ class Config(nn.NetworkSettings):
     """Polyak rate of the target critics."""
     critics: int = static(10, at_least=2)
     """Size of the ensemble. The authors use 10 on halfcheetah and up to 500 on hopper."""
-    target: Literal["min", "mean", "independent"] = static("min")
-    """What each critic backs up: the ensemble's minimum, its mean, or its own value."""
+    target: Literal["min", "mean", "independent", "pair"] = static("min")
+    """What each critic backs up: the ensemble's minimum, its mean, its own value, or the lower of a random two."""
     objective: Literal["min", "std", "variance"] = static("min")
     """What the actor maximises: the minimum, or the mean less a multiple of the deviation or variance."""
     uncertainty_weight: float = real(4.0, at_least=0)
@@ -86,7 +87,10 @@ def gradient_similarity(gradients: Array) -> Array:
     return pairs.mean() / (len(gradients) - 1)
 
 
-def _backed_up(config: Config, q: Array) -> Array:
+def _backed_up(key: Array, config: Config, q: Array) -> Array:
+    if config.target == "pair":
+        first, gap = jax.random.randint(jax.random.fold_in(key, 2**32 - 1), (2,), 0, jnp.array([len(q), len(q) - 1]))
+        return jnp.minimum(q[first], q[(first + 1 + gap) % len(q)])
     return {"min": q.min(axis=0), "mean": q.mean(axis=0), "independent": q}[config.target]
 
 
@@ -129,7 +133,7 @@ def _continuous(config: Config, spec: Spec) -> Agent:
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
             action, log_prob = actor(state.actor.params, batch.next_observation).draw(next_key, 1)
             next_q = critics(state.target_critic, batch.next_observation, action[0])
-            next_value = _backed_up(config, next_q) - alpha * log_prob[0]
+            next_value = _backed_up(key, config, next_q) - alpha * log_prob[0]
             target = losses.td_target(batch.reward, batch.terminal, next_value, config.discount)
             q = critics(params, batch.observation, batch.action, key=critic_dropout)
             loss, metrics = losses.critic_regression(q, target)
@@ -141,8 +145,7 @@ def _continuous(config: Config, spec: Spec) -> Agent:
         def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
             action, log_prob = actor(params, batch.observation, key=actor_dropout).draw(actor_key, 1)
             q = critics(state.critic.params, batch.observation, action[0])
-            loss = alpha * log_prob.mean() - _pessimistic(config, q).mean()
-            return loss, {"actor/loss": loss, "actor/entropy": -log_prob.mean(), "actor/alpha": alpha}
+            return losses.soft_actor_loss(_pessimistic(config, q), log_prob[0], alpha)
 
         critic, critic_metrics = state.critic.minimize(critic_loss, config.critic_lr)
         new_actor, actor_metrics = state.actor.minimize(actor_loss, config.actor_lr)
@@ -182,7 +185,7 @@ def _discrete(config: Config, spec: Spec) -> Agent:
 
     def update(key: Array, state: DiscreteState, batch: Batch) -> tuple[DiscreteState, Metrics]:
         next_q = critics(state.target_critic, batch.next_observation, policy(state, batch.next_observation).mode())
-        target = losses.td_target(batch.reward, batch.terminal, _backed_up(config, next_q), config.discount)
+        target = losses.td_target(batch.reward, batch.terminal, _backed_up(key, config, next_q), config.discount)
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
             q = critics(params, batch.observation, batch.action, key=key)

@@ -7,15 +7,17 @@ of the legal ones, where there is one, comes with the observation, so that `nn`'
 
 import dataclasses
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
 from jax import Array
 
+from jaxrl_offline.data import Dataset
 from jaxrl_offline.data.replay import Batch, Replay
 from jaxrl_offline.errors import InputError
 
-__all__ = ["Agent", "Batch", "Memory", "Metrics", "Replay", "Spec"]
+__all__ = ["Agent", "Batch", "Memory", "Metrics", "Replay", "Spec", "Stage"]
 
 Metrics = dict[str, Array]
 
@@ -34,12 +36,19 @@ class Spec:
     """Length of the run, for settings that are a share of it."""
     return_range: float = 0.0
     """The best logged episode's return less the worst's."""
+    top_return: float = 0.0
+    """The mean return of the best tenth of the logged episodes."""
+    least_reward: float = 0.0
+    reward_deviation: float = 1.0
+    """1 if the reward never varies."""
+    longest_episode: int = 1000
+    """In transitions."""
 
     def require_continuous(self, agent: str) -> None:
         if self.discrete:
             raise InputError(
-                f"{agent} needs continuous actions. For discrete ones use bc, cql, awr, awac, ensemble or brac; "
-                "if these integers are amounts, give --action-low and --action-high"
+                f"{agent} needs continuous actions. For discrete ones use bc, cql, awr, awac, ensemble, brac or "
+                "optidice; if these integers are amounts, give --action-low and --action-high"
             )
 
 
@@ -53,6 +62,18 @@ class Memory:
     """(key, state, memory, observation) -> (action, memory)"""
     observe: Callable[[Any, Any, Array, Array], Any] = lambda state, memory, action, reward: memory
     """(state, memory, the action that was really taken, its reward as training sees it) -> memory"""
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """Work before training, such as fitting a model. Runs with equal data and `settings` share its result."""
+
+    field: str
+    """Of the state, which the result replaces. `init` gives it the same shapes."""
+    settings: dict[str, Any]
+    """All that the result depends on beside the data, as plain values."""
+    load_or_make: Callable[[Path, Dataset, bool], Any]
+    """(the file to keep it in, the training data in standard units, whether to show progress) -> a tree of arrays"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,6 +107,11 @@ class Agent:
     """With legal actions, observations come as `nn.Masked`. If False, the mask fills further columns."""
     distribution: Callable[[Any, Array], Any] | None = None
     """(state, observations) -> the stochastic policy, as one of `nn`'s distributions, for `Policy.sample`"""
+    stage: Stage | None = None
+    derived_fields: tuple[str, ...] = ()
+    """The fields of the state that are made from the data, which --init-from never takes."""
+    acting_settings: tuple[str, ...] = ()
+    """The settings that only acting reads, which `Policy.with_settings` may change."""
 
     def sample(self, key: Array, replay: Replay, batch_size: int) -> Any:
         """A batch as the training loop draws it."""

@@ -6,17 +6,15 @@ It never evaluates an action outside the data: an upper expectile of Q over logg
 import dataclasses
 from typing import NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
-import optax
 from flax import struct
 from jax import Array
-from jax.typing import ArrayLike
 
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.agents.losses import expectile_loss
 from jaxrl_offline.settings import real, resolve, share_of_run, static
 
 __all__ = ["Config", "State", "expectile_loss", "make"]
@@ -65,16 +63,9 @@ class State(NamedTuple):
     target_critic: nn.Params
 
 
-def expectile_loss(difference: Array, expectile: ArrayLike) -> Array:
-    """mean(|expectile - 1{u < 0}| u^2) (Newey and Powell 1987)."""
-    chex.assert_rank(difference, 1)
-    return jnp.mean(jnp.where(difference < 0, 1 - expectile, expectile) * difference**2)
-
-
 def make(config: Config, spec: Spec) -> Agent:
     spec.require_continuous("iql")
     decay_steps = resolve(config, spec.steps).decay_steps
-    decay = optax.cosine_decay_schedule(1.0, decay_steps) if decay_steps else optax.constant_schedule(1.0)
     scale = losses.reward_scale(spec.return_range) if config.scale_rewards else 1.0
     sizes = spec.observation_size, spec.action_size
     actor = nn.gaussian_actor(*sizes, nn.actor_layers(config), log_std_floor=config.log_std_floor)
@@ -118,7 +109,7 @@ def make(config: Config, spec: Spec) -> Agent:
             in_users_units = losses.critic_regression(q / scale, target / scale)[1]
             return losses.critic_regression(q, target)[0], in_users_units
 
-        actor_lr = config.actor_lr * decay(state.step)
+        actor_lr = config.actor_lr * losses.cosine_decay(state.step, decay_steps)
         new_actor, actor_metrics = state.actor.minimize(actor_loss, actor_lr)
         critic, critic_metrics = state.critic.minimize(critic_loss, config.critic_lr)
         target_critic = nn.polyak(state.target_critic, critic.params, config.target_rate)

@@ -3,6 +3,7 @@
 import chex
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -11,7 +12,10 @@ from jaxrl_offline.nn import Learner
 __all__ = [
     "advantage_weights",
     "critic_regression",
+    "expectile_loss",
     "lambda_returns",
+    "soft_actor_loss",
+    "soft_maximum",
     "td_target",
     "tune_temperature",
     "weighted_likelihood",
@@ -35,19 +39,47 @@ def lambda_returns(
     slope = continuation * td_lambda * (1 - last)
     intercept = reward + (continuation - slope) * next_value
 
-    def step_back(later_return: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        current = row[0] + row[1] * later_return
-        return current, current
+    def compose(later: tuple[Array, Array], earlier: tuple[Array, Array]) -> tuple[Array, Array]:
+        return earlier[0] + earlier[1] * later[0], earlier[1] * later[1]
 
-    return jax.lax.scan(step_back, jnp.zeros((), intercept.dtype), (intercept, slope), reverse=True)[1]
+    # Each return is a line in the next one, and lines compose, so a GPU needs log(rows) passes and not one for each row.
+    return jax.lax.associative_scan(compose, (intercept, slope), reverse=True)[0]
 
 
-def critic_regression(q: Array, target: Array) -> tuple[Array, dict[str, Array]]:
+def critic_regression(q: Array, target: Array, weight: ArrayLike = 1.0) -> tuple[Array, dict[str, Array]]:
     """The mean squared Bellman error of values shaped (critics, batch), summed over critics, and its metrics."""
     chex.assert_rank(q, 2)
     chex.assert_equal_shape_suffix([q, target], target.ndim)
-    errors = jnp.mean((q - target) ** 2, axis=-1)
+    errors = jnp.mean(weight * (q - target) ** 2, axis=-1)
     return errors.sum(), {"critic/td_error": errors.mean(), "critic/q": q.mean()}
+
+
+def expectile_loss(difference: Array, expectile: ArrayLike, weight: ArrayLike = 1.0) -> Array:
+    """mean(|expectile - 1{u < 0}| u^2) (Newey and Powell 1987)."""
+    chex.assert_rank(difference, 1)
+    return jnp.mean(weight * jnp.where(difference < 0, 1 - expectile, expectile) * difference**2)
+
+
+def soft_maximum(q: Array, log_density: Array, temperature: ArrayLike) -> Array:
+    """T logsumexp((Q - log density) / T) over sampled actions (Kumar et al. 2020, appendix F).
+
+    As in the authors' code the sum is not divided by the number of samples, which only shifts the value.
+    """
+    chex.assert_equal_shape_suffix([q, log_density], 2)
+    corrected = q - jax.lax.stop_gradient(log_density)
+    return jax.nn.logsumexp(corrected / temperature, axis=-1) * temperature
+
+
+def soft_actor_loss(q: Array, log_prob: Array, alpha: Array) -> tuple[Array, dict[str, Array]]:
+    """mean(alpha log pi - Q) at the policy's own actions (Haarnoja et al. 2018), and its metrics."""
+    chex.assert_equal_shape([q, log_prob])
+    loss = alpha * log_prob.mean() - q.mean()
+    return loss, {"actor/loss": loss, "actor/entropy": -log_prob.mean(), "actor/alpha": alpha}
+
+
+def relative_value(q: Array) -> Array:
+    """mean Q / mean |Q|, the divisor held constant, so that a penalty's weight suits any scale of reward."""
+    return q.mean() / jax.lax.stop_gradient(jnp.maximum(jnp.abs(q).mean(), 1e-12))
 
 
 def advantage_weights(advantage: Array, temperature: ArrayLike, max_weight: ArrayLike) -> Array:
@@ -66,6 +98,11 @@ def tune_temperature(log_alpha: Learner, entropy: Array, target_entropy: ArrayLi
     """Raises the entropy weight while the entropy is below its target (Haarnoja et al. 2018, section 5)."""
     chex.assert_rank(entropy, 0)
     return log_alpha.descend(entropy - target_entropy, lr)
+
+
+def cosine_decay(step: Array, decay_steps: int | None) -> ArrayLike:
+    """From 1 to 0 over so many steps (Loshchilov and Hutter 2017). Without any it stays at 1."""
+    return optax.cosine_decay_schedule(1.0, decay_steps)(step) if decay_steps else 1.0
 
 
 def reward_scale(return_range: float) -> float:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxrl_offline.agents import td3
+from jaxrl_offline.agents import losses, td3
 from jaxrl_offline.agents.interface import Agent, Batch, Spec
 from jaxrl_offline.nn.layers import NetworkSettingsBase
 from jaxrl_offline.settings import real, static
@@ -56,6 +56,6 @@ def make(config: Config, spec: Spec) -> Agent:
 
     def actor_loss(q: Array, action: Array, batch: Batch) -> Array:
         distance = jnp.sum((action - batch.action) ** 2, axis=-1).mean()
-        return config.actor_penalty * distance - td3.relative_value(q.min(axis=0))
+        return config.actor_penalty * distance - losses.relative_value(q.min(axis=0))
 
     return td3.make(config, spec, next_value, actor_loss)

@@ -6,16 +6,17 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from jaxrl_offline.agents import abm, awac, awr, bc, bear, brac, cql, ensemble, iql, rebrac, td3bc
+from jaxrl_offline import agents
 from jaxrl_offline.errors import InputError, suggestion
 
 Definition = Any
 """Anything with a `Config` and a `make`: a module, a class or a namespace."""
 
-BUILT_IN = {
-    module.__name__.rpartition(".")[2]: module
-    for module in (bc, cql, bear, awr, awac, ensemble, brac, abm, iql, td3bc, rebrac)
-}
+_NAMES = (
+    *("bc", "cql", "bear", "awr", "awac", "ensemble", "brac", "abm", "iql", "td3bc", "rebrac"),
+    *("mopo", "combo", "mobile", "fql", "ifql", "dt", "optidice"),
+)
+BUILT_IN: dict[str, Any] = {name: getattr(agents, name) for name in _NAMES}
 
 
 def find(agent: str | Path | Definition) -> Definition:

@@ -87,8 +87,3 @@ def make(
         q_values=lambda state, observation, action: critics(state.critic.params, observation, action),
         policy_fields=("actor", "critic"),
     )
-
-
-def relative_value(q: Array) -> Array:
-    """mean Q / mean |Q|, the divisor held constant, so that a penalty's weight suits any scale of reward."""
-    return q.mean() / jax.lax.stop_gradient(jnp.maximum(jnp.abs(q).mean(), 1e-12))

@@ -5,7 +5,7 @@ from flax import struct
 from jax import Array
 
 from jaxrl_offline import nn
-from jaxrl_offline.agents import td3
+from jaxrl_offline.agents import losses, td3
 from jaxrl_offline.agents.interface import Agent, Batch, Spec
 from jaxrl_offline.settings import real, static
 
@@ -45,6 +45,6 @@ def make(config: Config, spec: Spec) -> Agent:
         return q.min(axis=0)
 
     def actor_loss(q: Array, action: Array, batch: Batch) -> Array:
-        return jnp.mean((action - batch.action) ** 2) - config.alpha * td3.relative_value(q[0])
+        return jnp.mean((action - batch.action) ** 2) - config.alpha * losses.relative_value(q[0])
 
     return td3.make(config, spec, next_value, actor_loss)

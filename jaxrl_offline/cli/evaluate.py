@@ -29,6 +29,8 @@ class _Arguments:
     """The steps of kept policies, or all. Unset: the latest."""
     video: Path | None = None
     """Film the first episode in this .mp4 or .gif file. Several policies get numbered files."""
+    target_return: float | None = None
+    """For dt, the return to ask for. Unset: the one that it was trained with."""
     agent: Path | None = None
     """The file of the agent, if it is not built in."""
     json: bool = False
@@ -70,6 +72,8 @@ def _evaluate(folder: training.RunFolder, step: int, flags: _Arguments, film: Pa
     if not flags.env:
         simulators.refuse_import(env, folder.config_file)
     policy = training.load_policy(folder.path, flags.agent, step)
+    if flags.target_return is not None:
+        policy = policy.with_settings(target_return=flags.target_return)
     simulators.interface_of(env)[0].require(policy.interface, env, folder.path)
     seed = stored.seed if flags.seed is None else flags.seed
     result = envs.evaluate(policy, env, flags.episodes, seed)

@@ -34,6 +34,8 @@ class _Arguments:
     """The step of a kept policy. Unset: the latest."""
     overwrite: bool = False
     """Replace an --out that exists."""
+    target_return: float | None = None
+    """For dt, the return to ask for. Unset: the one that it was trained with."""
     agent: Path | None = None
     """The file of the agent, if it is not built in."""
     json: bool = False
@@ -43,6 +45,8 @@ class _Arguments:
 def main(args: list[str]) -> None:
     flags = console.parse(_Arguments, "export", args)
     policy = training.load_policy(flags.run, flags.agent, flags.step)
+    if flags.target_return is not None:
+        policy = policy.with_settings(target_return=flags.target_return)
     [folder] = training.find_runs(flags.run)
     if flags.out:
         files.check_output(flags.out, flags.overwrite, filter(None, [flags.agent]))

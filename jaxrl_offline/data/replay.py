@@ -1,5 +1,6 @@
 """A dataset on the device, from which compiled code draws batches."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxrl_offline.data.dataset import Dataset, Transitions
 from jaxrl_offline.data.scaling import Scaler
@@ -32,6 +34,18 @@ class Batch(NamedTuple):
     """The action logged next. It has no meaning where `last` is 1."""
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Gathered:
+    """The rows that follow the log's in a `Replay`, while a run goes on in the simulator."""
+
+    first: int = dataclasses.field(metadata={"static": True})
+    count: Any
+    """How many are filled."""
+    logged_share: Any
+    """Of each batch."""
+
+
 class Replay(NamedTuple):
     """The usable transitions, in order. They stay as logged and are scaled batch by batch, so they are held once."""
 
@@ -47,6 +61,7 @@ class Replay(NamedTuple):
     """If set, an observation with a mask is an `nn.Masked`. None and not False, which would be traced."""
     reward_transform: tuple[Any, Any] | None = None
     """The scale and the shift of the rewards in a batch."""
+    gathered: Gathered | None = None
 
     @classmethod
     def create(cls, data: Dataset, scaler: Scaler, reward_scale: float = 1.0, reward_shift: float = 0.0) -> "Replay":
@@ -69,11 +84,15 @@ class Replay(NamedTuple):
 
     @property
     def size(self) -> int:
-        return len(self.last)
+        """The log's rows."""
+        return len(self.last) if self.gathered is None else self.gathered.first
+
+    def episode_of(self, row: ArrayLike) -> Array:
+        return jnp.searchsorted(self.episode_ends, row, side="right", method="scan_unrolled")
 
     def bounds(self, row: Array) -> tuple[Array, Array]:
         """The first row of each row's episode, and one past its last."""
-        episode = jnp.searchsorted(self.episode_ends, row, side="right", method="scan_unrolled")
+        episode = self.episode_of(row)
         return jnp.where(episode > 0, self.episode_ends[episode - 1], 0), self.episode_ends[episode]
 
     def take(self, row: Array) -> Batch:
@@ -92,7 +111,14 @@ class Replay(NamedTuple):
 
     def reward(self, row: Array) -> Array:
         """As training sees it."""
-        logged = jnp.asarray(self.transitions.reward)[row]
+        return self._transformed(jnp.asarray(self.transitions.reward)[row])
+
+    def mean_reward(self, row: Array) -> Array:
+        """Over each row's episode, as training sees it."""
+        start, end = self.bounds(row)
+        return self._transformed(self.episode_returns[self.episode_of(row)] / (end - start))
+
+    def _transformed(self, logged: Array) -> Array:
         if self.reward_transform is None:
             return logged
         scale, shift = self.reward_transform
@@ -107,7 +133,15 @@ class Replay(NamedTuple):
 
     def sample(self, key: Array, batch_size: int) -> Batch:
         """Uniform transitions."""
-        return self.take(jax.random.randint(key, (batch_size,), 0, self.size))
+        return self.take(self.draw_rows(key, batch_size))
+
+    def draw_rows(self, key: Array, count: int) -> Array:
+        """Uniform over the log. During fine-tuning, the last of them are uniform over what has been gathered."""
+        if self.gathered is None:
+            return jax.random.randint(key, (count,), 0, self.size)
+        is_logged = (jnp.arange(count) + 0.5 < count * self.gathered.logged_share) | (self.gathered.count == 0)
+        low = jnp.where(is_logged, 0, self.size)
+        return jax.random.randint(key, (count,), low, self.size + jnp.where(is_logged, 0, self.gathered.count))
 
     def map(self, function: Callable[[Batch], Any]) -> Any:
         """Applies a row-wise function to the whole dataset, a few thousand rows at a time."""

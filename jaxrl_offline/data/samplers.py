@@ -16,9 +16,12 @@ from jax.typing import ArrayLike
 from jaxrl_offline.data.replay import Batch, Replay
 
 __all__ = [
+    "Chunk",
     "NStep",
     "ReturnToGo",
     "Window",
+    "chunks",
+    "first_rows",
     "mixture",
     "n_step",
     "n_step_at",
@@ -51,6 +54,19 @@ class NStep(NamedTuple):
     row: Array
 
 
+class Chunk(NamedTuple):
+    """Several consecutive actions as one. The target is `reward + discount * V(next_observation)`."""
+
+    observation: Array
+    action: Array
+    """The actions, end to end on the last axis."""
+    reward: Array
+    next_observation: Array
+    discount: Array
+    known: Array
+    """0 where the log was cut off inside the chunk, and else 1."""
+
+
 class Window(NamedTuple):
     """Consecutive transitions of one episode. Each array has the axes (batch, length) first."""
 
@@ -79,17 +95,36 @@ def uniform(key: Array, replay: Replay, batch_size: int) -> Batch:
 
 def n_step(key: Array, replay: Replay, batch_size: int, n: int, discount: ArrayLike) -> NStep:
     """n-step transitions (Sutton and Barto 2018, chapter 7) from uniform rows."""
-    return n_step_at(replay, _uniform_rows(key, replay, batch_size), n, discount)
+    return n_step_at(replay, replay.draw_rows(key, batch_size), n, discount)
+
+
+def chunks(key: Array, replay: Replay, batch_size: int, length: int, discount: ArrayLike) -> Chunk:
+    """Chunks of continuous actions (Li, Zhou and Levine 2025) from uniform rows.
+
+    Actions after a terminal change nothing, so they are drawn uniformly, and the final reward is seen in every slot.
+    """
+    if length == 1:
+        one = replay.sample(key, batch_size)
+        left = discount * (1 - one.terminal)
+        return Chunk(one.observation, one.action, one.reward, one.next_observation, left, jnp.ones(batch_size))
+    row_key, action_key = jax.random.split(key)
+    row = replay.draw_rows(row_key, batch_size)
+    joined = n_step_at(replay, row, length, discount)
+    steps, valid, _ = window_at(replay, row, length)
+    idle = jax.random.uniform(action_key, steps.action.shape, minval=-1)
+    action = jnp.where(valid[..., None], steps.action, idle).reshape(batch_size, -1)
+    known = jnp.maximum(valid[:, -1], steps.terminal[:, -1])
+    return Chunk(joined.observation, action, joined.reward, joined.next_observation, joined.discount, known)
 
 
 def windows(key: Array, replay: Replay, batch_size: int, length: int) -> Window:
     """Windows that start at uniform rows."""
-    return window_at(replay, _uniform_rows(key, replay, batch_size), length)
+    return window_at(replay, replay.draw_rows(key, batch_size), length)
 
 
 def returns_to_go(key: Array, replay: Replay, batch_size: int, discount: ArrayLike = 1.0) -> ReturnToGo:
     """Uniform transitions, each with the return that followed."""
-    return return_to_go_at(replay, _uniform_rows(key, replay, batch_size), discount)
+    return return_to_go_at(replay, replay.draw_rows(key, batch_size), discount)
 
 
 def mixture(
@@ -122,6 +157,12 @@ def rows_of_episodes(key: Array, replay: Replay, batch_size: int, weights: Array
     episode = jax.random.choice(episode_key, len(lengths), (batch_size,), p=1.0 * weights * lengths)
     end = replay.episode_ends[episode]
     return jax.random.randint(row_key, (batch_size,), end - lengths[episode], end)
+
+
+def first_rows(key: Array, replay: Replay, batch_size: int) -> Array:
+    """The first rows of uniform episodes of the log."""
+    episode = jax.random.randint(key, (batch_size,), 0, replay.episode_of(replay.size - 1) + 1)
+    return jnp.where(episode > 0, replay.episode_ends[episode - 1], 0)
 
 
 def n_step_at(replay: Replay, row: Array, n: int, discount: ArrayLike) -> NStep:
@@ -171,12 +212,8 @@ def return_to_go_at(replay: Replay, row: Array, discount: ArrayLike = 1.0) -> Re
     return ReturnToGo(replay.take(row), value, last.next_observation, left)
 
 
-def _uniform_rows(key: Array, replay: Replay, batch_size: int) -> Array:
-    return jax.random.randint(key, (batch_size,), 0, replay.size)
-
-
 def _discounted_rewards(replay: Replay, row: Array, end: Array, count: int, discount: ArrayLike) -> Array:
     """The sum over `count` rows from each row, without those from `end` on."""
     rows = row[..., None] + jnp.arange(count)
-    reward = jnp.where(rows < end[..., None], replay.reward(jnp.minimum(rows, replay.size - 1)), 0)
+    reward = jnp.where(rows < end[..., None], replay.reward(jnp.minimum(rows, end[..., None] - 1)), 0)
     return jnp.sum(reward * jnp.power(discount, jnp.arange(count)), axis=-1)

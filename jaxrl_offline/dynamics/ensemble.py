@@ -13,6 +13,7 @@ from jax import Array
 from jaxrl_offline import nn
 from jaxrl_offline.data import Dataset, Discrete
 from jaxrl_offline.data.scaling import CLOCK_FEATURES, Scaler, clock_features, mean_and_scale
+from jaxrl_offline.nn import fast_paths
 
 _LOG_VARIANCES = -14.0, 2.0
 _MARGIN = 0.2  # how far a prediction may pass the logged range, as a share of it
@@ -109,6 +110,25 @@ class Ensemble(struct.PyTreeNode):
             clock=int(data.episode_lengths.max()) if timed else None,
         )
 
+    @classmethod
+    def blank(cls, observation_size: int, action_size: int, hidden: tuple[int, ...], members: int) -> "Ensemble":
+        """Of ones, in the shapes of one that was fitted to plain vectors."""
+        observation, action, reward = jnp.ones((2, observation_size)), jnp.ones((2, action_size)), jnp.ones(2)
+        blank = cls(
+            params=None,
+            scaler=Scaler(observation[0], observation[0]),
+            units={"change": observation, "action": action, "reward": reward},
+            limits={"observation": observation, "reward": reward},
+            ending_rate=reward[0],
+            chance=observation[0],
+            usual_disagreement=reward[0],
+            hidden=tuple(hidden),
+            actions=None,
+            clock=None,
+        )
+        shapes = jax.eval_shape(lambda: blank.network.init(jax.random.key(0)))
+        return blank.replace(params=jax.tree.map(lambda x: jnp.ones((members, *x.shape), x.dtype), shapes))
+
     @property
     def members(self) -> int:
         return len(jax.tree.leaves(self.params)[0])
@@ -142,7 +162,7 @@ class Ensemble(struct.PyTreeNode):
 
     def predict_all(self, observation: Array, action: Array, time: Any = 0) -> Prediction:
         """By every member, with the member first."""
-        return jax.vmap(lambda params: self.predict(params, observation, action, time))(self.params)
+        return fast_paths.map_members(self.predict, self.params, observation, action, time)
 
     def successor(self, key: Array, observation: Array, prediction: Prediction, noise: Any = None) -> Array:
         """A draw. `noise` scales each column's deviation, and is `chance` unless given."""
@@ -160,6 +180,16 @@ class Ensemble(struct.PyTreeNode):
         """The distance between two members' means, in standard units."""
         one, other = (jax.nn.softmax(x.change) if self.scaler.states else x.change for x in (first, second))
         return jnp.sqrt(jnp.sum((one - other) ** 2, axis=-1) + (first.reward - second.reward) ** 2)
+
+    def deviation(self, prediction: Prediction) -> Array:
+        """The length of a member's predicted deviations of the successor and the reward, in the user's units."""
+        change = jnp.exp(prediction.change_log_variance) * self.units["change"][1] ** 2
+        return jnp.sqrt(change.sum(axis=-1) + jnp.exp(prediction.reward_log_variance) * self.units["reward"][1] ** 2)
+
+    def spread(self, predictions: Prediction) -> Array:
+        """The length of the deviation among all members' means of the successor and the reward, in the user's units."""
+        change = predictions.change.var(axis=0) * self.units["change"][1] ** 2
+        return jnp.sqrt(change.sum(axis=-1) + predictions.reward.var(axis=0) * self.units["reward"][1] ** 2)
 
     def change_error(self, prediction: Prediction, steps: Steps) -> Array:
         return prediction.change - self._standard("change", steps.next_observation - steps.observation)

@@ -1,6 +1,7 @@
 """Training an ensemble. Each member holds out its own share of the episodes, and keeps its best moment on them."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxrl_offline import nn, settings
+from jaxrl_offline import arrays, nn, settings
 from jaxrl_offline.data import Dataset
 from jaxrl_offline.dynamics import folds, validation
 from jaxrl_offline.dynamics.ensemble import Ensemble, Steps
@@ -69,9 +70,18 @@ class _Member(NamedTuple):
 
 
 def fit(
-    data: Dataset, config: Config | None = None, seed: int = 0, *, timed: bool = False, progress: bool = False
+    data: Dataset,
+    config: Config | None = None,
+    seed: int = 0,
+    *,
+    timed: bool = False,
+    progress: bool = False,
+    checkpoint: Path | None = None,
 ) -> Model:
-    """Learns the successor, the reward and the ending. With `timed`, they may depend on a step's time as well."""
+    """Learns the successor, the reward and the ending. With `timed`, they may depend on a step's time as well.
+
+    The fit is saved to `checkpoint` as it goes, and goes on from there. That file must be of the same arguments.
+    """
     config = config or Config()
     settings.check(config)
     held_out_by = folds.assign(data, config.members, seed)
@@ -82,18 +92,26 @@ def fit(
     members = separate.for_each(_start, ensemble, (np.arange(count), separate.raw_keys(seed, count)))
 
     errors = []
-    with progress_bar("Dynamics", 0, _ROUNDS * length, progress) as advance:
-        for done in range(_ROUNDS):
-            shared = _Round(ensemble, steps, split, done * length, length, config.lr, config.batch_size)
+    if checkpoint and checkpoint.exists():
+        stored = arrays.read(checkpoint)
+        members = arrays.filled({"members": members}, stored, checkpoint)["members"]
+        errors = list(stored["errors"])
+    with progress_bar("Dynamics", len(errors) * length, _ROUNDS * length, progress) as advance:
+        while len(errors) < _ROUNDS and not _has_stalled(errors):
+            shared = _Round(ensemble, steps, split, len(errors) * length, length, config.lr, config.batch_size)
             members = separate.for_each(_train, shared, members)
             errors.append(members.best_error)
+            if checkpoint:
+                arrays.save(checkpoint, {"members": members, "errors": np.array(errors)})
             advance(length)
-            if done >= _PATIENCE and np.array_equal(errors[-1], errors[-1 - _PATIENCE]):
-                break
     if not np.isfinite(members.best_error).all():
         raise InputError(f"{data.source}: the model of the dynamics diverged")
     ensemble, by_steps, of_ending = validation.measure(ensemble.replace(params=members.best), steps, split)
     return Model(ensemble, held_out_by, by_steps, of_ending, len(errors) * length, data.fingerprint)
+
+
+def _has_stalled(errors: list[np.ndarray]) -> bool:
+    return len(errors) > _PATIENCE and np.array_equal(errors[-1], errors[-1 - _PATIENCE])
 
 
 def _start(ensemble: Ensemble, own: tuple[Array, Array]) -> _Member:

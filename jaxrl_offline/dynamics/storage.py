@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -57,13 +58,14 @@ def load_or_fit(
     *,
     timed: bool = False,
     progress: bool = False,
+    checkpoint: Path | None = None,
 ) -> Model:
     """The model in this file, which must be of these data. If there is no such file, one is fitted and stored there."""
     if files.path(path).exists():
         _log.info(f"Using the model in {path} as it was fitted.")
     else:
         files.path(path).parent.mkdir(parents=True, exist_ok=True)  # a bad path fails before the fit
-        save(fit(data, config, seed, timed=timed, progress=progress), path)
+        save(fit(data, config, seed, timed=timed, progress=progress, checkpoint=checkpoint), path)
     model = load(path)
     if model.fingerprint != data.fingerprint or bool(model.ensemble.clock) != timed:
         raise InputError(

@@ -38,6 +38,9 @@ class Step(NamedTuple):
     """If the environment reports it."""
 
 
+Seen = tuple[np.ndarray, Any]
+"""A flat observation, and its mask of legal actions or None."""
+
 Explorer = Callable[[np.ndarray, np.ndarray, np.ndarray | None], tuple[Any, Any]]
 """(observations, the policy's actions, their masks) -> (the actions to take, a note on each to pass on)"""
 
@@ -86,13 +89,7 @@ def side_by_side(
     copies: list[gymnasium.Env], policy: Callable[..., Any], seeds: list[int], explore: Explorer = as_chosen
 ) -> Iterator[Step]:
     """One episode for each seed."""
-    parts = gym_spaces.observations_of(copies[0].observation_space, copies[0].unwrapped).layout
-
-    def seen(observation: Any, info: dict) -> tuple[np.ndarray, Any]:
-        observation = layout.flatten(observation, parts) if parts else observation
-        mask = info.get("action_mask")
-        return np.array(observation, np.float32).ravel(), None if mask is None else np.array(mask, bool)
-
+    seen = _reader(copies[0])
     limit = _time_limit_of(copies[0])
     shape = copies[0].action_space.shape or ()
     player = Player(policy, seeds)
@@ -119,6 +116,45 @@ def side_by_side(
                 current[i] = following, mask
         player.observe(actions, rewards)
         time += 1
+
+
+class Episodes:
+    """One episode after another, a step at a time. Each one's start follows from the seed and its number."""
+
+    def __init__(self, simulator: Simulator, seed: int) -> None:
+        self._env = make_env(simulator)
+        self._seed = seed
+        self._seen = _reader(self._env)
+        self._limit = _time_limit_of(self._env)
+        self._time = 0
+        begin_evaluation([self._env], seed)
+
+    def reset(self, episode: int) -> Seen:
+        self._time = 0
+        # The spawn key keeps these apart from the episodes of an evaluation.
+        [seed] = np.random.SeedSequence(self._seed, spawn_key=(episode,)).generate_state(1).tolist()
+        return self._seen(*self._env.reset(seed=seed))
+
+    def step(self, action: np.ndarray) -> tuple[Seen, float, bool, bool]:
+        """What follows, the reward, and whether it is a terminal or a timeout."""
+        self._time += 1
+        shaped = np.array(action).reshape(self._env.action_space.shape or ())[()]
+        observation, reward, terminal, timeout, info = self._env.step(shaped)
+        return self._seen(observation, info), float(reward), bool(terminal), bool(timeout or self._time == self._limit)
+
+    def close(self) -> None:
+        self._env.close()
+
+
+def _reader(env: gymnasium.Env) -> Callable[[Any, dict], Seen]:
+    parts = gym_spaces.observations_of(env.observation_space, env.unwrapped).layout
+
+    def seen(observation: Any, info: dict) -> Seen:
+        observation = layout.flatten(observation, parts) if parts else observation
+        mask = info.get("action_mask")
+        return np.array(observation, np.float32).ravel(), None if mask is None else np.array(mask, bool)
+
+    return seen
 
 
 def _time_limit_of(env: gymnasium.Env) -> int:

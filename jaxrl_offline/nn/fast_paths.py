@@ -32,13 +32,14 @@ def joined_product(inputs: Sequence[Array], kernel: Array) -> Array:
     return sum(map(jnp.matmul, inputs[1:], own_rows[1:]), inputs[0] @ own_rows[0])
 
 
-def map_members(function: Callable[..., Array], params: Params, *shared: Array) -> Array:
+def map_members(function: Callable[..., Any], params: Params, *shared: Any) -> Any:
     """`function(own, *shared)` for each member along the leading axis of `params`, stacked."""
     leaves, structure = jax.tree.flatten(params)
     count = len(leaves[0])
     if _on_cpu() and count <= _MEMBERS_IN_SEQUENCE:
         members = zip(*map(jnp.unstack, leaves), strict=True)
-        return jnp.stack([function(jax.tree.unflatten(structure, own), *shared) for own in members])
+        results = [function(jax.tree.unflatten(structure, own), *shared) for own in members]
+        return jax.tree.map(lambda *parts: jnp.stack(parts), *results)
     # With shared inputs the first product would put the member on an inner axis, and need transposing.
     return jax.vmap(function)(params, *(jnp.broadcast_to(x, (count, *jnp.shape(x))) for x in shared))
 

@@ -34,7 +34,7 @@ class Perceptron(linen.Module):
             x = getattr(jax.nn, self.layers.activation)(x + bias)
             x = self._normalized(x, f"norm_{depth}")
             if key is not None and self.layers.dropout is not None:
-                x = _dropped(jax.random.fold_in(key, depth), x, self.layers.dropout)
+                x = dropped(jax.random.fold_in(key, depth), x, self.layers.dropout)
             fan_in = width
         kernel, bias = self._weights("out", fan_in, self.outputs)
         x = fast_paths.joined_product(inputs, kernel) if x is None else x @ kernel
@@ -80,7 +80,7 @@ def _constant(value: float) -> Initializer:
     return initializers.constant(value, jnp.float32)
 
 
-def _dropped(key: Array, x: Array, rate: Array) -> Array:
+def dropped(key: Array, x: Array, rate: Array) -> Array:
     """Dropout (Srivastava et al. 2014), scaled so that the mean is unchanged."""
     kept = fast_paths.noise(jax.random.uniform, key, x.shape) >= rate
     return jnp.where(kept, x / (1 - rate), 0)

@@ -22,7 +22,7 @@ def plot_learning_curves(
 ) -> None:
     """One line for each named folder of runs: the mean over its seeds, in a band from the least to the greatest.
 
-    `baseline` draws the data's own return as a dashed line.
+    `baseline` draws the data's own return as a dashed line. A dotted one marks where runs go online.
     """
     from jaxrl_offline.training import find_runs
 
@@ -34,6 +34,7 @@ def draw_curves(
     axes: Any, groups: Mapping[str, Sequence["RunFolder"]], metric: str, baseline: float | None = None
 ) -> None:
     lines = {}
+    marks = {}
     for label, runs in groups.items():
         by_step = defaultdict(list)
         for row in (row for run in runs for row in run.metrics(metric)):
@@ -42,6 +43,10 @@ def draw_curves(
         mean, low, high = ([reduce(by_step[step]) for step in steps] for reduce in (np.mean, np.min, np.max))
         [lines[label]] = axes.plot(steps, mean, marker=".")
         axes.fill_between(steps, low, high, alpha=0.15, color=lines[label].get_color())
+        for switch in {run.switch() for run in runs} - {None}:
+            axes.axvline(switch, color=lines[label].get_color(), linestyle=":")
+            marks["goes online"] = axes.plot([], color="gray", linestyle=":")[0]
+    lines |= marks
     if baseline is not None:
         lines["data"] = axes.axhline(baseline, color="gray", linestyle="--")
     axes.set(xlabel="gradient steps", ylabel=metric)

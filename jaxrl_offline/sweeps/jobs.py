@@ -14,7 +14,7 @@ from jaxrl_offline.agents import registry
 from jaxrl_offline.data.sources import Source, load_dataset
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.progress import progress_bar
-from jaxrl_offline.training import Options, Result, RunFolder
+from jaxrl_offline.training import Options, Result, RunFolder, stages
 from jaxrl_offline.training.launch import train_stacks
 from jaxrl_offline.training.locking import BusyError
 from jaxrl_offline.training.monitoring import Callback
@@ -44,6 +44,8 @@ class Job:
     fingerprint: str
     options: Options
     trials: tuple[Trial, ...]
+    models: Path | None = None
+    """The folder in which runs share what is fitted before training. None puts it beside the first run."""
 
     def results(self) -> list[Result]:
         """Where each run stands. One that finished at fewer steps than the job's is unfinished."""
@@ -54,7 +56,7 @@ class Job:
         if not folder.config_file.exists():
             return Result(str(trial.path), trial.seed, trial.config)
         result = folder.result()
-        if result.status == "finished" and result.step < self.options.steps:
+        if result.status == "finished" and result.step < self.options.total_steps:
             return dataclasses.replace(result, status="unfinished", return_mean=None, normalized_score=None)
         return result
 
@@ -73,7 +75,8 @@ class Job:
             raise InputError(f"{problem.data.source}: the data changed after the sweep was planned")
         runs = [Run(module, settings.config_of(module.Config, x.config), x.seed, x.path, problem) for x in trials]
         done = sum(self._result(trial).step for trial in trials)
-        with progress_bar(self.name, done, options.steps * len(runs), progress) as report:
+        stages.prepare(module, runs, problem, self.models or trials[0].path.with_name(stages.FOLDER), progress)
+        with progress_bar(self.name, done, options.total_steps * len(runs), progress) as report:
             train_stacks(module, runs, problem, report, _claim_free, callback)
 
 

@@ -19,8 +19,8 @@ from jaxrl_offline.data.sources import Source, load_dataset, short_name
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.sweeps.jobs import Job, Trial
 from jaxrl_offline.sweeps.search import Search
-from jaxrl_offline.training import Options, Result, RunFolder, preflight, request
-from jaxrl_offline.training.description import check_seeds_unchanged, describe_run
+from jaxrl_offline.training import Options, Result, RunFolder, online, preflight, request, stages
+from jaxrl_offline.training.description import check_length, check_seeds_unchanged, describe_run
 from jaxrl_offline.training.monitoring import Callback
 from jaxrl_offline.training.options import LEARNING_OPTIONS
 from jaxrl_offline.training.problem import Problem, as_before
@@ -75,14 +75,17 @@ def plan(
         logged, own = as_before(load_dataset(source, **reading or {}), chosen, planner.earlier_runs)
         dataset = None
         for preprocessing, its_points in _by_preprocessing(points, base).items():
-            problem = Problem.create(logged, dataclasses.replace(own, **dict(preprocessing)), announce=dataset is None)
+            varied = dataclasses.replace(own, **dict(preprocessing))
+            varied.check()
+            problem = Problem.create(logged, varied, announce=dataset is None)
             if dataset is None and problem.env is None and chosen.env is None:
                 _log.warning(
                     f"{logged.source} names no simulator, so its runs get no score. See --env and table --ope."
                 )
             dataset = dataset or planner.name_dataset(problem.data)
             for label, trials in planner.programs(problem, dataset, its_points):
-                jobs.append(Job(label, agent, source, reading or {}, problem.data.fingerprint, problem.options, trials))
+                about_data = source, reading or {}, problem.data.fingerprint
+                jobs.append(Job(label, agent, *about_data, problem.options, trials, files.path(out) / stages.FOLDER))
     return jobs
 
 
@@ -127,6 +130,7 @@ class _Planner:
             jax.eval_shape(functools.partial(self._refuse_if_meaningless, config, problem))
             if (program := jax.tree.structure(config)) not in labels:
                 preflight.check_size(self._agent, config, problem)
+                online.check(self._agent, config, problem)
                 if not labels:
                     preflight.warn_of_rewards(config, problem)
                 problem.check_warm_start(self._agent, config)
@@ -154,8 +158,8 @@ class _Planner:
 def _check_folder(folder: Path, wanted: dict[str, Any], config: Any, options: Options) -> None:
     check_seeds_unchanged(folder, wanted, config)
     for run in (RunFolder(folder / f"seed-{seed}") for seed in options.seeds):
-        if run.config_file.exists() and (step := run.result().step) > options.steps:
-            raise InputError(f"{run.path} is at step {step:,}, past --steps {options.steps:,}")
+        if run.config_file.exists():
+            check_length(run, run.result().step, options)
 
 
 def _name(point: dict[str, Any]) -> str:

@@ -15,7 +15,7 @@ import numpy as np
 from jaxrl_offline import settings
 from jaxrl_offline.errors import InputError, suggestion
 from jaxrl_offline.training import Options
-from jaxrl_offline.training.options import Preprocessing
+from jaxrl_offline.training.options import Sweepable
 
 MAX_RUNS = 20_000
 
@@ -86,7 +86,7 @@ def _assignments(flag: str, words: Iterable[str], separator: str) -> dict[str, l
 
 def _field(typed: str, config: Any) -> str:
     name = typed.strip().lstrip("-").lower().replace("-", "_")
-    known = {x.lower(): x for x in vars(Preprocessing()) | vars(config)}
+    known = {x.lower(): x for x in vars(Sweepable()) | vars(config)}
     if name in known:
         return known[name]
     if of_run := {name, f"{name}s"} & {"data", *vars(Options())}:
@@ -96,7 +96,7 @@ def _field(typed: str, config: Any) -> str:
 
 
 def _value(config: Any, name: str, given: Any) -> Any:
-    config = config if name in vars(config) else Preprocessing()
+    config = config if name in vars(config) else Sweepable()
     kind = settings.types_of(type(config))[name]
     try:
         value = _parse(kind, settings.spell(given).strip())

@@ -1,6 +1,7 @@
 """A run's arrays on disk: the state to resume from, the latest policy, and the policies that are kept."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -27,8 +28,14 @@ def restore(folder: RunFolder, fresh: Carry) -> Carry:
     return fresh._replace(**arrays.filled({"state": fresh.state}, stored, folder.state_file))
 
 
-def save_state(folder: RunFolder, step: int, carry: Carry) -> None:
-    arrays.save(folder.state_file, {"step": np.int64(step), **carry._asdict()})
+def gathered(folder: RunFolder) -> dict[str, Any]:
+    """What the stored state holds of the run's steps in the simulator."""
+    stored = arrays.read(folder.state_file) if folder.state_file.exists() and folder.switch() is not None else {}
+    return {name: values for name, values in stored.items() if name.startswith("online/")}
+
+
+def save_state(folder: RunFolder, step: int, carry: Carry, online: dict[str, Any]) -> None:
+    arrays.save(folder.state_file, {"step": np.int64(step), **carry._asdict(), **online})
 
 
 def save_policy(path: Path, policy: Policy) -> None:

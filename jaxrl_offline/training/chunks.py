@@ -1,19 +1,24 @@
-"""Taking a stack of runs through the compiled loop, with the host's work between chunks of steps."""
+"""Taking a stack of runs through the compiled loop in chunks of steps, while a clerk writes down the earlier ones."""
 
+import contextlib
 import dataclasses
+import functools
 import threading
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxrl_offline.agents import Agent, Replay
+from jaxrl_offline.training.clerk import Clerk
 from jaxrl_offline.training.loop import Carry, Loop, stack, unstack
 from jaxrl_offline.training.monitoring import Callback
+from jaxrl_offline.training.online import Explorer
 from jaxrl_offline.training.options import Options
 from jaxrl_offline.training.run import Run
+from jaxrl_offline.training.scoring import Entry, Scorer
 
 _SECONDS_PER_CHUNK = 1.0
 _SECONDS_BETWEEN_CHECKPOINTS = 60.0
@@ -22,10 +27,13 @@ _SECONDS_BETWEEN_CHECKPOINTS = 60.0
 class _Chores(NamedTuple):
     """The host's work at the end of a chunk."""
 
+    step: int
     log: bool
     evaluate: bool
     save: bool
     keep: bool
+    online_metrics: dict[str, float]
+    online_arrays: dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +42,7 @@ class StackTrainer:
     agent: Agent
     replay: Replay
     options: Options
+    scorer: Scorer
     report: Callable[[int], None]
     stop: threading.Event
     width: int
@@ -43,33 +52,50 @@ class StackTrainer:
 
     def train(self, runs: list[Run]) -> None:
         """Trains until every run has ended, or saves them all once `stop` is set."""
-        # JAX's setting belongs to a thread, and this one is new.
-        with jax.default_matmul_precision(None if self.matmul_precision == "default" else self.matmul_precision):
-            self._train(runs)
+        with self._precision(), contextlib.ExitStack() as held:
+            clerk = held.enter_context(contextlib.closing(Clerk()))
+            self._train(runs, clerk, held)
+            clerk.wait()
 
-    def _train(self, runs: list[Run]) -> None:
+    def _precision(self) -> contextlib.AbstractContextManager:
+        """JAX's setting belongs to a thread, so each new one needs this."""
+        return jax.default_matmul_precision(None if self.matmul_precision == "default" else self.matmul_precision)
+
+    def _train(self, runs: list[Run], clerk: Clerk, held: contextlib.ExitStack) -> None:
         loop = self.loop
+        options = self.options
         idle = self.width - len(runs)
-        configs = stack([run.config for run in runs + runs[-1:] * idle])
-        seeds = np.array([run.seed for run in runs + runs[-1:] * idle], np.uint32)
+        configs = loop.by_run(stack([run.config for run in runs + runs[-1:] * idle]))
+        seeds = loop.by_run(np.array([run.seed for run in runs + runs[-1:] * idle], np.uint32))
         fresh = unstack(loop.start(configs, seeds, self.replay))
         begun = [run.begin(carry, self.matmul_precision) for run, carry in zip(runs, fresh, strict=False)]
-        carries = stack(begun + begun[-1:] * idle)
+        carries = loop.by_run(stack(begun + begun[-1:] * idle))
+        no_metrics = loop.by_run(stack([fresh[0]._replace(state=None)] * self.width))
+        del fresh, begun
+        explorer = None
         pace = _Pace(loop.scan_length)
         saved_at = time.monotonic()
         stopping = False
 
-        while not stopping and (waiting := [run.step for run in runs if run.waiting]):
+        while not stopping and (waiting := [x.step for x in runs if x.waiting and x.step < options.total_steps]):
             # After a crash some runs may have saved later than others. They sit out until the rest catch up.
             step = min(waiting)
             active = np.array([run.waiting and run.step == step for run in runs] + [False] * idle)
+            if step >= options.steps and not explorer:
+                explorer = held.enter_context(contextlib.closing(runs[0].explorer(unstack(carries)[0].state)))
+                pace = _Pace(1)
             limit = min([self._next_event(step), *(other for other in waiting if other > step)])
             end = step + pace.steps(limit - step)
 
             started = time.perf_counter()
             if self._refreshes_at(step):
-                carries = loop.refresh(configs, carries, active, self.replay)
-            carries, finite = loop.advance(configs, seeds, carries, active, self.replay, step, end - step)
+                carries = loop.refresh(
+                    configs, carries, active, explorer.experience.replay if explorer else self.replay
+                )
+            if explorer:
+                carries, finite = self._advance_online(configs, seeds, carries, explorer, step, end)
+            else:
+                carries, finite = loop.advance(configs, seeds, carries, active, self.replay, step, end - step)
             finite = jax.device_get(finite)
             pace.record(end - step, time.perf_counter() - started)
 
@@ -77,24 +103,43 @@ class StackTrainer:
                 runs[i].step = end
                 runs[i].steps_per_second = pace.rate
                 if not finite[i]:
+                    clerk.wait()
                     runs[i].mark_diverged()
             stopping = self.stop.is_set()
-            chores = self._chores_at(end, stopping, time.monotonic() - saved_at)
+            chores = self._chores_at(end, stopping, time.monotonic() - saved_at, explorer)
             if chores.log or chores.save:
-                carries = self._do(chores, {i: runs[i] for i in np.flatnonzero(active & finite).tolist()}, carries)
+                self._hand_in(clerk, chores, {i: runs[i] for i in np.flatnonzero(active & finite).tolist()}, carries)
+            if chores.log:
+                carries = loop.reset_metrics(carries, no_metrics, active)
             if chores.save:
                 saved_at = time.monotonic()
             self.report((end - step) * int(active.sum()))
 
+    def _advance_online(
+        self, configs: Any, seeds: Any, carries: Carry, explorer: Explorer, step: int, end: int
+    ) -> tuple[Carry, Any]:
+        updates = self.options.updates_per_step
+        # The steps below overwrite their carries, and the clerk may still hold these.
+        carries = jax.tree.map(jax.numpy.copy, carries)
+        while step < end:
+            taken = (step - self.options.steps) % updates
+            if not taken and not explorer.step(carries.state):
+                return carries, [False]
+            count = min(updates - taken, end - step)
+            carries = self.loop.advance_in_place(configs, seeds, carries, explorer.experience.replay, step, count)
+            step += count
+        return carries, self.loop.are_finite(carries)
+
     @property
     def _eval_every(self) -> int:
-        return self.options.eval_every or max(10_000, self.options.steps // 20)
+        return self.options.eval_every or max(10_000, self.options.total_steps // 20)
 
     def _next_event(self, step: int) -> int:
         options = self.options
         refresh_every = self.agent.refresh and self.agent.refresh_every
         periods = options.log_every, self._eval_every, options.checkpoint_every, options.keep_every, refresh_every
-        return min(options.steps, *(step - step % period + period for period in periods if period))
+        end = options.steps if step < options.steps else options.total_steps
+        return min(end, *(step - step % period + period for period in periods if period))
 
     def _refreshes_at(self, step: int) -> bool:
         agent = self.agent
@@ -102,39 +147,53 @@ class StackTrainer:
             return False
         return step % agent.refresh_every == 0 and (step > 0 or agent.refresh_at_start)
 
-    def _chores_at(self, step: int, stopping: bool, seconds_unsaved: float) -> _Chores:
+    def _chores_at(self, step: int, stopping: bool, seconds_unsaved: float, explorer: Explorer | None) -> _Chores:
         options = self.options
-        final = step == options.steps
+        final = step in (options.steps, options.total_steps)
         evaluate = final or step % self._eval_every == 0
+        log = evaluate or step % options.log_every == 0
         keep = options.keep_every is not None and step % options.keep_every == 0
         if options.checkpoint_every:
             due = step % options.checkpoint_every == 0
         else:
             due = seconds_unsaved > _SECONDS_BETWEEN_CHECKPOINTS
-        return _Chores(evaluate or step % options.log_every == 0, evaluate, due or stopping or final or keep, keep)
+        online = (explorer.metrics(), explorer.to_save()) if explorer else ({}, {})
+        return _Chores(step, log, evaluate, due or stopping or final or keep, keep, *online)
 
-    def _do(self, chores: _Chores, runs: dict[int, Run], carries: Carry) -> Carry:
-        """Returns the carries with the metrics that were logged set back to zero."""
-        needs_state = chores.evaluate or chores.save or self.callback
-        on_host = unstack(carries if needs_state else carries._replace(state=None))
-        for i, run in runs.items():
-            if chores.log:
-                on_host[i] = run.log(on_host[i], chores.evaluate)
-            if chores.save:
-                run.save(on_host[i], chores.keep)
-            if chores.log and self.callback:
-                self._call_back(run, on_host[i], saved=chores.save)
-        return stack([carry._replace(state=None) for carry in on_host])._replace(state=carries.state)
+    def _hand_in(self, clerk: Clerk, chores: _Chores, runs: dict[int, Run], carries: Carry) -> None:
+        calls_back = chores.log and self.callback is not None
+        needs_state = chores.evaluate or chores.save or calls_back
+        snapshot = carries if needs_state else carries._replace(state=None)
+        clerk.hand_in(functools.partial(self._do, chores, runs, snapshot), needs_state)
+        if calls_back:  # its answer decides whether the next step is taken
+            clerk.wait()
 
-    def _call_back(self, run: Run, carry: Carry, saved: bool) -> None:
+    def _do(self, chores: _Chores, runs: dict[int, Run], carries: Carry) -> None:
+        on_host = unstack(carries)
+        with self._precision():
+            scores: dict[int, dict[str, float]] = {}
+            if chores.evaluate:
+                entries = [Entry(run.folder.path, run.policy(on_host[i].state), run.seed) for i, run in runs.items()]
+                scores = dict(zip(runs, self.scorer(entries), strict=True))
+            for i, run in runs.items():
+                carry = on_host[i]
+                if chores.log:
+                    run.log(chores.step, carry, chores.online_metrics | scores.get(i, {}))
+                    carry = jax.tree.map(np.zeros_like, carry._replace(state=None))._replace(state=carry.state)
+                if chores.save:
+                    run.save(chores.step, carry, chores.keep, online=chores.online_arrays)
+                if chores.log and self.callback:
+                    self._call_back(run, carry, chores)
+
+    def _call_back(self, run: Run, carry: Carry, chores: _Chores) -> None:
         assert self.callback is not None
         run.paused = True  # so that the steps are saved if the callback raises
         try:
             answer = self.callback(run.progress(carry))
             run.paused = isinstance(answer, bool | np.bool_) and bool(answer)
         finally:
-            if run.paused and not saved:
-                run.save(carry)
+            if run.paused and not chores.save:
+                run.save(chores.step, carry, online=chores.online_arrays)
 
 
 class _Pace:

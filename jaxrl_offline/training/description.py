@@ -16,8 +16,8 @@ from jaxrl_offline.agents import registry
 from jaxrl_offline.agents.code_hash import code_hash
 from jaxrl_offline.data.names import listed
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.training.folder import ACTION_FLAGS, FORMAT_VERSION, RunFolder
-from jaxrl_offline.training.options import LEARNING_OPTIONS, Options
+from jaxrl_offline.training.folder import ACTION_FLAGS, FORMAT_VERSION, RunFolder, offline_steps
+from jaxrl_offline.training.options import LEARNING_OPTIONS, FineTuning, Options
 from jaxrl_offline.training.problem import Problem
 
 _log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def describe_run(agent: registry.Definition, config: Any, problem: Problem, opti
         "format_version": FORMAT_VERSION,
         "agent": registry.name_of(agent),
         "agent_hash": code_hash(agent),
-        "config": settings.to_json(settings.resolve(config, options.steps)),
+        "config": settings.to_json(settings.resolve(config, options.total_steps)),
         "scheduled": [field.name for field in settings.scheduled_fields(config)],
         "options": {name: value for name, value in given.items() if name not in _NOT_AMONG_OPTIONS},
         "spec": settings.to_json(problem.spec),
@@ -70,8 +70,8 @@ def settings_of(description: dict[str, Any]) -> dict[str, Any]:
     """Everything that tells one method from another, in one flat dict. An agent's own names win."""
     built_in = registry.BUILT_IN.get(description["agent"])
     own = (dataclasses.asdict(built_in.Config()) if built_in else {}) | description["config"]
-    others = {name: description["options"][name] for name in LEARNING_OPTIONS}
-    others |= {"steps": description["spec"]["steps"]} | {x: description[x] for x in ("eval_episodes", "bfloat16")}
+    others = {name: description["options"][name] for name in (*LEARNING_OPTIONS, "online_steps")}
+    others |= {"steps": offline_steps(description)} | {x: description[x] for x in ("eval_episodes", "bfloat16")}
     others |= {f"action_{name}": bound for name, bound in description["action_space"].items()}
     if not built_in:
         others["code"] = description["agent_hash"] and "+".join(x[:8] for x in description["agent_hash"].split("+"))
@@ -94,6 +94,17 @@ def check_seeds_unchanged(out: Path, wanted: dict[str, Any], config: Any) -> Non
 
 def seeds_in(out: Path) -> list[RunFolder]:
     return [RunFolder(file.parent) for file in sorted(out.glob("seed-*/config.json"))]
+
+
+def check_length(folder: RunFolder, step: int, options: Options) -> None:
+    """Refuses to go on from `step` if the steps up to it would have been other ones."""
+    switch = folder.switch()
+    if switch is not None and step > switch and options.steps != switch:
+        raise InputError(f"{folder.path} went online at step {switch:,}, so it needs --steps {switch}")
+    if switch is not None and step > max(switch, options.total_steps):
+        raise InputError(f"{folder.path} is at step {step:,}, past --online-steps {options.online_steps:,}")
+    if step > options.steps and options.steps != switch:
+        raise InputError(f"{folder.path} is at step {step:,}, past --steps {options.steps:,}")
 
 
 def check_unchanged(folder: RunFolder, wanted: dict[str, Any], config: Any) -> None:
@@ -122,6 +133,8 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any], config: Any, so
         own = settings.to_json(settings.from_json(type(config), description["config"], source))
         run = {ACTION_FLAGS[name]: bound for name, bound in description["action_space"].items()}
         run |= {name: description["options"][name] for name in LEARNING_OPTIONS}
+        if not (stored["options"]["online_steps"] and wanted["options"]["online_steps"]):
+            run |= vars(FineTuning())
         run |= {name: description[name] for name in ("env", "eval_episodes", "bfloat16")}
         if wanted["matmul_precision"]:
             run["matmul_precision"] = description["matmul_precision"]

@@ -110,6 +110,11 @@ class RunFolder:
         except (TypeError, KeyError, ValueError, AttributeError) as error:
             raise InputError(f"{self.config_file}: malformed: {first_line(error)}") from None
 
+    def switch(self) -> int | None:
+        """The step after which it learns in the simulator too, if it does."""
+        description = self.description()
+        return offline_steps(description) if description["options"]["online_steps"] else None
+
     def result(self) -> Result:
         description = self.description()
         status = _read_object(self.status_file) if self.status_file.exists() else {}
@@ -131,9 +136,16 @@ class RunFolder:
         return list(rows.values())
 
 
+def offline_steps(description: dict[str, Any]) -> int:
+    """A run's --steps."""
+    options = description["options"]
+    return description["spec"]["steps"] - options["online_steps"] * options["updates_per_step"]
+
+
 def _migrated(description: dict[str, Any]) -> dict[str, Any]:
     """Whatever was added after a run was stored takes the value that stands for how it was trained."""
-    options = {name: getattr(Options, name) for name in LEARNING_OPTIONS} | description.get("options", {})
+    options = {name: getattr(Options, name) for name in (*LEARNING_OPTIONS, "online_steps")}
+    options |= description.get("options", {})
     if description["format_version"] == 1:
         options |= {flag: description["action_space"].get(name) for name, flag in ACTION_FLAGS.items()}
     data = {"reading": {}} | description["data"]

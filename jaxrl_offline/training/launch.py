@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from jaxrl_offline import files
 from jaxrl_offline.agents import registry
 from jaxrl_offline.data.sources import Source, load_dataset
 from jaxrl_offline.progress import progress_bar
-from jaxrl_offline.training import placement, preflight, request
+from jaxrl_offline.training import online, placement, preflight, request, stages
 from jaxrl_offline.training.chunks import StackTrainer
 from jaxrl_offline.training.description import check_seeds_unchanged, describe_run, seeds_in
 from jaxrl_offline.training.folder import Result
@@ -21,6 +22,7 @@ from jaxrl_offline.training.loop import Loop
 from jaxrl_offline.training.monitoring import Callback, Progress
 from jaxrl_offline.training.problem import Problem, as_before
 from jaxrl_offline.training.run import Run
+from jaxrl_offline.training.scoring import Scorer
 
 
 def train(
@@ -45,6 +47,7 @@ def train(
     config, chosen = request.resolve(definition, config, options)
     problem = Problem.create(*as_before(load_dataset(data), chosen, seeds_in(out)))
     preflight.check_size(definition, config, problem)
+    online.check(definition, config, problem)
     preflight.warn_of_rewards(config, problem)
     runs = [Run(definition, config, seed, out / f"seed-{seed}", problem) for seed in chosen.seeds]
     check_seeds_unchanged(out, describe_run(definition, config, problem, chosen), config)
@@ -53,9 +56,10 @@ def train(
     with contextlib.ExitStack() as held:
         for run in runs:
             held.enter_context(run.claimed())
-        done = sum(run.step if run.waiting else chosen.steps for run in runs)
-        total = chosen.steps * len(runs)
+        done = sum(run.step if run.waiting else chosen.total_steps for run in runs)
+        total = chosen.total_steps * len(runs)
         if any(run.waiting for run in runs):
+            stages.prepare(definition, runs, problem, out / stages.FOLDER, progress)
             with progress_bar(registry.name_of(definition), done, total, progress) as report:
                 train_stacks(definition, runs, problem, report, callback=callback)
     return [run.folder.result() for run in runs]
@@ -74,14 +78,17 @@ def train_stacks(
     options = problem.options
     stop = threading.Event()
     agent = definition.make(config, problem.spec)
-    devices, width, threads = placement.place(
-        len(runs), lambda: placement.bytes_per_run(agent, config.batch_size, problem.replay), options.stack
-    )
+    run_bytes = functools.partial(placement.bytes_per_run, agent, config.batch_size, problem.replay)
+    if options.online_steps:
+        devices, width, threads = placement.place_online(len(runs), run_bytes, problem.replay, options.online_steps)
+    else:
+        devices, width, threads = placement.place(len(runs), run_bytes, options.stack)
     loop = Loop(definition.make, problem.spec, devices=devices, bfloat16=options.bfloat16)
     replay = loop.on_every_device(problem.replay)
     precision = options.matmul_precision or _usual_precision(runs)
+    scorer = Scorer(definition, problem, width)
     trainer = StackTrainer(
-        loop, agent, replay, options, report, stop, width, precision, callback and _in_turn(callback)
+        loop, agent, replay, options, scorer, report, stop, width, precision, callback and _in_turn(callback)
     )
 
     def train_stack(stack: list[Run]) -> None:
@@ -90,7 +97,7 @@ def train_stacks(
                 trainer.train(held)
 
     # Training happens off the main thread, so Ctrl-C never lands in the middle of a save.
-    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
+    with contextlib.closing(scorer), concurrent.futures.ThreadPoolExecutor(threads) as pool:
         try:
             jobs = [pool.submit(train_stack, runs[first : first + width]) for first in range(0, len(runs), width)]
             for job in concurrent.futures.as_completed(jobs):

@@ -59,19 +59,37 @@ class Loop:
     def on_every_device(self, shared: Any) -> Any:
         return jax.device_put(shared, self._mesh and NamedSharding(self._mesh, PartitionSpec()))
 
+    def by_run(self, own: Any) -> Any:
+        return jax.device_put(own, self._mesh and NamedSharding(self._mesh, PartitionSpec("run")))
+
     def start(self, configs: Any, seeds: np.ndarray, replay: Replay) -> Carry:
         return self._call(self._start, (configs, seeds), (replay,))
 
     def refresh(self, configs: Any, carries: Carry, active: Any, replay: Replay) -> Carry:
-        return self._call(self._refresh, (configs, carries, active), (replay,))
+        return self._call(self._refresh, (configs, carries, self.by_run(active)), (replay,))
 
     def advance(
         self, configs: Any, seeds: np.ndarray, carries: Carry, active: Any, replay: Replay, step: int, count: int
     ) -> tuple[Carry, Array]:
         """Takes `count` steps from `step` in the active runs. Also says which runs are still finite."""
         length = self.scan_length if count % self.scan_length == 0 else 1
-        shared = (replay, np.int32(step), np.int32(count // length))
-        return self._call(self._advance, (configs, seeds, carries, active), shared, length=length)
+        shared = replay, self.on_every_device(np.array([step, count // length], np.int32))
+        return self._call(self._advance, (configs, seeds, carries, self.by_run(active)), shared, length=length)
+
+    def advance_in_place(
+        self, configs: Any, seeds: Any, carries: Carry, replay: Replay, step: int, count: int
+    ) -> Carry:
+        """For a few steps at a time: it checks nothing, and overwrites the carries that it is given."""
+        shared = replay, np.array([step, count], np.int32)
+        return self._call(self._steps, (configs, seeds, carries), shared, overwritten=(2,), length=1)
+
+    def are_finite(self, carries: Carry) -> Array:
+        return self._call(_is_finite, (carries,), ())
+
+    def reset_metrics(self, carries: Carry, no_metrics: Carry, active: np.ndarray) -> Carry:
+        if not active.all():
+            no_metrics = self._call(_where, (self.by_run(active), no_metrics, carries._replace(state=None)), ())
+        return no_metrics._replace(state=carries.state)
 
     def _start(self, config: Any, seed: Array, replay: Replay) -> Carry:
         key = jax.random.fold_in(jax.random.key(seed), 0)
@@ -87,16 +105,13 @@ class Loop:
         return _where(active, carry._replace(state=agent.refresh(carry.state, agent.view_of(replay))), carry)
 
     def _advance(
-        self,
-        config: Any,
-        seed: Array,
-        carry: Carry,
-        active: Array,
-        replay: Replay,
-        first: Array,
-        scans: Array,
-        length: int,
+        self, config: Any, seed: Array, carry: Carry, active: Array, replay: Replay, span: Array, length: int
     ) -> tuple[Carry, Array]:
+        carry = _where(active, self._steps(config, seed, carry, replay, span, length), carry)
+        return carry, _is_finite(carry)
+
+    def _steps(self, config: Any, seed: Array, carry: Carry, replay: Replay, span: Array, length: int) -> Carry:
+        first, scans = span
         run_key = jax.random.key(seed)
         agent = self._make(config)
 
@@ -110,17 +125,30 @@ class Loop:
         def one_scan(index: Array, carry: Carry) -> Carry:
             return jax.lax.scan(one_step, carry, first + index * length + jnp.arange(length))[0]
 
-        carry = _where(active, jax.lax.fori_loop(0, scans, one_scan, carry), carry)
-        return carry, jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(carry)]).all()
+        return jax.lax.fori_loop(0, scans, one_scan, carry)
 
-    def _call(self, function: Callable, own: tuple, shared: tuple, **static: int) -> Any:
+    def _call(self, function: Callable, own: tuple, shared: tuple, overwritten: tuple = (), **static: int) -> Any:
         runs = len(jax.tree.leaves(own)[0]) // (self._mesh.size if self._mesh else 1)
+        if self._mesh:
+            own = self.by_run(own)
+            shared = self.on_every_device(shared)
+        # Threads that arrive together wait for one compilation rather than each starting their own.
+        name = (function.__name__, runs, jax.tree.structure((own, shared)), *static.values())
+        with self._compiling:
+            if name not in self._programs:
+                self._programs[name] = self.compiled(functools.partial(function, **static), own, shared, overwritten)
+        return self._programs[name](*own, shared)
 
-        def stacked(own: tuple, shared: tuple) -> Any:
-            def single(own: tuple) -> Any:
-                return function(*own, *shared, **static)
+    def compiled(self, function: Callable, own: tuple, shared: tuple, overwritten: tuple = ()) -> Any:
+        """`function` of one run, for a stack. It is called with the items of `own`, and then `shared`."""
 
-            if runs > 1:
+        def stacked(*arguments: Any) -> Any:
+            *own, shared = arguments
+
+            def single(own: list) -> Any:
+                return function(*own, *shared)
+
+            if len(jax.tree.leaves(own)[0]) > 1:
                 return jax.vmap(single)(own)
             # XLA's fastest CPU kernels are for products without a batch axis, even one of length 1.
             return jax.tree.map(lambda x: x[None], single(jax.tree.map(lambda x: x[0], own)))
@@ -128,17 +156,14 @@ class Loop:
         program: Callable = stacked
         if self._mesh:
             by_run = PartitionSpec("run")
-            own = jax.device_put(own, NamedSharding(self._mesh, by_run))
-            shared = self.on_every_device(shared)
-            specs = by_run, PartitionSpec()
+            specs = *[by_run] * len(own), PartitionSpec()
             program = jax.shard_map(stacked, mesh=self._mesh, in_specs=specs, out_specs=by_run, check_vma=False)
+        with nn.bfloat16_products(self._bfloat16):
+            return jax.jit(program, donate_argnums=overwritten).lower(*own, shared).compile(self._compiler_options)
 
-        # Threads that arrive together wait for one compilation rather than each starting their own.
-        name = (function.__name__, runs, jax.tree.structure(own), *static.values())
-        with self._compiling, nn.bfloat16_products(self._bfloat16):
-            if name not in self._programs:
-                self._programs[name] = jax.jit(program).lower(own, shared).compile(self._compiler_options)
-        return self._programs[name](own, shared)
+
+def _is_finite(carry: Carry) -> Array:
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(carry)]).all()
 
 
 def _where(condition: Array, new: Any, old: Any) -> Any:

@@ -1,10 +1,9 @@
-"""How a run is doing: its score in the simulator, whether its values are possible, and the user's callback."""
+"""How a run is doing: whether its values are possible, and the user's callback."""
 
 import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from jaxrl_offline import envs
 from jaxrl_offline.training.policy import Policy
 from jaxrl_offline.training.problem import Problem
 
@@ -25,20 +24,8 @@ class Progress:
 Callback = Callable[[Progress], bool | None]
 
 
-def scores(policy: Policy, problem: Problem, seed: int) -> dict[str, float]:
-    if problem.simulator is None:
-        return {}
-    result = envs.evaluate(policy, problem.simulator, problem.options.eval_episodes, seed)
-    found = {"eval/return_mean": result.return_mean, "eval/return_std": result.return_std}
-    others = {
-        "eval/normalized_score": result.score(problem.reference_returns),
-        "eval/success_rate": result.success_rate,
-    }
-    return found | {name: value for name, value in others.items() if value is not None}
-
-
 def impossible_values(row: dict[str, float], config: Any, problem: Problem) -> str | None:
-    if "critic/q" not in row or not hasattr(config, "discount"):
+    if "critic/q" not in row or "online/steps" in row or not hasattr(config, "discount"):
         return None
     low, high = problem.value_range(config.discount)
     # Untrained critics start at zero, and entropy bonuses and penalties shift values a little.

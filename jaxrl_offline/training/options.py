@@ -8,6 +8,8 @@ from jaxrl_offline.data.limits import MAX_EPISODES
 from jaxrl_offline.errors import InputError, require_extra
 from jaxrl_offline.settings import static
 
+_MOST_STEPS = 2_000_000_000
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Recording:
@@ -33,7 +35,7 @@ class Recording:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Preprocessing:
-    """What training sees of the data. A sweep can vary these like an agent's settings."""
+    """What training sees of the data."""
 
     reward_scale: float = static(1.0, above=0)
     """Training sees this times the reward, plus --reward-shift. Reported returns stay in the data's units."""
@@ -48,14 +50,34 @@ class Preprocessing:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(Preprocessing, Recording):
+class FineTuning:
+    """How a run learns during its --online-steps."""
+
+    offline_share: float = static(0.5, at_least=0, at_most=1)
+    """Share of each batch that comes from the log during --online-steps. The rest is what the run has gathered."""
+    updates_per_step: int = static(1, at_least=1, at_most=1000)
+    """Gradient steps after each of --online-steps."""
+    explore_noise: float = static(0.1, at_least=0, at_most=1)
+    """During --online-steps, for a policy with no randomness of its own: the deviation of the noise on its actions,
+    as a share of half their range, or the chance of a uniform discrete one."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Sweepable(FineTuning, Preprocessing):
+    """The options that a sweep can vary like an agent's settings."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options(Sweepable, Recording):
     """Length, seeds, data, evaluation and saving."""
 
     env: str | None = None
     """Simulator to evaluate in: a Gymnasium id, a task such as d4rl:hopper or ogbench:NAME, or none. Unset: the
     one that the data name, if any. In Python, also a function that makes an environment."""
-    steps: int = static(1_000_000, at_least=1, at_most=2_000_000_000)
-    """Gradient steps. A larger number extends a finished run."""
+    steps: int = static(1_000_000, at_least=0, at_most=_MOST_STEPS)
+    """Gradient steps on the log alone. A larger number extends a finished run."""
+    online_steps: int = static(0, at_least=0)
+    """Then go on for this many steps in the simulator, learning from them too. A larger number extends a run."""
     seeds: tuple[int, ...] = static((0,), at_least=0, below=2**32)
     """One run for each."""
     action_low: tuple[float, ...] | None = None
@@ -78,8 +100,22 @@ class Options(Preprocessing, Recording):
     init_from: str | None = None
     """Start from the weights and normalisers of this run, or of each seed's own among these runs."""
 
+    @property
+    def total_steps(self) -> int:
+        """Gradient steps, offline and online."""
+        return self.steps + self.online_steps * self.updates_per_step
+
     def check(self) -> None:
         settings.check(self)
+        if not self.total_steps:
+            raise InputError("--steps must be at least 1, not 0, unless there are --online-steps")
+        if self.total_steps > _MOST_STEPS:
+            raise InputError(
+                f"--online-steps brings the run to {self.total_steps:,} gradient steps, past {_MOST_STEPS:,}"
+            )
+        for name, default in vars(FineTuning()).items():
+            if not self.online_steps and getattr(self, name) != default:
+                raise InputError(f"{settings.flag(name)} needs --online-steps")
         if self.holdout_by != "random" and not self.holdout:
             raise InputError("--holdout-by needs a --holdout, such as 0.2")
         if len(set(self.seeds)) < len(self.seeds):
@@ -89,5 +125,5 @@ class Options(Preprocessing, Recording):
                 require_extra(tracker, tracker, f"--{tracker}")
 
 
-LEARNING_OPTIONS = (*vars(Preprocessing()), "holdout", "holdout_by", "holdout_seed", "init_from")
+LEARNING_OPTIONS = (*vars(Sweepable()), "holdout", "holdout_by", "holdout_seed", "init_from")
 """Beside the agent's settings, the simulator and the action space, these make one run differ from another."""

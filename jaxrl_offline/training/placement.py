@@ -31,6 +31,14 @@ def place(runs: int, run_bytes: Callable[[], int], stack: int | None = None) -> 
     return Placement(devices, each * len(devices), threads)
 
 
+def place_online(runs: int, run_bytes: Callable[[], int], replay: Replay, new_rows: int) -> Placement:
+    """Each run has a simulator and a copy of the data of its own, so it takes a thread and is never stacked."""
+    devices = jax.local_devices()[:1]
+    data_bytes = sum(x.nbytes for x in jax.tree.leaves(replay)) * (1 + 2 * new_rows / replay.size)
+    fitting = 1 if runs == 1 else int(free_bytes(devices) / (run_bytes() + data_bytes))
+    return Placement(devices, 1, max(1, min(runs, machine.cores(), fitting)))
+
+
 def free_bytes(devices: list[Any]) -> float:
     """For each device. The host counts too, because it holds every run's state while it saves."""
     stats = filter(None, (device.memory_stats() for device in devices))

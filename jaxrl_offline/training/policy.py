@@ -1,6 +1,7 @@
 """A trained policy that takes and returns the user's own units."""
 
 import copy
+import dataclasses
 import functools
 import logging
 import os
@@ -74,14 +75,15 @@ class Policy(SteppedPolicy):
         self._traits: dict[str, bool] = {}
 
     @property
-    def _deployed(self) -> policy_functions.Deployed:
+    def deployed(self) -> policy_functions.Deployed:
+        """As one tree of arrays, for the library's own compiled functions."""
         return self._deploy(self.state, self.scaler)
 
     @property
     def uses_noise(self) -> bool:
         """Whether a key changes its actions."""
         if "noise" not in self._traits:
-            self._traits["noise"] = policy_functions.uses_noise(self._deployed)
+            self._traits["noise"] = policy_functions.uses_noise(self.deployed)
         return self._traits["noise"]
 
     @property
@@ -124,15 +126,15 @@ class Policy(SteppedPolicy):
         """The memory before the first step, of one episode or of a batch of them. None if the agent keeps none."""
         if not self.has_memory:
             return None
-        return policy_functions.start(self._deployed, () if episodes is None else (episodes,))
+        return policy_functions.start(self.deployed, () if episodes is None else (episodes,))
 
     def step(self, memory: Any, observation: Any, legal: Any = None, key: Any = None) -> tuple[np.ndarray, Any]:
         """The action, and the memory to hand to `observe`."""
         observation, legal = self._inputs(observation, legal)
         key = policy_inputs.keys(key, observation.shape[:-1])
         if not (self.has_memory or self.uses_noise):
-            return _on_host(policy_functions.act_on_batch(self._deployed, observation, legal)), None
-        action, memory = policy_functions.act_by_row(self._deployed, memory, observation, legal, key)
+            return _on_host(policy_functions.act_on_batch(self.deployed, observation, legal)), None
+        action, memory = policy_functions.act_by_row(self.deployed, memory, observation, legal, key)
         return _on_host(action), memory if self.has_memory else None
 
     def observe(self, memory: Any, action: Any, reward: Any) -> Any:
@@ -141,7 +143,7 @@ class Policy(SteppedPolicy):
             return None
         scale, shift = self._reward_transform
         reward = scale * jax.numpy.asarray(reward, np.float32) + shift
-        return policy_functions.observe(self._deployed, memory, self._action(action), reward)
+        return policy_functions.observe(self.deployed, memory, self._action(action), reward)
 
     def probs(self, observation: ArrayLike, legal: ArrayLike | None = None) -> np.ndarray:
         """The probability of each discrete action. Calling the policy takes the likeliest."""
@@ -157,7 +159,7 @@ class Policy(SteppedPolicy):
                 "This agent's policy has no distribution to sample. Add noise with --noise, or train bc --stochastic"
             )
         inputs = self._inputs(observation, legal)
-        action, log_prob = policy_functions.sample(self._deployed, *inputs, policy_inputs.keys(key, ()))
+        action, log_prob = policy_functions.sample(self.deployed, *inputs, policy_inputs.keys(key, ()))
         return _on_host(action), _on_host(log_prob)
 
     def log_prob(self, observation: ArrayLike, action: ArrayLike, legal: ArrayLike | None = None) -> np.ndarray:
@@ -184,11 +186,21 @@ class Policy(SteppedPolicy):
         other.state = jax.device_put(arrays.without_training_state(state, self._agent.policy_fields))
         return other
 
+    def with_settings(self, **changes: Any) -> "Policy":
+        """The same parameters under other settings for acting, such as dt's target_return or ifql's act_samples."""
+        _, _, config = self._deploy.args
+        for name in changes.keys() - set(self._agent.acting_settings):
+            raise InputError(f"This agent does not act by {settings.flag(name)}, so that cannot change after training")
+        other = copy.copy(self)
+        changed = settings.config_of(type(config), dataclasses.replace(config, **changes))
+        other._deploy = functools.partial(policy_functions.Deployed, *self._deploy.args[:2], changed)
+        return other
+
     def _ask(self, name: str, observation: Any, legal: Any, *action: Any) -> np.ndarray:
         if not self.offers(name):
             raise InputError(f"This agent's policy has no {_LACKS[name]}")
         observation, legal = self._inputs(observation, legal)
-        return _on_host(policy_functions.ask(self._deployed, name, observation, legal, *map(self._action, action)))
+        return _on_host(policy_functions.ask(self.deployed, name, observation, legal, *map(self._action, action)))
 
     def _inputs(self, observation: Any, legal: Any) -> tuple[Any, Any]:
         if self.schema and policy_inputs.has_names(observation, self.schema):

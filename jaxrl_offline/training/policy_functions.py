@@ -39,9 +39,12 @@ class Deployed:
 
         return agent.memory or Memory(lambda state: (), act)
 
+    def known(self, legal: Array) -> Array:
+        """The part of a mask that is about the actions that the networks know."""
+        return legal if self.scaler.logged_actions is None else legal[..., self.scaler.logged_actions]
+
     def seen(self, observation: Array, legal: Array | None) -> Any:
-        if legal is not None and self.scaler.logged_actions is not None:
-            legal = legal[..., self.scaler.logged_actions]
+        legal = None if legal is None else self.known(legal)
         return with_mask(self.scaler.standard_observation(observation), legal, self.agent.masks_apart)
 
 

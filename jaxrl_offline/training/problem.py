@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from jaxrl_offline import tasks
 from jaxrl_offline.agents import Replay, Spec
 from jaxrl_offline.data import Dataset, Discrete, Schema, matching, operations
-from jaxrl_offline.data.scaling import Scaler
+from jaxrl_offline.data.scaling import Scaler, mean_and_scale
 from jaxrl_offline.data.spaces import Space
 from jaxrl_offline.data.support import Support
 from jaxrl_offline.envs import simulators
@@ -70,8 +71,9 @@ class Problem:
             action_size=sizes.action_size if logged is None else len(logged),
             discrete=sizes.discrete,
             transitions=len(training_data),
-            steps=options.steps,
-            return_range=_return_range(training_data, options),
+            steps=options.total_steps,
+            longest_episode=int(training_data.episode_lengths.max()),
+            **_about_rewards(training_data, options),
         )
         return cls(data, training_data, held_out, simulator, space, spec, scaler, options, warm_start)
 
@@ -160,8 +162,15 @@ def _require_transitions(data: Dataset) -> None:
         raise InputError(f"{data.source}: no row has a successor or is terminal, so there is nothing to learn from")
 
 
-def _return_range(data: Dataset, options: Options) -> float:
-    """0 if the returns differ by no more than the rounding of their float32 rewards."""
-    returns = options.reward_scale * data.episode_returns + options.reward_shift * data.episode_lengths
-    sizes = np.add.reduceat(np.abs(data.steps.reward), data.episode_starts, dtype=np.float64)
-    return float(np.ptp(returns)) if np.ptp(returns) > 1e-6 * options.reward_scale * sizes.max() else 0.0
+def _about_rewards(data: Dataset, options: Options) -> dict[str, Any]:
+    """For the `Spec`, as training sees them."""
+    scale = options.reward_scale
+    returns = scale * data.episode_returns + options.reward_shift * data.episode_lengths
+    # Returns that differ by no more than the rounding of their float32 rewards have no range.
+    rounding = 1e-6 * scale * np.add.reduceat(np.abs(data.steps.reward), data.episode_starts, dtype=np.float64).max()
+    return {
+        "return_range": float(np.ptp(returns)) if np.ptp(returns) > rounding else 0.0,
+        "top_return": float(np.sort(returns)[-math.ceil(len(returns) / 10) :].mean()),
+        "least_reward": scale * float(data.steps.reward.min()) + options.reward_shift,
+        "reward_deviation": float(mean_and_scale(scale * data.steps.reward)[1]),
+    }

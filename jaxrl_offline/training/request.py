@@ -9,7 +9,7 @@ from jaxrl_offline import files, settings
 from jaxrl_offline.agents import registry
 from jaxrl_offline.envs import simulators
 from jaxrl_offline.errors import InputError, suggestion
-from jaxrl_offline.training.folder import RunFolder, find_runs
+from jaxrl_offline.training.folder import RunFolder, find_runs, offline_steps
 from jaxrl_offline.training.options import Options
 
 _PRECISIONS = {"bfloat16": "default", "tensorfloat32": "high", "float32": "highest"}
@@ -76,7 +76,7 @@ class StoredSettings:
         precision = description["matmul_precision"]
         fields = description["options"] | {
             "env": description["env"] or "none",
-            "steps": description["spec"]["steps"],
+            "steps": offline_steps(description),
             "seeds": self.seeds,
             "eval_episodes": description["eval_episodes"],
             "bfloat16": description["bfloat16"],

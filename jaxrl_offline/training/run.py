@@ -18,12 +18,13 @@ from jaxrl_offline import arrays, files
 from jaxrl_offline.agents import registry
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.training import checkpoints, monitoring, trackers
-from jaxrl_offline.training.description import check_unchanged, describe_machine, describe_run
+from jaxrl_offline.training.description import check_length, check_unchanged, describe_machine, describe_run
 from jaxrl_offline.training.exposure import Provenance
 from jaxrl_offline.training.folder import RunFolder, Status
 from jaxrl_offline.training.journal import Journal
 from jaxrl_offline.training.locking import locked
 from jaxrl_offline.training.loop import Carry
+from jaxrl_offline.training.online import Explorer
 from jaxrl_offline.training.policy import Policy
 from jaxrl_offline.training.problem import Problem
 
@@ -40,6 +41,8 @@ class Run:
         self.status: Status = "unfinished"
         self.paused = False
         self.steps_per_second: float | None = None
+        self.prepared: dict[str, Any] = {}
+        """Arrays of its first state, by name, that were made before training."""
         self._agent = agent
         self._problem = problem
         self._description: dict[str, Any] = describe_run(agent, config, problem, options) | {"seed": self.seed}
@@ -69,8 +72,7 @@ class Run:
         check_unchanged(folder, self._description, self.config)
         result = folder.result()
         self.step = self._saved_step = checkpoints.saved_step(folder)
-        if self.step > steps:
-            raise InputError(f"{folder.path} is at step {self.step:,}, past --steps {steps:,}")
+        check_length(folder, self.step, self._problem.options)
         self.steps_per_second = result.steps_per_second
         self._warnings = list(result.warnings)
         if result.status == "diverged" or (result.status == "finished" and self.step == steps):
@@ -113,7 +115,7 @@ class Run:
     def begin(self, fresh: Carry, matmul_precision: str) -> Carry:
         """The carry to continue from, with the folder made ready."""
         folder = self.folder
-        carry = checkpoints.restore(folder, fresh) if folder.state_file.exists() else self._warmed(fresh)
+        carry = checkpoints.restore(folder, fresh) if folder.state_file.exists() else self._first(fresh)
         if self.status != "unfinished":
             return carry
         description = self._description | describe_machine(self._problem) | {"matmul_precision": matmul_precision}
@@ -124,10 +126,11 @@ class Run:
         self._journal.resume(self.step, trackers.chosen(self._problem.options, folder.path, description))
         if self.step:
             _log.info(f"{folder.path}: resuming at step {self.step:,}.")
-        self.save(carry)
+        self.save(self.step, carry, online=checkpoints.gathered(folder))
         return carry
 
-    def _warmed(self, fresh: Carry) -> Carry:
+    def _first(self, fresh: Carry) -> Carry:
+        fresh = fresh._replace(state=arrays.replaced(fresh.state, self.prepared))
         if (warm_start := self._problem.warm_start) is None:
             return fresh
         weights = warm_start.weights_for(self._agent, self.config, self._problem.spec, self.seed)
@@ -135,32 +138,36 @@ class Run:
         _log.info(f"{self.folder.path}: starting from the {', '.join(fields)} of {warm_start.name}.")
         return fresh._replace(state=arrays.replaced(fresh.state, weights))
 
-    def log(self, carry: Carry, evaluate: bool) -> Carry:
-        """Writes the mean of each metric since the last row, and returns the carry with its sums at zero."""
-        row = {"step": self.step} | {name: float(x / carry.metric_count) for name, x in carry.metric_sums.items()}
-        if evaluate:
-            row |= monitoring.scores(self._policy.with_state(carry.state), self._problem, self.seed)
+    def policy(self, state: Any) -> Policy:
+        return self._policy.with_state(state)
+
+    def explorer(self, state: Any) -> Explorer:
+        return Explorer(self._problem, self.policy(state).deployed, self.seed, self.folder.state_file)
+
+    def log(self, step: int, carry: Carry, others: dict[str, float]) -> None:
+        """Writes the mean of each metric since the last row."""
+        row = {"step": step} | {name: float(x / carry.metric_count) for name, x in carry.metric_sums.items()} | others
         self._journal.append(row)
         if not self._warnings:
             warning = monitoring.impossible_values(row, self.config, self._problem) or monitoring.vanished_weights(row)
             if warning:
                 self._warn(warning)
-        return Carry(carry.state, dict.fromkeys(carry.metric_sums, np.float32(0)), np.int32(0))  # type: ignore[arg-type]
 
     def progress(self, carry: Carry) -> monitoring.Progress:
-        policy = self._policy.with_state(carry.state)
         metrics = dict(self._journal.last_row)
-        return monitoring.Progress(str(self.folder.path), self.seed, self.step, metrics, policy, carry.state)
+        place = str(self.folder.path), self.seed, self.step
+        return monitoring.Progress(*place, metrics, self.policy(carry.state), carry.state)
 
-    def save(self, carry: Carry, keep: bool = False) -> None:
+    def save(self, step: int, carry: Carry, keep: bool = False, *, online: dict[str, Any]) -> None:
+        """`step` may lie behind the run's own, since training goes on meanwhile."""
         self._journal.sync()
-        policy = self._policy.with_state(carry.state)
+        policy = self.policy(carry.state)
         if keep:
-            checkpoints.save_policy(self.folder.kept_file(self.step), policy)
+            checkpoints.save_policy(self.folder.kept_file(step), policy)
         checkpoints.save_policy(self.folder.policy_file, policy)
-        checkpoints.save_state(self.folder, self.step, carry)
-        self._saved_step = self.step
-        if self.step == self._problem.spec.steps:
+        checkpoints.save_state(self.folder, step, carry, online)
+        self._saved_step = step
+        if step == self._problem.spec.steps:
             self.status = "finished"
         self._write_status()
 

@@ -111,9 +111,11 @@ def _weight_shapes(agent: registry.Definition, config: Any, spec: Spec) -> dict[
 
     on_more_rows = shapes(dataclasses.replace(spec, transitions=spec.transitions + 1))
     fields: dict[str, dict[str, tuple]] = {}
+    derived = agent.make(config, spec).derived_fields
     for name, leaf in shapes(spec).items():
-        if _is_weight(name, leaf) and leaf.shape == on_more_rows[name].shape:
-            fields.setdefault(name.partition("/")[0], {})[name] = leaf.shape
+        field = name.partition("/")[0]
+        if field not in derived and _is_weight(name, leaf) and leaf.shape == on_more_rows[name].shape:
+            fields.setdefault(field, {})[name] = leaf.shape
     return fields
 
 

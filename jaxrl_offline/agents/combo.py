@@ -1,0 +1,95 @@
+"""Conservative offline model-based policy optimisation (Yu et al. 2021), with OfflineRL-Kit's settings.
+
+It needs no measure of uncertainty. CQL's penalty pushes values down at logged and imagined states alike, and up only
+at logged pairs. Each soft maximum covers all of a state's sampled actions.
+"""
+
+import functools
+
+import chex
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxrl_offline import nn
+from jaxrl_offline.agents import imagined, losses
+from jaxrl_offline.agents.imagined import State
+from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.nn.many_actions import ManyActions, many_actions_grad, proposals
+from jaxrl_offline.settings import real, resolve, static
+
+__all__ = ["Config", "State", "conservative_gap", "make"]
+
+
+@struct.dataclass
+class Config(imagined.Settings):
+    """COMBO: CQL on a mix of the log and rollouts in a model."""
+
+    hidden: tuple[int, ...] = static((256, 256, 256), at_least=1)
+    """Widths of the hidden layers of the actor and the critics."""
+    batch_size: int = static(256, at_least=1)
+    """Transitions in each gradient step."""
+    actor_lr: float = real(1e-4, above=0)
+    """Learning rate of the policy and of its entropy weight."""
+    critic_lr: float = real(3e-4, above=0)
+    """Learning rate of the critics."""
+    discount: float = real(0.99, at_least=0, below=1)
+    """Discount of future rewards."""
+    target_rate: float = real(0.005, above=0, at_most=1)
+    """Polyak rate of the target critics."""
+    real_share: float = real(0.5, above=0, at_most=1)
+    """Share of each batch that comes from the log."""
+    cql_weight: float = real(1.0, at_least=0)
+    """Weight of the conservative penalty. Published values are 0.5 and 5."""
+    temperature: float = real(1.0, above=0)
+    """Temperature of the soft maximum."""
+    action_samples: int = static(10, at_least=1)
+    """Actions from each proposal: uniform, the policy at s, and the policy at s'."""
+    gradient_samples: int = static(0, at_least=0)
+    """Faster and unbiased: take the soft maximum's gradient through this many of its actions, such as 2. 0 is exact."""
+
+
+def conservative_gap(pushed_down: Array, q: Array, real_weight: Array) -> Array:
+    """Each critic's mean soft maximum less its mean Q on real rows (Yu et al. 2021).
+
+    `real_weight` is 0 on imagined rows, and has mean 1 over the whole batch.
+    """
+    chex.assert_equal_shape([pushed_down, q])
+    return jnp.mean(pushed_down - real_weight * q, axis=-1)
+
+
+def make(config: Config, spec: Spec) -> Agent:
+    spec.require_continuous("combo")
+    config = resolve(config, spec.steps)
+    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
+    critics = nn.critics(spec.observation_size, spec.action_size, nn.critic_layers(config), count=2)
+
+    def critic_loss(q: Array, pushed_down: Array, of_rows: tuple[Array, Array]) -> tuple[Array, Metrics]:
+        target, real_weight = of_rows
+        td_loss, metrics = losses.critic_regression(q, target)
+        gap = conservative_gap(pushed_down, q, real_weight)
+        return td_loss + config.cql_weight * gap.sum(), metrics | {"critic/penalty": gap.mean()}
+
+    def update(key: Array, state: State, logged: Batch) -> tuple[State, Metrics]:
+        mix_key, proposal_key, gradient_key, actor_key = jax.random.split(key, 4)
+        # With no real row, nothing would push any value up.
+        real_share = jnp.maximum(config.real_share, 1 / len(logged.reward))
+        batch, is_real, _ = imagined.mixed(mix_key, logged, state.rollouts, real_share)
+
+        here = actor(state.actor.params, batch.observation)
+        following = actor(state.actor.params, batch.next_observation)
+        actions, log_density, backed_up = proposals(proposal_key, batch.action, here, following, config.action_samples)
+        next_value = critics(state.target_critic, batch.next_observation, backed_up[0]).min(axis=0)
+        target = losses.td_target(batch.reward, batch.terminal, next_value, config.discount)
+
+        inputs = ManyActions(batch.observation, actions, log_density, (target, is_real / is_real.mean()))
+        pushed_down = functools.partial(losses.soft_maximum, temperature=config.temperature)
+        grads, metrics = many_actions_grad(
+            gradient_key, critic_loss, pushed_down, critics, state.critic.params, inputs, config.gradient_samples
+        )
+        critic = state.critic.descend(grads, config.critic_lr)
+        new_state, actor_metrics = imagined.improve(actor_key, config, actor, critics, state, critic, batch)
+        return new_state, metrics | actor_metrics
+
+    return imagined.agent(config, spec, actor, critics, update)

@@ -1,0 +1,110 @@
+"""Flow Q-learning (Park, Li and Levine 2025), with its authors' settings. With --chunk it is QC-FQL (Li et al. 2025).
+
+A flow clones the data, however many modes they have. A one-step policy maps the same noise to an action of high value
+near the flow's, so no gradient passes through the flow's integration.
+"""
+
+import functools
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxrl_offline import nn
+from jaxrl_offline.agents import flows, losses
+from jaxrl_offline.agents.interface import Agent, Metrics, Spec
+from jaxrl_offline.data.samplers import Chunk
+from jaxrl_offline.settings import real, static
+
+__all__ = ["Config", "State", "make"]
+
+
+@struct.dataclass
+class Config(flows.Settings):
+    """FQL: a one-step policy that is distilled from a flow and maximises Q."""
+
+    hidden: tuple[int, ...] = static((512, 512, 512, 512), at_least=1)
+    """Widths of the hidden layers of every network."""
+    batch_size: int = static(256, at_least=1)
+    """Transitions in each gradient step."""
+    actor_lr: float = real(3e-4, above=0)
+    """Learning rate of the flow and the policy."""
+    critic_lr: float = real(3e-4, above=0)
+    """Learning rate of the critics."""
+    discount: float = real(0.99, at_least=0, below=1)
+    """Discount of future rewards."""
+    target_rate: float = real(0.005, above=0, at_most=1)
+    """Polyak rate of the target critics."""
+    alpha: float = real(10.0, at_least=0)
+    """Weight of the distance to the flow's action. Published values run from 3 to 30,000, with the size of Q."""
+    normalize_q: bool = static(False)
+    """Divide Q by its mean size. For new data the authors advise this, with --alpha from 0.03 to 10."""
+    target: Literal["mean", "min"] = static("mean")
+    """Which of the two critics' values is backed up."""
+
+
+class State(NamedTuple):
+    flow: nn.Learner
+    actor: nn.Learner
+    critic: nn.Learner
+    target_critic: nn.Params
+
+
+def make(config: Config, spec: Spec) -> Agent:
+    spec.require_continuous("fql")
+    size = config.chunk * spec.action_size
+    flow = nn.mlp((spec.observation_size, size, 1), nn.actor_layers(config), size)
+    actor = nn.mlp((spec.observation_size, size), nn.actor_layers(config), size)
+    critics = nn.critics(spec.observation_size, size, nn.critic_layers(config), count=2)
+
+    def init(key: Array) -> State:
+        flow_key, actor_key, critic_key = jax.random.split(key, 3)
+        critic_params = critics.init(critic_key)
+        return State(
+            flow=nn.Learner.create(flow.init(flow_key)),
+            actor=nn.Learner.create(actor.init(actor_key)),
+            critic=nn.Learner.create(critic_params),
+            target_critic=critic_params,
+        )
+
+    def choose(key: Array, state: State, observation: Array) -> Array:
+        noise = nn.noise(jax.random.normal, key, (*observation.shape[:-1], size))
+        return jnp.clip(actor(state.actor.params, observation, noise), -1, 1)
+
+    def update(key: Array, state: State, batch: Chunk) -> tuple[State, Metrics]:
+        next_key, matching_key, noise_key, critic_dropout, flow_dropout, actor_dropout = jax.random.split(key, 6)
+
+        def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
+            next_q = critics(
+                state.target_critic, batch.next_observation, choose(next_key, state, batch.next_observation)
+            )
+            next_value = next_q.mean(axis=0) if config.target == "mean" else next_q.min(axis=0)
+            q = critics(params, batch.observation, batch.action, key=critic_dropout)
+            return losses.critic_regression(q, batch.reward + batch.discount * next_value, batch.known)
+
+        def flow_loss(params: nn.Params) -> tuple[Array, Metrics]:
+            velocity = functools.partial(flow, params, batch.observation, key=flow_dropout)
+            loss = flows.matching_loss(matching_key, velocity, batch.action, batch.known)
+            return loss, {"flow/loss": loss}
+
+        def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
+            noise = nn.noise(jax.random.normal, noise_key, batch.action.shape)
+            velocity = functools.partial(flow, state.flow.params, batch.observation)
+            action = actor(params, batch.observation, noise, key=actor_dropout)
+            distance = jnp.mean((action - flows.integrate(velocity, noise, config.flow_steps)) ** 2)
+            q = critics(state.critic.params, batch.observation, jnp.clip(action, -1, 1)).mean(axis=0)
+            loss = config.alpha * distance - (losses.relative_value(q) if config.normalize_q else q.mean())
+            return loss, {"actor/loss": loss, "actor/distance": distance}
+
+        critic, critic_metrics = state.critic.minimize(critic_loss, config.critic_lr)
+        new_flow, flow_metrics = state.flow.minimize(flow_loss, config.actor_lr)
+        new_actor, actor_metrics = state.actor.minimize(actor_loss, config.actor_lr)
+        target_critic = nn.polyak(state.target_critic, critic.params, config.target_rate)
+        return State(new_flow, new_actor, critic, target_critic), critic_metrics | flow_metrics | actor_metrics
+
+    def q_values(state: State, observation: Array, action: Array) -> Array:
+        return critics(state.critic.params, observation, action)
+
+    return flows.agent(config, spec, init, update, choose, q_values, policy_fields=("actor", "critic"))

@@ -1,0 +1,96 @@
+"""Model-Bellman inconsistency penalised policy optimisation (Sun et al. 2023), with OfflineRL-Kit's settings.
+
+An imagined step is penalised by how much the members of the model disagree about the value of what follows it.
+The authors keep targets above 0. Here that floor falls to the least value that negative rewards allow.
+"""
+
+import chex
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxrl_offline import nn
+from jaxrl_offline.agents import imagined, losses
+from jaxrl_offline.agents.imagined import State
+from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.settings import real, resolve, static
+
+__all__ = ["Config", "State", "inconsistency", "make"]
+
+
+@struct.dataclass
+class Config(imagined.Settings):
+    """MOBILE: rollouts in a model, penalised where its members disagree about values."""
+
+    hidden: tuple[int, ...] = static((256, 256), at_least=1)
+    """Widths of the hidden layers of the actor and the critics."""
+    batch_size: int = static(256, at_least=1)
+    """Transitions in each gradient step."""
+    actor_lr: float = real(1e-4, above=0)
+    """Learning rate of the policy and of its entropy weight."""
+    critic_lr: float = real(3e-4, above=0)
+    """Learning rate of the critics."""
+    discount: float = real(0.99, at_least=0, below=1)
+    """Discount of future rewards."""
+    target_rate: float = real(0.005, above=0, at_most=1)
+    """Polyak rate of the target critics."""
+    real_share: float = real(0.05, at_least=0, at_most=1)
+    """Share of each batch that comes from the log."""
+    penalty: float = real(1.0, at_least=0)
+    """Weight of the inconsistency. Published values run from 0.1 to 2."""
+    successor_samples: int = static(10, at_least=1)
+    """Successors, each with an action, in each member's estimate of the next value."""
+    entropy_weight: float | None = real(None, above=0)
+    """Fixes the weight of the policy's entropy. Unset: it is tuned, up to 1."""
+
+
+def inconsistency(next_q: Array) -> Array:
+    """The sample deviation over members of the mean next value (Sun et al. 2023): (members, samples, batch)."""
+    chex.assert_rank(next_q, 3)
+    return next_q.mean(axis=1).std(axis=0, ddof=1)
+
+
+def make(config: Config, spec: Spec) -> Agent:
+    spec.require_continuous("mobile")
+    config = resolve(config, spec.steps)
+    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
+    critics = nn.critics(spec.observation_size, spec.action_size, nn.critic_layers(config), count=2)
+
+    def target_value(state: State, observation: Array, noise: Array) -> Array:
+        action = jnp.tanh(actor(state.actor.params, observation).unsquashed.from_noise(noise).action)
+        return critics(state.target_critic, observation, action).min(axis=0)
+
+    def disagreement(key: Array, state: State, batch: Batch) -> Array:
+        successor_key, action_key = jax.random.split(key)
+        predictions = state.model.predict_all(batch.observation, batch.action)
+        repeated = jax.tree.map(lambda x: jnp.repeat(x[:, None], config.successor_samples, axis=1), predictions)
+        successors = state.model.successor(successor_key, batch.observation, repeated, noise=1)
+        noise = nn.noise(jax.random.normal, action_key, (*successors.shape[:-1], spec.action_size))
+        rows = jax.lax.collapse(successors, 0, 3), jax.lax.collapse(noise, 0, 3)
+        next_q = nn.blockwise(lambda block: target_value(state, *block), rows, rows_per_example=2)
+        return inconsistency(next_q.reshape(successors.shape[:-1]))
+
+    def update(key: Array, state: State, logged: Batch) -> tuple[State, Metrics]:
+        mix_key, penalty_key, next_key, actor_key, critic_dropout = jax.random.split(key, 5)
+        batch, is_real, _ = imagined.mixed(mix_key, logged, state.rollouts, config.real_share)
+        doubt = jnp.where(is_real, 0, disagreement(penalty_key, state, batch))
+
+        def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
+            noise = nn.noise(jax.random.normal, next_key, batch.action.shape)
+            next_value = target_value(state, batch.next_observation, noise)
+            reward = batch.reward - config.penalty * doubt
+            target = losses.td_target(reward, batch.terminal, next_value, config.discount)
+            floor = min(spec.least_reward, 0) / (1 - config.discount)
+            q = critics(params, batch.observation, batch.action, key=critic_dropout)
+            return losses.critic_regression(q, jnp.maximum(target, floor))
+
+        critic, metrics = state.critic.minimize(critic_loss, config.critic_lr)
+        log_alpha = state.log_alpha.clip(high=0.0)
+        if config.entropy_weight is not None:
+            log_alpha = log_alpha._replace(params=jnp.log(config.entropy_weight))
+        state = state._replace(log_alpha=log_alpha)
+        new_state, actor_metrics = imagined.improve(actor_key, config, actor, critics, state, critic, batch)
+        return new_state, metrics | actor_metrics | {"model/uncertainty": doubt.mean()}
+
+    return imagined.agent(config, spec, actor, critics, update)

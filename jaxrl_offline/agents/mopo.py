@@ -1,0 +1,73 @@
+"""Model-based offline policy optimisation (Yu et al. 2020), with OfflineRL-Kit's settings.
+
+Soft actor-critic learns from short rollouts in a model, whose rewards are lowered by the model's uncertainty.
+"""
+
+from typing import Literal
+
+import jax
+from flax import struct
+from jax import Array
+
+from jaxrl_offline import dynamics, nn
+from jaxrl_offline.agents import imagined, losses
+from jaxrl_offline.agents.imagined import State
+from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.settings import real, resolve, static
+
+__all__ = ["Config", "State", "make"]
+
+
+@struct.dataclass
+class Config(imagined.Settings):
+    """MOPO: rollouts in a model, with rewards lowered by its uncertainty."""
+
+    hidden: tuple[int, ...] = static((256, 256), at_least=1)
+    """Widths of the hidden layers of the actor and the critics."""
+    batch_size: int = static(256, at_least=1)
+    """Transitions in each gradient step."""
+    actor_lr: float = real(1e-4, above=0)
+    """Learning rate of the policy and of its entropy weight."""
+    critic_lr: float = real(3e-4, above=0)
+    """Learning rate of the critics."""
+    discount: float = real(0.99, at_least=0, below=1)
+    """Discount of future rewards."""
+    target_rate: float = real(0.005, above=0, at_most=1)
+    """Polyak rate of the target critics."""
+    real_share: float = real(0.05, at_least=0, at_most=1)
+    """Share of each batch that comes from the log."""
+    penalty: float = real(1.0, at_least=0)
+    """Reward that is taken off for each unit of uncertainty. Published values run from 0.5 to 5."""
+    uncertainty: Literal["deviation", "disagreement"] = static("deviation")
+    """The largest deviation that a member predicts, as in the paper, or the spread among the members' means."""
+
+
+def make(config: Config, spec: Spec) -> Agent:
+    spec.require_continuous("mopo")
+    config = resolve(config, spec.steps)
+    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
+    critics = nn.critics(spec.observation_size, spec.action_size, nn.critic_layers(config), count=2)
+
+    def uncertainty(model: dynamics.Ensemble, predictions: dynamics.Prediction) -> Array:
+        if config.uncertainty == "disagreement":
+            return model.spread(predictions)
+        return model.deviation(predictions).max(axis=0)
+
+    def update(key: Array, state: State, logged: Batch) -> tuple[State, Metrics]:
+        mix_key, next_key, actor_key, critic_dropout = jax.random.split(key, 4)
+        batch, _, doubt = imagined.mixed(mix_key, logged, state.rollouts, config.real_share)
+
+        def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
+            [action], [log_prob] = actor(state.actor.params, batch.next_observation).draw(next_key, 1)
+            next_value = critics(state.target_critic, batch.next_observation, action).min(axis=0)
+            next_value -= state.alpha * log_prob
+            reward = batch.reward - config.penalty * doubt
+            target = losses.td_target(reward, batch.terminal, next_value, config.discount)
+            q = critics(params, batch.observation, batch.action, key=critic_dropout)
+            return losses.critic_regression(q, target)
+
+        critic, metrics = state.critic.minimize(critic_loss, config.critic_lr)
+        new_state, actor_metrics = imagined.improve(actor_key, config, actor, critics, state, critic, batch)
+        return new_state, metrics | actor_metrics | {"model/uncertainty": doubt.mean()}
+
+    return imagined.agent(config, spec, actor, critics, update, uncertainty)

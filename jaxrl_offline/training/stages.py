@@ -1,0 +1,60 @@
+"""An agent's work before training. It is done once, and kept in a file for all the runs that can share it."""
+
+import dataclasses
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+from jaxrl_offline import arrays
+from jaxrl_offline.agents import Stage, registry
+from jaxrl_offline.data import Dataset
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.training.problem import Problem
+from jaxrl_offline.training.run import Run
+
+FOLDER = "models"
+"""Within --out."""
+
+
+def prepare(agent: registry.Definition, runs: list[Run], problem: Problem, folder: Path, progress: bool) -> None:
+    """Hands the result to those that have not begun, of runs that share a program. The others have it in their state."""
+    fresh = [run for run in runs if not run.folder.state_file.exists()]
+    if fresh and (stage := agent.make(fresh[0].config, problem.spec).stage):
+        prepared = arrays.named({stage.field: _result_of(stage, problem, folder, progress)})
+        for run in fresh:
+            run.prepared = prepared
+
+
+def _result_of(stage: Stage, problem: Problem, folder: Path, progress: bool) -> Any:
+    data = _in_standard_units(problem)
+    clusters = None if data.episode_clusters is None else data.episode_clusters.tolist()
+    identity = json.dumps([data.fingerprint, clusters, stage.settings], sort_keys=True)
+    path = folder / f"{stage.field}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.npz"
+    folder.mkdir(parents=True, exist_ok=True)
+    # Shards and Slurm tasks that arrive together wait for the first one's result.
+    with filelock.FileLock(folder / f".{path.stem}.lock"):
+        try:
+            return stage.load_or_make(path, data, progress)
+        except InputError as error:
+            if str(error).startswith(str(folder)):
+                raise InputError(f"{error}. Delete it to have it made again") from None
+            raise
+
+
+def _in_standard_units(problem: Problem) -> Dataset:
+    data = problem.training_data
+    scaler = problem.scaler
+    if data.states:
+        raise InputError(f"{data.source}: this agent needs observations that are vectors, not numbered states")
+    steps = data.steps._replace(
+        observation=np.asarray(scaler.standard_observation(data.steps.observation)),
+        action=np.asarray(scaler.standard_action(data.steps.action)),
+        reward=np.asarray(problem.options.reward_scale * data.steps.reward + problem.options.reward_shift, np.float32),
+        next_observation=np.asarray(scaler.standard_observation(data.steps.next_observation)),
+    )
+    space = data.action_space if problem.spec.discrete else None
+    return dataclasses.replace(data, steps=steps, action_space=space, schema=None, as_released=None)
