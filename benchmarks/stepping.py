@@ -16,6 +16,13 @@ from jaxrl_offline.training.loop import Loop, stack
 from jaxrl_offline.training.problem import Options, Problem
 
 WIDE = {"hidden": (256, 256)}
+# dt keeps its own sizes, since it has no hidden layers of that kind.
+SIZES = {"bear": WIDE | {"vae_hidden": (256, 256)}, "optidice": WIDE | {"batch_size": 256}, "dt": {}}
+
+
+def config_of(agent, **changes):
+    """Batch 256 and two hidden layers of 256."""
+    return registry.find(agent).Config(**SIZES.get(agent, WIDE) | changes)
 
 
 class Stepper:

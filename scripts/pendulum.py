@@ -25,6 +25,13 @@ ALL = DEMO | {
     "td3bc": SMALL | {"alpha": 250.0},
     "rebrac": SMALL | {"actor_penalty": 0.001, "critic_penalty": 0.01},
     "abm": SMALL | {"value_samples": 4},
+    "mopo": SMALL | {"model_members": 4},
+    "combo": SMALL | {"model_members": 4, "action_samples": 2, "cql_weight": 0.5},
+    "mobile": SMALL | {"model_members": 4, "successor_samples": 2},
+    "fql": SMALL | {"alpha": 0.3, "flow_steps": 5},
+    "ifql": SMALL | {"critic_lr": 3e-3, "flow_steps": 5},
+    "optidice": SMALL | {"alpha": 0.001, "batch_size": 256, "critic_lr": 3e-3},
+    "dt": {"hidden": (32, 32), "context": 4, "actor_lr": 3e-3, "dropout": None},
     **{f"brac-{name}": SMALL | {"divergence": name, "alpha": alpha} for name, alpha in ALPHAS.items()},
 }
 

@@ -54,6 +54,8 @@ _MOSTLY_COMPILING = [
     "export",
     "fast_paths",
     "formulas",
+    "frontier_losses",
+    "lean_scan",
     "linear",
     "networks",
     "policy",

@@ -95,8 +95,11 @@ class Update:
         )
 
 
-def one_update(module, spec=SPEC, state=None, batch=None, **settings):
-    """Updates an agent whose parameters, targets and multipliers are all random and different."""
+def one_update(module, spec=SPEC, state=None, batch=None, drawn=lambda batch: batch, **settings):
+    """Updates an agent whose parameters, targets and multipliers are all random and different.
+
+    `drawn` turns the batch into what the agent's sampler would give.
+    """
     agent = module.make(module.Config(hidden=(6, 5), **settings), spec)
     rng, noise = np.random.default_rng(0), []
 
@@ -121,5 +124,5 @@ def one_update(module, spec=SPEC, state=None, batch=None, **settings):
         return jax.numpy.asarray(noise[-1])
 
     with mock.patch("jaxrl_offline.nn.noise", recorded), mock.patch("jaxrl_offline.nn.fast_paths.noise", recorded):
-        after, metrics = jax.jit(agent.update)(jax.random.key(0), before, batch)
+        after, metrics = jax.jit(agent.update)(jax.random.key(0), before, drawn(batch))
     return Update(*to_float64((before, after, metrics, batch, noise)))

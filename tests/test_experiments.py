@@ -114,3 +114,32 @@ def test_cql_bounds_what_fitted_q_overestimates(reproduce):
     assert c0["mean error of V"] < c1["mean error of V"] < 0 < fitted["mean error of V"]
     assert c0["pairs with Q too high"] == c1["states with V too high"] == 0
     assert np.all(np.diff([row["ensemble deviation"] for row in spread]) < 0)
+
+
+def test_mopo_exploits_its_model_unless_it_is_penalised_where_the_members_disagree(reproduce):
+    (free, penalised), doubts = reproduce("model-bias", "--seeds", 0, "--steps", 1500)
+    assert free["believed value"] > 0 > free["real value"] and free["push"] > 0.4
+    assert penalised["real value"] > 2 and penalised["believed value"] < penalised["real value"]
+    assert doubts[-1]["disagreement"] > 5 * doubts[0]["disagreement"]
+
+
+def test_flows_keep_both_ways_round_an_obstacle(reproduce):
+    [[_, mean, sampled, *flows]] = reproduce("two-modes", "--seeds", 0, "--steps", 1500)
+    assert mean["success"] < 0.2
+    for flow in flows:
+        assert flow["success"] > max(0.7, sampled["success"])
+        assert 0.2 < flow["least going left"] < 0.8
+
+
+def test_decision_transformers_return_follows_its_target(reproduce):
+    [[low, middle, high]] = reproduce("target-returns", "--seeds", 0, "--steps", 2000, "--targets", -1600, -1100)
+    assert low["return"] + 100 < middle["return"] < high["return"] - 100
+
+
+def test_the_log_speeds_up_learning_and_calibration_keeps_values_up(reproduce):
+    [[cql, calibrated]] = reproduce(
+        "fine-tuning", "--seeds", 0, "--methods", "cql", "cal-ql", "--online-steps", 1, "--steps", 2000
+    )
+    assert cql["value gap"] < -3 and calibrated["value gap"] > -0.5
+    [[fql, scratch]] = reproduce("fine-tuning", "--seeds", 0, "--methods", "fql", "scratch")
+    assert fql["online"] > max(fql["offline"], scratch["online"]) + 10

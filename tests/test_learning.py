@@ -10,6 +10,7 @@ import jaxrl_offline as jo
 EXAMPLE = Path(__file__).parent.parent / "examples/best_of_k.py"
 FAST = {"hidden": (64, 64), "batch_size": 128, "actor_lr": 1e-3, "critic_lr": 1e-3, "discount": 0.97}
 QUICK_TARGET = FAST | {"target_rate": 0.02}
+MODEL = {"model_members": 3, "model_hidden": (32, 32), "model_steps": 1000}
 SHORT_RUNS = {
     "cql": QUICK_TARGET | {"cql_weight": 0.5, "action_samples": 2},
     "bear": QUICK_TARGET | {"vae_hidden": (32,), "mmd_threshold": 0.2, "backup_samples": 4, "warmup_steps": 300},
@@ -20,13 +21,19 @@ SHORT_RUNS = {
     "td3bc": QUICK_TARGET | {"alpha": 250.0},
     "rebrac": QUICK_TARGET | {"actor_penalty": 0.001, "critic_penalty": 0.01},
     "abm": FAST | {"value_samples": 4},
+    "mopo": QUICK_TARGET | MODEL,
+    "combo": QUICK_TARGET | MODEL | {"action_samples": 1, "cql_weight": 0.5},
+    "mobile": QUICK_TARGET | MODEL | {"successor_samples": 1},
+    "fql": QUICK_TARGET | {"alpha": 0.3, "flow_steps": 3, "activation": "relu"},
+    "ifql": QUICK_TARGET | {"critic_lr": 3e-3, "flow_steps": 3, "activation": "relu"},
+    "optidice": FAST | {"alpha": 0.001, "critic_lr": 3e-3, "discount": 0.99, "batch_size": 256},
     str(EXAMPLE): {},
 }
 
 
 @pytest.mark.parametrize("agent", SHORT_RUNS, ids=lambda name: Path(name).stem)
 def test_agents_far_exceed_uniform_pendulum_data(agent, pendulum, tmp_path):
-    steps = {"awac": 10_000, "iql": 20_000}.get(agent, 5000)
+    steps = {"awac": 10_000, "iql": 20_000, "mopo": 3000, "combo": 3000, "mobile": 3000, "fql": 3000}.get(agent, 5000)
     [run] = jo.train(agent, pendulum, tmp_path, SHORT_RUNS[agent], env="Pendulum-v1", steps=steps, eval_episodes=20)
     assert pendulum.episode_returns.mean() < -1200
     assert run.return_mean > -500

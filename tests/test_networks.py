@@ -70,15 +70,16 @@ def test_the_actor_can_start_apart_from_the_critics_and_outputs_can_start_small(
     assert np.any(state.actor.params["bias_0"]) and not np.any(critic["bias_0"])
 
 
-@pytest.mark.parametrize("name", sorted(registry.BUILT_IN.keys() - {"bc"}))
+@pytest.mark.parametrize("name", sorted(registry.BUILT_IN.keys() - {"bc", "dt"}))
 def test_actors_and_critics_have_sizes_of_their_own(name):
     agent = registry.BUILT_IN[name]
     config = resolve(agent.Config(actor_hidden=(7,), critic_hidden=(11,), layer_norm=True, actor_layer_norm=False), 10)
     state = jax.eval_shape(agent.make(config, oracle.SPEC).init, KEY)
     critic = state.critic if hasattr(state, "critic") else state.value
-    assert 7 in {x.shape[-1] for x in jax.tree.leaves(state.actor.params)} - {11}
-    assert critic.params["norm_0"]["scale"].shape[-1] == 11
-    assert "norm" not in str(jax.tree.structure(state.actor.params))
+    actor = state.actor if hasattr(state, "actor") else state.flow
+    assert 7 in {x.shape[-1] for x in jax.tree.leaves(actor.params)} - {11}
+    assert critic.params.get("network", critic.params)["norm_0"]["scale"].shape[-1] == 11
+    assert "norm" not in str(jax.tree.structure(actor.params))
 
 
 def test_a_setting_for_a_network_that_an_agent_lacks_is_refused():

@@ -6,6 +6,7 @@ import ogbench
 import pytest
 
 import jaxrl_offline as jo
+from jaxrl_offline.experiments import pointmaze
 
 TASK = "pointmaze-medium-navigate-singletask-task1-v0"
 ENV = f"ogbench:{TASK}"
@@ -80,3 +81,11 @@ def test_the_table_has_a_row_for_each_task_of_a_log(log, cli, tmp_path):
     table = cli.json("reproduce", "ogbench", "--datasets", "pointmaze-medium-navigate", *flags, "--no-train")
     assert [row["bc"] for row in table["scores"]] == ["0.0 (1)*"] * 2 + [None] * 3
     assert table["means"] == [{"family": "pointmaze-medium-navigate", "bc": None}]
+
+
+def test_the_generated_log_wanders_over_the_maze(tmp_path):
+    np.savez(tmp_path / "log.npz", **pointmaze.wandering(6))
+    data = jo.load_dataset(tmp_path / "log.npz", ogbench_task=TASK)
+    moves = data.transitions.next_observation - data.transitions.observation
+    assert len(data) == 6000 and np.median(np.abs(moves - 0.2 * data.transitions.action)) < 1e-3
+    assert len(np.unique(np.round(data.transitions.observation / 4), axis=0)) > 20

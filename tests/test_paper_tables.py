@@ -16,7 +16,7 @@ from jaxrl_offline.experiments.snapshots import Snapshot
 from jaxrl_offline.training import Options
 
 SHORT = "--steps", 5, "--seeds", 0, "--eval-episodes", 1
-CORL = {"bc": "BC", "td3bc": "TD3+BC", "iql": "IQL", "awac": "AWAC", "cql": "CQL", "rebrac": "ReBRAC"}
+CORL = {"bc": "BC", "td3bc": "TD3+BC", "iql": "IQL", "awac": "AWAC", "cql": "CQL", "rebrac": "ReBRAC", "dt": "DT"}
 
 
 def write_as_published(folder, dataset, scores, **changes):
@@ -44,6 +44,7 @@ def test_published_scores_and_rebracs_penalties_match_their_source(shared):
         sources["ensemble", dataset] = "CORL", "EDAC"
         sources["rebrac", dataset] = "ReBRAC paper runs", "ReBRAC"
         sources["bear", dataset] = "Official code re-run by d3rlpy", "BEAR"
+        sources |= {(agent, dataset): ("OfflineRL-Kit", agent.upper()) for agent in ("mopo", "combo", "mobile")}
     for (agent, dataset), source in sources.items():
         known = presets.published(agent, dataset)
         row = rows[*source, dataset[:-2] + known.version]
@@ -56,13 +57,15 @@ def test_published_scores_and_rebracs_penalties_match_their_source(shared):
 
 def test_every_preset_is_valid():
     datasets = [*presets.ROWS, *paper_tables.ogbench_datasets(paper_tables.OGBENCH_LOGS)]
-    pairs = [pair for pair in itertools.product(registry.BUILT_IN, datasets) if paper_tables.has_preset(*pair)]
+    methods = [*registry.BUILT_IN, *presets.VARIANTS]
+    pairs = [pair for pair in itertools.product(methods, datasets) if paper_tables.has_preset(*pair)]
     assert set(itertools.product(CORL, presets.ROWS)) < set(pairs)
     chosen = [(agent, presets.preset(agent, dataset)) for agent, dataset in [*pairs, ("awr", "quick")]]
     chosen += [(agent, regrown.settings_for(agent, log)) for agent in registry.BUILT_IN for log in regrown.ROWS]
     for agent, preset in chosen:
         if preset:
-            assert preset.config.items() <= vars(settings.config_of(registry.find(agent).Config, preset.config)).items()
+            definition = registry.find(presets.VARIANTS.get(agent, agent))
+            assert preset.config.items() <= vars(settings.config_of(definition.Config, preset.config)).items()
             settings.check(Options(**preset.keywords))
 
 
@@ -95,6 +98,18 @@ def test_a_departure_from_the_published_run_is_labelled(cli, tmp_path, change, r
     if "env" not in change:
         assert (row["gap"], row["within spread"]) == (pytest.approx(2.92), "yes")
         assert [row["cql"] for row in table["scores"] if row["cql"]] == ["62.0 ± 2.0 (3)" + "*" * bool(reason)]
+
+
+def test_cal_ql_has_a_column_of_its_own_beside_its_fine_tuned_score(cli, tmp_path):
+    dataset = "antmaze-umaze-v2"
+    write_as_published(tmp_path / "offline", dataset, [80.0])
+    preset = presets.preset("cal-ql", dataset)
+    options = {name: value for name, value in preset.options.items() if name != "eval_episodes"}
+    write_runs(tmp_path / "online", [99.0], dataset, preset.env, 2_000_000, 999_999, options=options, **preset.config)
+    rows = with_runs(shown(cli, tmp_path, "--family", "antmaze"))
+    found = [(row["method"], row["ours"], row["published"], row["not comparable"]) for row in rows]
+    assert found == [("cql", 80.0, 92.75, None), ("cal-ql", 99.0, 99.75, None)]
+    assert "a setting of cql" in cli.error("train", "iql", "--preset", f"cal-ql:{dataset}")
 
 
 def test_runs_of_an_earlier_preset_are_labelled_and_never_resumed(cli, shared, tmp_path):

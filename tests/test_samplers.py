@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrl_offline as jo
-from jaxrl_offline.agents import Replay
+from jaxrl_offline.agents import Replay, cql
 from jaxrl_offline.data import samplers
 from jaxrl_offline.data.scaling import Scaler
 
@@ -89,3 +89,31 @@ def test_a_mixture_keeps_its_shares_even_if_they_are_traced():
 def test_rows_follow_their_episodes_weights():
     rows = samplers.rows_of_episodes(KEY, logged(".T..TT"), 20_000, np.array([1.0, 0, 2]))
     np.testing.assert_allclose(np.bincount(rows) / 20_000, [0.25, 0.25, 0, 0, 0, 0.5], atol=0.01)
+
+
+def two_episodes():
+    """Rewards 1 to 4 and a terminal, then 5 to 8 and a timeout. A row's action is a tenth of its reward."""
+    reward = np.arange(1.0, 9)
+    data = jo.Dataset.from_arrays(reward, reward / 10, reward, reward == 4, reward == 8, reward + 1, resets="flags")
+    return Replay.create(data, Scaler.fit(data, standardize=False))
+
+
+def test_a_chunk_sees_a_terminal_reward_in_any_slot_and_has_no_weight_past_a_timeout():
+    chunks = jax.device_get(
+        jax.jit(samplers.chunks, static_argnums=(2, 3))(jax.random.key(0), two_episodes(), 800, 3, 0.5)
+    )
+    first = chunks.observation[:, 0]
+    expected = {1: (2.75, 0.125, 1), 2: (4.5, 0, 1), 3: (5, 0, 1), 4: (4, 0, 1), 6: (11.5, 0.125, 1), 7: (11, 0.25, 0)}
+    for start, values in expected.items():
+        found = np.column_stack([chunks.reward, chunks.discount, chunks.known])[first == start]
+        np.testing.assert_allclose(found, [values] * len(found), atol=1e-6)
+    np.testing.assert_allclose(chunks.action[first == 2] - [0.2, 0.3, 0.4], 0, atol=1e-6)
+    assert chunks.action[first == 4].std(axis=0) == pytest.approx([0, 3**-0.5, 3**-0.5], abs=0.1)
+
+
+def test_first_rows_and_cal_qls_floor():
+    replay = two_episodes()
+    assert set(samplers.first_rows(jax.random.key(0), replay, 50).tolist()) == {0, 4}
+    # The second episode goes on at its mean of 6.5, which is worth 13.
+    expected = [3 + 4 / 2, 4, 7 + 8 / 2 + 13 / 4, 8 + 13 / 2]
+    np.testing.assert_allclose(cql.logged_value(replay, np.array([2, 3, 6, 7]), 0.5, 4), expected, rtol=1e-6)

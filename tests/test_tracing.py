@@ -17,11 +17,14 @@ from jaxrl_offline.training import loop
 from jaxrl_offline.training.options import Options
 from jaxrl_offline.training.problem import Problem
 
-DISCRETE = "bc", "cql", "awr", "awac", "ensemble", "brac"
+DISCRETE = "bc", "cql", "awr", "awac", "ensemble", "brac", "optidice"
 SHARED = {"activation", "weight_init", "actor_layer_norm", "layer_norm"}
 FURTHER = {
     "brac": [{"adaptive": True, "alpha": 0.5}, {"divergence": "kl", "estimator": "dual", "adaptive": True}],
-    "cql": [{"gradient_samples": 1}, {"warmup_steps": 3}],
+    "cql": [{"gradient_samples": 1}, {"warmup_steps": 3}, {"gradient_samples": 1, "calibrate": True}],
+    "fql": [{"chunk": 3}],
+    "ifql": [{"chunk": 3}],
+    "mobile": [{"entropy_weight": 0.2}],
     "iql": [{"decay_steps": 0}],
     "td3bc": [{"policy_delay": 1}],
     "rebrac": [{"policy_delay": 1}],

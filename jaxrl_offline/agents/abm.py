@@ -120,7 +120,7 @@ def make(config: Config, spec: Spec) -> Agent:
         def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
             policy = actor(params, batch.observation, key=actor_dropout)
             prior = actor(state.prior.params, batch.observation)
-            kl = policy.unsquashed.kl(prior.unsquashed).mean()
+            kl = policy.kl(prior).mean()
             q = critics(state.critic.params, batch.observation, policy.draw(actor_key, 1).action[0]).min(axis=0)
             loss = multiplier * (kl - config.epsilon) - q.mean()
             return loss, {"actor/loss": loss, "actor/kl": kl, "actor/multiplier": multiplier}

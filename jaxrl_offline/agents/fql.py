@@ -85,13 +85,13 @@ def make(config: Config, spec: Spec) -> Agent:
             return losses.critic_regression(q, batch.reward + batch.discount * next_value, batch.known)
 
         def flow_loss(params: nn.Params) -> tuple[Array, Metrics]:
-            velocity = functools.partial(flow, params, batch.observation, key=flow_dropout)
+            velocity = functools.partial(flow.apply, params, batch.observation, key=flow_dropout)
             loss = flows.matching_loss(matching_key, velocity, batch.action, batch.known)
             return loss, {"flow/loss": loss}
 
         def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
             noise = nn.noise(jax.random.normal, noise_key, batch.action.shape)
-            velocity = functools.partial(flow, state.flow.params, batch.observation)
+            velocity = functools.partial(flow.apply, state.flow.params, batch.observation)
             action = actor(params, batch.observation, noise, key=actor_dropout)
             distance = jnp.mean((action - flows.integrate(velocity, noise, config.flow_steps)) ** 2)
             q = critics(state.critic.params, batch.observation, jnp.clip(action, -1, 1)).mean(axis=0)

@@ -81,7 +81,7 @@ def make(config: Config, spec: Spec) -> Agent:
             return losses.critic_regression(q, target, batch.known)
 
         def flow_loss(params: nn.Params) -> tuple[Array, Metrics]:
-            velocity = functools.partial(flow, params, batch.observation, key=flow_dropout)
+            velocity = functools.partial(flow.apply, params, batch.observation, key=flow_dropout)
             loss = flows.matching_loss(matching_key, velocity, batch.action, batch.known)
             return loss, {"flow/loss": loss}
 
@@ -96,7 +96,9 @@ def make(config: Config, spec: Spec) -> Agent:
 
     def choose(key: Array, state: State, observation: Array) -> Array:
         noise = nn.noise(jax.random.normal, key, (config.act_samples, *observation.shape[:-1], size))
-        actions = flows.integrate(functools.partial(flow, state.flow.params, observation), noise, config.flow_steps)
+        actions = flows.integrate(
+            functools.partial(flow.apply, state.flow.params, observation), noise, config.flow_steps
+        )
         best = q_values(state, observation, actions).min(axis=0).argmax(axis=0)
         return jnp.take_along_axis(actions, best[None, ..., None], axis=0)[0]
 

@@ -195,12 +195,12 @@ def agent(
             starts = replay.take(rows).observation
             return roll_out(rollout_key, state.model, lambda x: actor(state.actor.params, x), starts, uncertainty)
 
-        *old, rounds, key = state.rollouts
+        steps, doubts, rounds, key = state.rollouts
         round_key = jax.random.fold_in(jax.random.wrap_key_data(key), rounds)
         new = jax.lax.map(block, jax.random.split(round_key, blocks))
         oldest = rounds % config.rounds_kept
-        kept = jax.tree.map(lambda x, y: x.at[oldest].set(jax.lax.collapse(y, 0, 3)), tuple(old), new)
-        return state._replace(rollouts=Rollouts(*kept, rounds + 1, key))
+        steps, doubts = jax.tree.map(lambda x, y: x.at[oldest].set(jax.lax.collapse(y, 0, 3)), (steps, doubts), new)
+        return state._replace(rollouts=Rollouts(steps, doubts, rounds + 1, key))
 
     def load_or_fit(path: Path, data: Dataset, progress: bool) -> dynamics.Ensemble:
         unfinished = path.with_suffix(".unfinished.npz")

@@ -107,6 +107,8 @@ class Agent:
     """With legal actions, observations come as `nn.Masked`. If False, the mask fills further columns."""
     distribution: Callable[[Any, Array], Any] | None = None
     """(state, observations) -> the stochastic policy, as one of `nn`'s distributions, for `Policy.sample`"""
+    cycle: tuple[Callable[[Array, Any, Any], tuple[Any, Metrics]], ...] = ()
+    """What `update` comes to at steps 0, 1 and so on, where it repeats. An accelerator then needs no conditional."""
     stage: Stage | None = None
     derived_fields: tuple[str, ...] = ()
     """The fields of the state that are made from the data, which --init-from never takes."""

@@ -42,7 +42,7 @@ def lambda_returns(
     def compose(later: tuple[Array, Array], earlier: tuple[Array, Array]) -> tuple[Array, Array]:
         return earlier[0] + earlier[1] * later[0], earlier[1] * later[1]
 
-    # Each return is a line in the next one, and lines compose, so a GPU needs log(rows) passes and not one for each row.
+    # Each return is a line in the next one, and lines compose, so log(rows) passes will do.
     return jax.lax.associative_scan(compose, (intercept, slope), reverse=True)[0]
 
 

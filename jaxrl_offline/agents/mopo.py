@@ -1,6 +1,10 @@
 """Model-based offline policy optimisation (Yu et al. 2020), with OfflineRL-Kit's settings.
 
 Soft actor-critic learns from short rollouts in a model, whose rewards are lowered by the model's uncertainty.
+
+The paper's uncertainty is the noise that a member predicts, which nothing makes rise off the data. The default here is
+the members' disagreement, over its usual size on held-out episodes and times the rewards' deviation, so that one weight
+suits any units.
 """
 
 from typing import Literal
@@ -36,10 +40,10 @@ class Config(imagined.Settings):
     """Polyak rate of the target critics."""
     real_share: float = real(0.05, at_least=0, at_most=1)
     """Share of each batch that comes from the log."""
-    penalty: float = real(1.0, at_least=0)
-    """Reward that is taken off for each unit of uncertainty. Published values run from 0.5 to 5."""
-    uncertainty: Literal["deviation", "disagreement"] = static("deviation")
-    """The largest deviation that a member predicts, as in the paper, or the spread among the members' means."""
+    penalty: float = real(0.5, at_least=0)
+    """Weight of the uncertainty. Published values, which are for --uncertainty deviation, run from 0.5 to 5."""
+    uncertainty: Literal["disagreement", "deviation"] = static("disagreement")
+    """How far the members' means differ, or as in the paper the largest deviation that one of them predicts."""
 
 
 def make(config: Config, spec: Spec) -> Agent:
@@ -50,7 +54,7 @@ def make(config: Config, spec: Spec) -> Agent:
 
     def uncertainty(model: dynamics.Ensemble, predictions: dynamics.Prediction) -> Array:
         if config.uncertainty == "disagreement":
-            return model.spread(predictions)
+            return spec.reward_deviation * model.spread(predictions)
         return model.deviation(predictions).max(axis=0)
 
     def update(key: Array, state: State, logged: Batch) -> tuple[State, Metrics]:

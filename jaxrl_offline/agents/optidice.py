@@ -1,14 +1,15 @@
-"""OptiDICE (Lee, Jeon, Lee, Pineau and Kim 2021), with its weighted cloning.
+"""OptiDICE (Lee, Jeon, Lee, Pineau and Kim 2021), with one Gaussian for the authors' mixture as the clone.
 
 The best policy's visits to state-action pairs, near the log's, solve a convex problem. Its dual needs only a value
-function, and no action outside the data. The solution's ratios to the log's visits then weight the cloning.
+function, and no action outside the data. The solution's ratios w to the log's visits then give the policy, which is
+in proportion to w times the logging policy.
 
 The authors centre the rewards and force the ratios to average 1, which both change the problem once episodes can end.
 Here rewards are only scaled, and their multiplier λ is a constant λ / (1 - discount) in the value, which is the same
 where nothing ends and exact where something does.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import chex
 import jax
@@ -23,40 +24,44 @@ from jaxrl_offline.data import samplers
 from jaxrl_offline.nn.masks import Observation
 from jaxrl_offline.settings import real, resolve, share_of_run, static
 
-__all__ = ["Config", "State", "conjugate", "make", "ratio"]
+__all__ = ["Config", "State", "conjugate", "log_ratio", "make"]
 
 _REWARD_DEVIATION = 0.1
 
 
 @struct.dataclass
 class Config(nn.NetworkSettings):
-    """OptiDICE: cloning weighted by the best policy's stationary ratios."""
+    """OptiDICE: a policy from the best stationary ratios near the log."""
 
     hidden: tuple[int, ...] = static((256, 256), at_least=1)
-    """Widths of the hidden layers of the actor and the value function."""
+    """Widths of the hidden layers of every network."""
     batch_size: int = static(512, at_least=1)
     """Transitions, and as many start states, in each gradient step."""
     actor_lr: float = real(3e-4, above=0)
-    """Learning rate of the policy."""
+    """Learning rate of the policy and the clone."""
     critic_lr: float = real(3e-4, above=0)
-    """Learning rate of the value function."""
+    """Learning rate of the value and the advantage."""
     discount: float = real(0.99, at_least=0, below=1)
     """Discount of future rewards."""
     alpha: float = real(0.1, above=0)
     """Weight of the divergence from the log's visits, where rewards have a deviation of 0.1. Less goes further."""
+    extraction: Literal["projection", "cloning"] = static("projection")
+    """How the policy follows the ratios. Cloning is cheaper, but says nothing of states that the best policy avoids."""
     warmup_steps: int | None = share_of_run(1 / 6, at_most=500_000)
-    """First steps in which the policy clones without weights. Unset: a sixth of the run, up to 500,000."""
+    """First steps in which the policy ignores the ratios. Unset: a sixth of the run, up to 500,000."""
 
 
 class State(NamedTuple):
     step: Array
     actor: nn.Learner
     value: nn.Learner
+    advantage: nn.Learner | None
+    clone: nn.Learner | None
 
 
-def ratio(x: Array) -> Array:
-    """The w that maximises w x - f(w), for the soft chi-square f (Lee et al. 2021)."""
-    return jnp.where(x < 0, jnp.exp(jnp.minimum(x, 0)), 1 + x)
+def log_ratio(x: Array) -> Array:
+    """The log of the w that maximises w x - f(w), for the soft chi-square f (Lee et al. 2021)."""
+    return jnp.where(x < 0, x, jnp.log1p(jnp.maximum(x, 0)))
 
 
 def conjugate(x: Array) -> Array:
@@ -67,15 +72,21 @@ def conjugate(x: Array) -> Array:
 
 def make(config: Config, spec: Spec) -> Agent:
     warmup_steps = resolve(config, spec.steps).warmup_steps or 0
-    make_actor = nn.categorical_actor if spec.discrete else nn.gaussian_actor
-    actor = make_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
-    network = nn.state_value(spec.observation_size, nn.critic_layers(config))
+    projects = config.extraction == "projection"
+    sizes = spec.observation_size, spec.action_size
+    actor = (nn.categorical_actor if spec.discrete else nn.tanh_gaussian_actor)(*sizes, nn.actor_layers(config))
+    value = nn.state_value(spec.observation_size, nn.critic_layers(config))
+    advantage = nn.critics(*sizes, nn.critic_layers(config), count=1, discrete=spec.discrete)
 
     def init(key: Array) -> State:
-        actor_key, value_key = jax.random.split(key)
-        value_params = {"network": network.init(value_key), "level": jnp.zeros(())}
+        actor_key, value_key, advantage_key = jax.random.split(key, 3)
+        new_actor = nn.Learner.create(actor.init(actor_key))
         return State(
-            jnp.zeros((), jnp.int32), nn.Learner.create(actor.init(actor_key)), nn.Learner.create(value_params)
+            step=jnp.zeros((), jnp.int32),
+            actor=new_actor,
+            value=nn.Learner.create({"network": value.init(value_key), "level": jnp.zeros(())}),
+            advantage=nn.Learner.create(advantage.init(advantage_key)) if projects else None,
+            clone=new_actor if projects else None,
         )
 
     def sampler(key: Array, replay: Replay) -> tuple[Batch, Observation]:
@@ -83,28 +94,60 @@ def make(config: Config, spec: Spec) -> Agent:
         starts = replay.take(samplers.first_rows(start_key, replay, config.batch_size))
         return replay.sample(batch_key, config.batch_size), starts.observation
 
+    def by_cloning(key: Array, state: State, batch: Batch, errors: Array) -> tuple[State, Metrics]:
+        weight = len(errors) * jax.nn.softmax((state.step >= warmup_steps) * log_ratio(errors / config.alpha))
+
+        def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
+            return losses.weighted_likelihood(actor(params, batch.observation, key=key).log_prob(batch.action), weight)
+
+        new_actor, metrics = state.actor.minimize(actor_loss, config.actor_lr)
+        return state._replace(actor=new_actor), metrics
+
+    def by_projection(key: Array, state: State, batch: Batch, errors: Array) -> tuple[State, Metrics]:
+        draw_key, advantage_dropout, clone_dropout, actor_dropout = jax.random.split(key, 4)
+        fitted, clone = state.advantage, state.clone
+        assert fitted and clone
+
+        def advantage_loss(params: nn.Params) -> tuple[Array, Metrics]:
+            loss = jnp.mean((advantage(params, batch.observation, batch.action, key=advantage_dropout) - errors) ** 2)
+            return loss, {"advantage/loss": loss}
+
+        def clone_loss(params: nn.Params) -> tuple[Array, Metrics]:
+            loss = -actor(params, batch.observation, key=clone_dropout).log_prob(batch.action).mean()
+            return loss, {"clone/loss": loss}
+
+        def gain(action: Array) -> Array:
+            return log_ratio(advantage(fitted.params, batch.observation, action)[0] / config.alpha)
+
+        def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
+            policy = actor(params, batch.observation, key=actor_dropout)
+            kl = policy.kl(actor(clone.params, batch.observation)).mean()
+            loss = kl - (state.step >= warmup_steps) * policy.expect(draw_key, 1, gain).mean()
+            return loss, {"actor/loss": loss, "actor/kl": kl}
+
+        new_advantage, advantage_metrics = fitted.minimize(advantage_loss, config.critic_lr)
+        new_clone, clone_metrics = clone.minimize(clone_loss, config.actor_lr)
+        new_actor, actor_metrics = state.actor.minimize(actor_loss, config.actor_lr)
+        new_state = state._replace(actor=new_actor, advantage=new_advantage, clone=new_clone)
+        return new_state, advantage_metrics | clone_metrics | actor_metrics
+
     def update(key: Array, state: State, drawn: tuple[Batch, Observation]) -> tuple[State, Metrics]:
         batch, starts = drawn
-        value_dropout, actor_dropout = jax.random.split(key)
+        value_dropout, policy_key = jax.random.split(key)
         reward = _REWARD_DEVIATION * batch.reward / spec.reward_deviation
 
         def value_loss(params: nn.Params) -> tuple[Array, tuple[Array, Array]]:
             observations = jax.tree.map(lambda *x: jnp.stack(x), starts, batch.observation, batch.next_observation)
-            values = network(params["network"], observations, key=value_dropout)
+            values = value(params["network"], observations, key=value_dropout)
             first, here, following = values + params["level"] / (1 - config.discount)
-            advantage = reward + config.discount * (1 - batch.terminal) * following - here
-            loss = (1 - config.discount) * first.mean() + config.alpha * conjugate(advantage / config.alpha).mean()
-            return loss, (loss, ratio(advantage / config.alpha))
+            errors = reward + config.discount * (1 - batch.terminal) * following - here
+            loss = (1 - config.discount) * first.mean() + config.alpha * conjugate(errors / config.alpha).mean()
+            return loss, (loss, errors)
 
-        value, (loss, ratios) = state.value.minimize(value_loss, config.critic_lr)
-        weight = jnp.where(state.step < warmup_steps, 1, ratios / jnp.maximum(ratios.mean(), 1e-20))
-
-        def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
-            policy = actor(params, batch.observation, key=actor_dropout)
-            return losses.weighted_likelihood(policy.log_prob(batch.action), weight)
-
-        new_actor, metrics = state.actor.minimize(actor_loss, config.actor_lr)
-        return State(state.step + 1, new_actor, value), metrics | {"value/loss": loss, "value/ratio": ratios.mean()}
+        new_value, (loss, errors) = state.value.minimize(value_loss, config.critic_lr)
+        state, metrics = (by_projection if projects else by_cloning)(policy_key, state, batch, errors)
+        metrics |= {"value/loss": loss, "value/ratio": jnp.exp(log_ratio(errors / config.alpha)).mean()}
+        return state._replace(step=state.step + 1, value=new_value), metrics
 
     return Agent.from_policy(
         init,

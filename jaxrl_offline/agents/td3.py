@@ -1,5 +1,6 @@
 """TD3's update (Fujimoto, van Hoof and Meger 2018), into which td3bc and rebrac put their own two formulas."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
 
 __all__: list[str] = []
+
+_LONGEST_CYCLE = 5  # each step of one is compiled apart
 
 
 class State(NamedTuple):
@@ -44,7 +47,7 @@ def make(
             target_critic=critic_params,
         )
 
-    def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
+    def update(key: Array, state: State, batch: Batch, place: int | None = None) -> tuple[State, Metrics]:
         # The key itself draws the noise, whose counters never get this high.
         critic_dropout, actor_dropout = jax.random.split(jax.random.fold_in(key, 2**32 - 1))
 
@@ -74,16 +77,20 @@ def make(
         def wait() -> tuple[tuple, Array]:
             return (state.actor, state.target_actor, state.target_critic), jnp.zeros((), jnp.float32)
 
-        (new_actor, *targets), loss = jax.lax.cond(
-            state.step % config.policy_delay == 0, update_actor_and_targets, wait
-        )
+        if place is None:
+            delayed, loss = jax.lax.cond(state.step % config.policy_delay == 0, update_actor_and_targets, wait)
+        else:
+            delayed, loss = wait() if place else update_actor_and_targets()
+        new_actor, *targets = delayed
         # Scaled so that its mean over all steps is its mean over the actor's.
         return State(state.step + 1, new_actor, critic, *targets), metrics | {"actor/loss": config.policy_delay * loss}
 
+    unrolled = config.policy_delay if config.policy_delay <= _LONGEST_CYCLE else 0
     return Agent(
         init,
         update,
         act=lambda key, state, observation: actor(state.actor.params, observation),
         q_values=lambda state, observation, action: critics(state.critic.params, observation, action),
+        cycle=tuple(functools.partial(update, place=place) for place in range(unrolled)),
         policy_fields=("actor", "critic"),
     )

@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 class Shared:
     preset: str | None = None
     """Start from the agent's published settings for a dataset of D4RL or OGBench, such as hopper-medium-v2, or
-    for awr from quick. Other flags win."""
+    for awr from quick. cal-ql:DATASET and rlpd:DATASET go online. Other flags win."""
     config: Path | None = None
     """Repeat a stored run: its config.json or its folder gives the agent, the data and the flags. Other flags win."""
     json: bool = False
@@ -63,7 +63,7 @@ def parse(command: str, args: list[str], base: type, **groups: Any) -> tuple[str
         groups["reading"] = settings.from_json(Reading, data["reading"], early.config)
         args = args if early.data else [*args, "--data", data["source"]]
     elif early.preset:
-        preset = presets.preset(registry.name_of(agent), early.preset)
+        preset = _preset(registry.name_of(agent), early.preset)
         groups["run"] = training.Options(**preset.keywords)
         groups["agent"] = agent.Config(**preset.config)
         _log.info(f"Settings from {preset.source}.")
@@ -79,6 +79,15 @@ def parse(command: str, args: list[str], base: type, **groups: Any) -> tuple[str
     arguments = console.with_groups(console.without(base, own), **groups)
     flags: Any = console.parse(arguments, f"{command} {name}", args, agent.Config.__doc__)
     return name, flags
+
+
+def _preset(agent: str, typed: str) -> presets.Preset:
+    variant, _, dataset = typed.lower().partition(":")
+    if variant not in presets.VARIANTS:
+        return presets.preset(agent, typed)
+    if presets.VARIANTS[variant] != agent:
+        raise InputError(f"{variant} is a setting of {presets.VARIANTS[variant]}, not of {agent}")
+    return presets.preset(variant, dataset)
 
 
 def _ask_for_agent(command: str, args: list[str]) -> None:

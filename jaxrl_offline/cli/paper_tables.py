@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from jaxrl_offline import sweeps
-from jaxrl_offline.agents import registry
 from jaxrl_offline.cli import console
 from jaxrl_offline.cli.sweep import Sweeping
 from jaxrl_offline.errors import InputError
@@ -44,7 +43,7 @@ class _D4RL(_Shared):
     """D4RL's tables, with each agent's published settings, beside the published scores."""
 
     agents: tuple[str, ...] = ("bc", "td3bc", "iql", "awac", "cql")
-    """Also rebrac, or the .py file of your own. Locomotion has awr, bear, brac and ensemble, which is EDAC, too."""
+    """Any with a preset for the family, or the .py file of your own. ensemble is EDAC; cal-ql and rlpd go online."""
     family: tuple[Literal["locomotion", "antmaze", "maze2d", "adroit"], ...] = ()
     """The tables to fill. Unset: locomotion."""
     datasets: tuple[str, ...] = ()
@@ -60,7 +59,7 @@ class _OGBench(_Shared):
     """Success rates on OGBench's single tasks, with the networks of FQL's baselines."""
 
     agents: tuple[str, ...] = ("bc", "iql", "rebrac")
-    """Any of these, or the .py file of your own."""
+    """Also fql, ifql, or the .py file of your own."""
     datasets: tuple[str, ...] = paper_tables.OGBENCH_LOGS
     """Logs, each with its five tasks, or single ones such as cube-double-play-singletask-task2-v0."""
     data_dir: Path | None = None
@@ -73,7 +72,7 @@ class _OGBench(_Shared):
 class _Regrown(_Shared):
     """Agents on full-size logs that are grown from policies. These are not D4RL's data."""
 
-    agents: tuple[str, ...] = tuple(registry.BUILT_IN)
+    agents: tuple[str, ...] = regrowing.AGENTS
     """Built-in agents, or the .py file of your own."""
     datasets: tuple[Literal["halfcheetah", "hopper", "antmaze-umaze"], ...] = ("halfcheetah", "hopper")
     """The logs to grow and train on."""
@@ -123,7 +122,7 @@ def _paper_table(flags: Any, datasets: list[str]) -> int:
         return paper_tables.plan(flags.agents, datasets, flags.data_dir, flags.out, search, **options)
 
     def show() -> Shown:
-        layout = Layout.read(flags.out, [registry.name_of(registry.find(x)) for x in flags.agents], datasets)
+        layout = Layout.read(flags.out, [paper_tables.name_in_table(x) for x in flags.agents], datasets)
         beside = layout.beside_published()
         content = {"scores": layout.scores(), "means": layout.means(), "comparison": beside}
         as_json = {name: table.records() for name, table in content.items()} | {"notes": beside.notes}

@@ -105,7 +105,7 @@ def chunks(key: Array, replay: Replay, batch_size: int, length: int, discount: A
     """
     if length == 1:
         one = replay.sample(key, batch_size)
-        left = discount * (1 - one.terminal)
+        left = (1 - one.terminal) * discount
         return Chunk(one.observation, one.action, one.reward, one.next_observation, left, jnp.ones(batch_size))
     row_key, action_key = jax.random.split(key)
     row = replay.draw_rows(row_key, batch_size)

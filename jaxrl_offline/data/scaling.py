@@ -78,7 +78,7 @@ class Scaler:
             observation = self.filled(jnp.asarray(observation))
         return (observation - self.observation_mean) / self.observation_scale
 
-    def standard_action(self, action: Array) -> Array:
+    def standard_action(self, action: Any) -> Array:
         if self.logged_actions is not None:
             return jnp.searchsorted(self.logged_actions[:-1], action, method="scan_unrolled")
         if self.action_low is None:

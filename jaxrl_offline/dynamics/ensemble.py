@@ -160,7 +160,7 @@ class Ensemble(struct.PyTreeNode):
             ending_logit=jnp.where(self.ending_rate > 0, usual + _ENDING_GAIN * output[..., -1], -100.0),
         )
 
-    def predict_all(self, observation: Array, action: Array, time: Any = 0) -> Prediction:
+    def predict_all(self, observation: Any, action: Any, time: Any = 0) -> Prediction:
         """By every member, with the member first."""
         return fast_paths.map_members(self.predict, self.params, observation, action, time)
 
@@ -187,9 +187,9 @@ class Ensemble(struct.PyTreeNode):
         return jnp.sqrt(change.sum(axis=-1) + jnp.exp(prediction.reward_log_variance) * self.units["reward"][1] ** 2)
 
     def spread(self, predictions: Prediction) -> Array:
-        """The length of the deviation among all members' means of the successor and the reward, in the user's units."""
-        change = predictions.change.var(axis=0) * self.units["change"][1] ** 2
-        return jnp.sqrt(change.sum(axis=-1) + predictions.reward.var(axis=0) * self.units["reward"][1] ** 2)
+        """The root mean square `disagreement` over all pairs of members, as a multiple of the usual one."""
+        variance = predictions.change.var(axis=0, ddof=1).sum(axis=-1) + predictions.reward.var(axis=0, ddof=1)
+        return jnp.sqrt(2 * variance) / jnp.maximum(self.usual_disagreement, 1e-6)
 
     def change_error(self, prediction: Prediction, steps: Steps) -> Array:
         return prediction.change - self._standard("change", steps.next_observation - steps.observation)

@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 
 from jaxrl_offline import envs, files, settings
-from jaxrl_offline.agents import registry
 from jaxrl_offline.data import load_dataset
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.experiments import paper_tables, presets
-from jaxrl_offline.experiments.paper_tables import departures, family_of, place_of
+from jaxrl_offline.experiments.paper_tables import departures, family_of, method_of, place_of
 from jaxrl_offline.reports.comparison import Summary
 from jaxrl_offline.reports.markup import Table, highest
 from jaxrl_offline.reports.records import Record, grouped, read_records
 
-_ORDER = ("bc", "td3bc", "iql", "awr", "awac", "cql", "bear", "brac", "ensemble", "rebrac")
-_TITLES = {"td3bc": "TD3+BC", "rebrac": "ReBRAC", "ensemble": "EDAC"}
+_ORDER: tuple[str, ...] = ("bc", "td3bc", "iql", "awr", "awac", "cql", "bear", "brac", "ensemble", "rebrac")
+_ORDER += ("dt", "optidice", "mopo", "combo", "mobile", "ifql", "fql", "cal-ql", "rlpd")
+_TITLES = {"td3bc": "TD3+BC", "rebrac": "ReBRAC", "ensemble": "EDAC", "optidice": "OptiDICE", "cal-ql": "Cal-QL"}
 # An episode that timed out has 1,000 steps, of which D4RL's own loader drops one and samples of it may drop another.
 _WHOLE_EPISODE = 998
 
@@ -39,7 +39,7 @@ class Layout:
         """For `agents` on the families of `datasets`, and for whatever else of that benchmark has run in `out`."""
         is_ogbench = "singletask" in datasets[0]
         cells = grouped(_runs_in(out, is_ogbench), lambda run: (place_of(run.description)[0], run.method))
-        methods = {method: runs[0].agent for (_, method), runs in cells.items()}
+        methods = {method: method_of(runs[0].description) for (_, method), runs in cells.items()}
         methods |= {agent: agent for agent in agents if agent not in methods.values()}
         order = [*_ORDER, *methods.values()]
         shown = dict.fromkeys([*datasets, *(dataset for dataset, _ in cells)])
@@ -126,6 +126,12 @@ class Layout:
                 reasons = "; ".join(departures(runs[0])) if runs else None
                 remaining = "; ".join(preset.differences)
                 rows.append([dataset, method, *_against(known, runs), reasons or None, remaining or None])
+        for log, *means in self.means().rows:
+            for (method, agent), mean in zip(self.agents.items(), means, strict=True):
+                if known := presets.published_mean(agent, log):
+                    sources[f"{agent}: means from {known.source}."] = None
+                    figures = mean, None, None, None, known.score, known.std, None, None
+                    rows.append([f"{log}, mean", method, *figures, "another paper's settings", None])
         header = ["dataset", "method", "ours", "std", "seeds", "failed", "published", "its std", "gap", "within spread"]
         notes = list(sources)
         if any(row[header.index("gap")] is not None for row in rows):
@@ -140,7 +146,7 @@ def _runs_in(out: str | os.PathLike, is_ogbench: bool) -> list[Record]:
     for folder in paper_tables.stored_runs(files.path(out)):
         description = folder.description()
         dataset, _ = place_of(description)
-        if paper_tables.has_preset(description["agent"], dataset) and ("singletask" in str(dataset)) == is_ogbench:
+        if paper_tables.has_preset(method_of(description), dataset) and ("singletask" in str(dataset)) == is_ogbench:
             by_age[paper_tables.has_earlier_preset(description)].append(folder.path)
     earlier = [dataclasses.replace(run, method=f"{run.method} (earlier preset)") for run in read_records(by_age[True])]
     return [*map(_named_by_departures, read_records(by_age[False])), *earlier]
@@ -150,11 +156,12 @@ def _named_by_departures(run: Record) -> Record:
     """A preset stays one method though its values differ between datasets, and a variant of it stands beside it."""
     usual = paper_tables.as_in_preset(run.description)
 
-    def name(shown: Iterable[str]) -> str:
-        return " ".join([run.agent, *settings.assignments({x: run.settings.get(x) for x in shown})])
+    def name(agent: str, shown: Iterable[str]) -> str:
+        return " ".join([agent, *settings.assignments({x: run.settings.get(x) for x in shown})])
 
-    folder = run.method.removeprefix(name(run.varied))
-    return dataclasses.replace(run, method=name(x for x in run.varied if x not in usual) + folder)
+    folder = run.method.removeprefix(name(run.agent, run.varied))
+    unusual = (x for x in run.varied if x not in usual)
+    return dataclasses.replace(run, method=name(method_of(run.description), unusual) + folder)
 
 
 def _against(known: presets.Published | None, runs: list[Record]) -> list[Any]:
@@ -175,7 +182,7 @@ def _short_names(agents: dict[str, str]) -> tuple[list[str], list[str]]:
     titles = []
     footnotes = []
     for method, agent in agents.items():
-        title = _TITLES.get(agent, agent.upper()) if agent in registry.BUILT_IN else agent.removesuffix(".py")
+        title = _TITLES.get(agent, agent.upper()) if paper_tables.is_built_in(agent) else agent.removesuffix(".py")
         if method != agent:
             letter = next(letters)
             title += f" ({letter})"

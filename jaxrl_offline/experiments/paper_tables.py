@@ -13,7 +13,8 @@ from jaxrl_offline.experiments import presets
 from jaxrl_offline.reports.records import Record
 from jaxrl_offline.training import Options, RunFolder
 from jaxrl_offline.training.description import settings_of
-from jaxrl_offline.training.options import Preprocessing
+from jaxrl_offline.training.folder import offline_steps
+from jaxrl_offline.training.options import Sweepable
 
 # The logs of states in FQL's table (Park, Li and Levine 2025).
 OGBENCH_LOGS = (
@@ -45,7 +46,24 @@ def family_of(dataset: str) -> str:
 
 def preset_for(agent: str, dataset: str) -> presets.Preset:
     """By the agent's stored name. One that is not built in keeps its defaults."""
-    return presets.preset(agent, dataset) if agent in registry.BUILT_IN else presets.defaults(dataset)
+    return presets.preset(agent, dataset) if is_built_in(agent) else presets.defaults(dataset)
+
+
+def is_built_in(method: str) -> bool:
+    return method in registry.BUILT_IN or method in presets.VARIANTS
+
+
+def name_in_table(typed: str) -> str:
+    return typed.lower() if typed.lower() in presets.VARIANTS else registry.name_of(registry.find(typed))
+
+
+def method_of(description: dict[str, Any]) -> str:
+    """A run's agent, or the variant that its settings make it."""
+    agent, config = description["agent"], description["config"]
+    goes_online = description["options"]["online_steps"]
+    if agent == "cql" and config.get("calibrate") and goes_online:
+        return "cal-ql"
+    return "rlpd" if agent == "ensemble" and config["target"] == "pair" and goes_online else agent
 
 
 def stored_runs(out: Path) -> list[RunFolder]:
@@ -61,7 +79,7 @@ def plan(
     **options: Any,
 ) -> list[sweeps.Job]:
     """Each agent with its preset on each dataset, which is downloaded unless it is in `data_dir`."""
-    names = {agent: registry.name_of(registry.find(agent)) for agent in agents}
+    names = {agent: name_in_table(agent) for agent in agents}
     chosen = {(dataset, agent): preset_for(names[agent], dataset) for dataset in datasets for agent in agents}
     sources = {dataset: _source(dataset, data_dir) for dataset in datasets}
     earlier = {run["agent"] for run in map(RunFolder.description, stored_runs(out)) if has_earlier_preset(run)}
@@ -73,7 +91,11 @@ def plan(
         if data_dir and "singletask" in dataset:  # five tasks share the file, and so its name
             folder /= dataset
             keywords["reading"] = {"ogbench_task": dataset}
-        jobs += sweeps.plan(agent, sources[dataset], folder, preset.config, search, **keywords)
+        if names[agent] in presets.VARIANTS:
+            folder /= names[agent]
+        jobs += sweeps.plan(
+            presets.VARIANTS.get(names[agent], agent), sources[dataset], folder, preset.config, search, **keywords
+        )
     return jobs
 
 
@@ -126,9 +148,9 @@ def has_earlier_preset(description: dict[str, Any]) -> bool:
 
 
 def _wanted(description: dict[str, Any], dataset: str) -> dict[str, Any]:
-    preset = preset_for(description["agent"], dataset)
+    preset = preset_for(method_of(description), dataset)
     options = Options(**preset.options)
-    wanted = {name: getattr(options, name) for name in (*vars(Preprocessing()), "holdout", "init_from")}
+    wanted = {name: getattr(options, name) for name in (*vars(Sweepable()), "holdout", "init_from", "online_steps")}
     if agent := registry.BUILT_IN.get(description["agent"]):
         wanted |= vars(settings.resolve(agent.Config(**preset.config), description["spec"]["steps"]))
     return wanted
@@ -144,17 +166,19 @@ def as_in_preset(description: dict[str, Any]) -> set[str]:
     """The settings in which a run follows its preset."""
     dataset, _ = place_of(description)
     assert dataset is not None
-    return _wanted(description, dataset).keys() - _changed(description, dataset).keys()
+    usual = _wanted(description, dataset).keys() - _changed(description, dataset).keys()
+    is_whole = offline_steps(description) == preset_for(method_of(description), dataset).steps
+    return usual | {"steps"} if is_whole and description["options"]["online_steps"] else usual
 
 
 def departures(run: Record) -> list[str]:
     """Every reason for which a run cannot be set against the published score."""
     dataset, version = place_of(run.description)
     assert dataset is not None
-    preset = preset_for(run.agent, dataset)
-    known = presets.published(run.agent, dataset)
+    preset = preset_for(method_of(run.description), dataset)
+    known = presets.published(method_of(run.description), dataset)
     published_version = known.version if known else dataset[-2:]
-    steps = run.description["spec"]["steps"]
+    steps = offline_steps(run.description)
     rows = run.description["spec"]["transitions"]
     is_whole = run.description["data"]["source"] == f"d4rl:{dataset}" or version != dataset[-2:]
     share = 1 if is_whole else rows / presets.ROWS.get(dataset, rows)

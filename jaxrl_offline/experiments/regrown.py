@@ -1,4 +1,4 @@
-"""Full-size logs that are grown from policies, for where D4RL's own cannot be had, and every agent's score on them."""
+"""Full-size logs that are grown from policies, for where D4RL's own cannot be had, and the agents' scores on them."""
 
 import dataclasses
 import logging
@@ -21,6 +21,8 @@ from jaxrl_offline.reports.records import grouped, read_records
 _log = logging.getLogger(__name__)
 
 ROWS = {"halfcheetah": 1_000_000, "hopper": 150_000, "antmaze-umaze": 1_000_000}
+AGENTS = "bc", "cql", "bear", "awr", "awac", "ensemble", "brac", "abm", "iql", "td3bc", "rebrac", "mopo"
+"""Those whose settings were chosen for these logs."""
 _CLONE_STEPS = 40_000
 _ANTMAZE_NOISE = 0.75
 _FILE = "regrown-{}.hdf5"

@@ -76,6 +76,9 @@ class TanhNormal(NamedTuple):
         """The mean of `function` over `count` actions, which it takes on a leading axis."""
         return function(self.draw(key, count).action).mean(axis=0)
 
+    def kl(self, other: "TanhNormal") -> Array:
+        return self.unsquashed.kl(other.unsquashed)
+
 
 class Categorical(NamedTuple):
     """A distribution over numbered actions."""
@@ -105,6 +108,9 @@ class Categorical(NamedTuple):
         """The exact mean of `function`, which takes every action on a leading axis. Nothing is drawn."""
         probs = jnp.moveaxis(self.probs, -1, 0)
         return jnp.sum(probs * function(jax.lax.broadcasted_iota(jnp.int32, probs.shape, 0)), axis=0)
+
+    def kl(self, other: "Categorical") -> Array:
+        return jnp.sum(self.probs * (self.log_probs - other.log_probs), axis=-1)
 
 
 def pick(table: Array, action: Array) -> Array:

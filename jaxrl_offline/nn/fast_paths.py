@@ -1,5 +1,6 @@
 """How a formula is laid out for the device. Each function here equals a plain one, up to rounding."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
 
 from jaxrl_offline.nn.learner import Params
 
@@ -22,14 +24,35 @@ def _on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def joined_product(inputs: Sequence[Array], kernel: Array) -> Array:
-    """`concatenate(inputs, -1) @ kernel`, where the inputs' leading axes broadcast."""
+def joined_affine(inputs: Sequence[Array], kernel: Array, bias: Array) -> Array:
+    """`concatenate(inputs, -1) @ kernel + bias`, where the inputs' leading axes broadcast, and become one of rows."""
     leading = jnp.broadcast_shapes(*(x.shape[:-1] for x in inputs))
     if len(kernel) <= _JOINED_COLUMNS:
         joined = jnp.concatenate([jnp.broadcast_to(x, (*leading, x.shape[-1])) for x in inputs], axis=-1)
-        return (joined.reshape(-1, len(kernel)) @ kernel).reshape(*leading, -1)
+        rows = joined.reshape(-1, len(kernel))
+        return rows @ kernel + bias if _on_cpu() else _affine(rows, kernel, bias)
     own_rows = jax.lax.split(kernel, [x.shape[-1] for x in inputs])
-    return sum(map(jnp.matmul, inputs[1:], own_rows[1:]), inputs[0] @ own_rows[0])
+    return sum(map(jnp.matmul, inputs[1:], own_rows[1:]), inputs[0] @ own_rows[0]).reshape(-1, len(bias)) + bias
+
+
+@jax.custom_jvp
+def _affine(x: Array, kernel: Array, bias: Array) -> Array:
+    """The bias's gradient comes from the kernel's product, by a column of ones, and needs no launch of its own."""
+    return x @ kernel + bias
+
+
+@functools.partial(_affine.defjvp, symbolic_zeros=True)
+def _affine_slope(primals: tuple, slopes: tuple) -> tuple[Array, Array]:
+    x, kernel, _ = primals
+    of_x, of_kernel, of_bias = (None if isinstance(slope, SymbolicZero) else slope for slope in slopes)
+    terms = [] if of_x is None else [of_x @ kernel]
+    if of_kernel is not None and of_bias is not None:
+        terms.append(jnp.pad(x, ((0, 0), (0, 1)), constant_values=1) @ jnp.vstack([of_kernel, of_bias]))
+    elif of_kernel is not None:
+        terms.append(x @ of_kernel)
+    elif of_bias is not None:
+        terms.append(jnp.broadcast_to(of_bias, (x.shape[0], len(of_bias))))
+    return _affine(*primals), sum(terms[1:], terms[0])
 
 
 def map_members(function: Callable[..., Any], params: Params, *shared: Any) -> Any:

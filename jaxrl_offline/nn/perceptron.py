@@ -30,15 +30,15 @@ class Perceptron(linen.Module):
         x = None
         for depth, width in enumerate(self.layers.widths):
             kernel, bias = self._weights(str(depth), fan_in, width)
-            x = fast_paths.joined_product(inputs, kernel).reshape(-1, width) if x is None else hidden_product(x, kernel)
-            x = getattr(jax.nn, self.layers.activation)(x + bias)
+            x = fast_paths.joined_affine(inputs, kernel, bias) if x is None else hidden_product(x, kernel) + bias
+            x = getattr(jax.nn, self.layers.activation)(x)
             x = self._normalized(x, f"norm_{depth}")
             if key is not None and self.layers.dropout is not None:
                 x = dropped(jax.random.fold_in(key, depth), x, self.layers.dropout)
             fan_in = width
         kernel, bias = self._weights("out", fan_in, self.outputs)
-        x = fast_paths.joined_product(inputs, kernel) if x is None else x @ kernel
-        return x.reshape(*leading, self.outputs) + bias
+        x = fast_paths.joined_affine(inputs, kernel, bias) if x is None else x @ kernel + bias
+        return x.reshape(*leading, self.outputs)
 
     def _normalized(self, x: Array, name: str) -> Array:
         # Discrete critics in runs of format 1 have no norms, whatever their agent asked for.

@@ -40,7 +40,7 @@ def transformer(widths: Sequence[int], heads: int, dropout: Any, read: slice) ->
 
     def init(key: Array) -> Params:
         norm = {"scale": jnp.ones(width), "bias": jnp.zeros(width)}
-        params = {"norm_in": norm, "norm_out": norm}
+        params: Params = {"norm_in": norm, "norm_out": norm}
         for depth, own in enumerate(widths):
             sizes = dict.fromkeys(("query", "key", "value", "mix"), (width, width))
             sizes |= {"up": (width, 4 * own), "down": (4 * own, width)}

@@ -22,7 +22,7 @@ MAX_RUNS = 20_000
 
 @dataclasses.dataclass(frozen=True)
 class Search:
-    """Names are an agent's settings, or reward_scale, reward_shift, standardize, std_offset or best_share.
+    """Names are an agent's settings, or those of preprocessing and fine-tuning, such as reward_scale.
 
     Values may be text, as on the command line.
     """

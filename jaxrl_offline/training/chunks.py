@@ -85,7 +85,8 @@ class StackTrainer:
                 explorer = held.enter_context(contextlib.closing(runs[0].explorer(unstack(carries)[0].state)))
                 pace = _Pace(1)
             limit = min([self._next_event(step), *(other for other in waiting if other > step)])
-            end = step + pace.steps(limit - step)
+            count = min(pace.wanted, limit - step)
+            end = step + (count if explorer else loop.fitting_steps(step, count))
 
             started = time.perf_counter()
             if self._refreshes_at(step):
@@ -200,17 +201,13 @@ class _Pace:
     """Sizes chunks to about a second, which keeps the bar moving and Ctrl-C quick, and measures the rate."""
 
     def __init__(self, scan_length: int) -> None:
-        self._scan_length = self._wanted = scan_length
+        self._scan_length = self.wanted = scan_length
         self._steps = 0
         self._seconds = 0.0
         self._chunks = 0
 
-    def steps(self, available: int) -> int:
-        count = min(self._wanted, available)
-        return count - count % self._scan_length or count
-
     def record(self, steps: int, seconds: float) -> None:
-        self._wanted = max(self._scan_length, min(10 * self._wanted, int(steps * _SECONDS_PER_CHUNK / seconds)))
+        self.wanted = max(self._scan_length, min(10 * self.wanted, int(steps * _SECONDS_PER_CHUNK / seconds)))
         self._chunks += 1
         if self._chunks > 1:  # the first one compiles
             self._steps = self._steps + steps

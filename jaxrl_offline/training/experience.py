@@ -1,4 +1,4 @@
-"""The rows that a run gathers in the simulator: on the host, where they are saved, and after the log's on the device."""
+"""The rows that a run gathers in the simulator. The host saves them, and on the device they follow the log's."""
 
 import functools
 from typing import Any, NamedTuple

@@ -83,7 +83,7 @@ def train_stacks(
         devices, width, threads = placement.place_online(len(runs), run_bytes, problem.replay, options.online_steps)
     else:
         devices, width, threads = placement.place(len(runs), run_bytes, options.stack)
-    loop = Loop(definition.make, problem.spec, devices=devices, bfloat16=options.bfloat16)
+    loop = Loop(definition.make, problem.spec, devices=devices, bfloat16=options.bfloat16, period=len(agent.cycle) or 1)
     replay = loop.on_every_device(problem.replay)
     precision = options.matmul_precision or _usual_precision(runs)
     scorer = Scorer(definition, problem, width)

@@ -1,6 +1,7 @@
 """The compiled training loop: batches drawn inside a scan, runs stacked under vmap and sharded over devices."""
 
 import functools
+import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,11 +13,12 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl_offline import nn
-from jaxrl_offline.agents import Agent, Replay, Spec
+from jaxrl_offline.agents import Agent, Metrics, Replay, Spec
+from jaxrl_offline.training import lean_scan
 
 # A GPU checks the condition of a loop of unknown length on the host, but runs a scan without it. So the loop
 # is a scan of this many steps inside a loop of any length. A CPU has no such cost and takes single steps.
-_ACCELERATOR_SCAN = 100
+ACCELERATOR_SCAN = 100
 # A CPU spends its time in library kernels, so LLVM's higher levels only lengthen compilation.
 _CPU_COMPILER_OPTIONS = {"xla_backend_optimization_level": 1}
 
@@ -44,14 +46,19 @@ class Loop:
         scan_length: int | None = None,
         devices: Sequence = (),
         bfloat16: bool = False,
+        period: int = 1,
     ) -> None:
+        """`period` is the length of the agent's `cycle`, if it has one."""
+        self._period = period
         self._bfloat16 = bfloat16
         self._mesh = Mesh(np.array(devices), ("run",)) if len(devices) > 1 else None
         self._make = lambda config: make(config, spec)
         # Jitted so that `start`, which needs the metrics' names, and `advance` share one trace.
         self._update = jax.jit(lambda config, *arguments: make(config, spec).update(*arguments), inline=True)
         on_cpu = jax.default_backend() == "cpu"
-        self.scan_length = scan_length or (1 if on_cpu else _ACCELERATOR_SCAN)
+        self.scan_length = scan_length or (1 if on_cpu else ACCELERATOR_SCAN)
+        if self.scan_length > 1:
+            self.scan_length = math.ceil(self.scan_length / period) * period
         self._compiler_options: dict[str, Any] = _CPU_COMPILER_OPTIONS if on_cpu else {}
         self._programs: dict[Any, Callable] = {}
         self._compiling = threading.Lock()
@@ -72,9 +79,15 @@ class Loop:
         self, configs: Any, seeds: np.ndarray, carries: Carry, active: Any, replay: Replay, step: int, count: int
     ) -> tuple[Carry, Array]:
         """Takes `count` steps from `step` in the active runs. Also says which runs are still finite."""
-        length = self.scan_length if count % self.scan_length == 0 else 1
+        length = self.scan_length if count % self.scan_length == 0 and step % self._period == 0 else 1
         shared = replay, self.on_every_device(np.array([step, count // length], np.int32))
         return self._call(self._advance, (configs, seeds, carries, self.by_run(active)), shared, length=length)
+
+    def fitting_steps(self, step: int, most: int) -> int:
+        """As many as can be taken in whole scans, or else those up to where scans can begin."""
+        if self.scan_length > 1 and step % self._period:
+            return min(most, -step % self._period)
+        return most - most % self.scan_length or most
 
     def advance_in_place(
         self, configs: Any, seeds: Any, carries: Carry, replay: Replay, step: int, count: int
@@ -112,18 +125,16 @@ class Loop:
 
     def _steps(self, config: Any, seed: Array, carry: Carry, replay: Replay, span: Array, length: int) -> Carry:
         first, scans = span
-        run_key = jax.random.key(seed)
         agent = self._make(config)
-
-        def one_step(carry: Carry, step: Array) -> tuple[Carry, None]:
-            batch_key, update_key = jax.random.split(jax.random.fold_in(run_key, step + 1))
-            batch = agent.sample(batch_key, replay, config.batch_size)
-            state, metrics = self._update(config, update_key, carry.state, batch)
-            sums = {name: total + metrics[name].astype(total.dtype) for name, total in carry.metric_sums.items()}
-            return Carry(state, sums, carry.metric_count + 1), None
+        # Where a scan starts with a cycle, each step's place in it is known and needs no conditional.
+        updates = agent.cycle or (agent.update,) if length > 1 else (functools.partial(self._update, config),)
+        steps = functools.partial(take_steps, updates, agent, config.batch_size, jax.random.key(seed), replay)
 
         def one_scan(index: Array, carry: Carry) -> Carry:
-            return jax.lax.scan(one_step, carry, first + index * length + jnp.arange(length))[0]
+            numbers = first + index * length + jnp.arange(0, length, len(updates))
+            state, metrics = (lean_scan.scan if length > 1 else jax.lax.scan)(steps, carry.state, numbers)
+            sums = {name: total + metrics[name].sum(dtype=total.dtype) for name, total in carry.metric_sums.items()}
+            return Carry(state, sums, carry.metric_count + length)
 
         return jax.lax.fori_loop(0, scans, one_scan, carry)
 
@@ -160,6 +171,18 @@ class Loop:
             program = jax.shard_map(stacked, mesh=self._mesh, in_specs=specs, out_specs=by_run, check_vma=False)
         with nn.bfloat16_products(self._bfloat16):
             return jax.jit(program, donate_argnums=overwritten).lower(*own, shared).compile(self._compiler_options)
+
+
+def take_steps(
+    updates: Sequence[Callable], agent: Agent, batch_size: int, run_key: Array, replay: Replay, state: Any, first: Array
+) -> tuple[Any, Metrics]:
+    """One step with each of these updates, and their metrics side by side."""
+    found = []
+    for offset, update in enumerate(updates):
+        batch_key, update_key = jax.random.split(jax.random.fold_in(run_key, first + offset + 1))
+        state, metrics = update(update_key, state, agent.sample(batch_key, replay, batch_size))
+        found.append(metrics)
+    return state, jax.tree.map(lambda *values: jnp.stack(values), *found)
 
 
 def _is_finite(carry: Carry) -> Array:

@@ -1,7 +1,8 @@
 """Fine-tuning: a run goes on in the simulator, and learns from a mix of the log and what it gathers there.
 
-Noise and resets follow from the seed and the count of simulator steps. A simulator's state cannot be saved, so a resumed
-run takes the saved actions of its unfinished episode again. If they lead where they did, it goes on exactly as it would have.
+Noise and resets follow from the seed and the count of simulator steps. A simulator's state cannot be saved, so a
+resumed run takes the saved actions of its unfinished episode again. If they lead where they did, it goes on exactly
+as it would have.
 """
 
 import dataclasses

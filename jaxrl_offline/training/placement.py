@@ -1,5 +1,6 @@
 """How runs are spread over this machine: devices, stacks and threads."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from jax.extend import core
 
 from jaxrl_offline import machine
 from jaxrl_offline.agents import Agent, Replay
+from jaxrl_offline.training import lean_scan, loop
 
 
 class Placement(NamedTuple):
@@ -47,7 +49,14 @@ def free_bytes(devices: list[Any]) -> float:
 
 def bytes_per_run(agent: Agent, batch_size: int, replay: Replay) -> int:
     """A bound that needs no compilation: every array of a step, as if no memory were ever used twice."""
-    return sum(_array_sizes(_traced_step(lambda: agent, batch_size, replay)))
+    of_a_step = sum(_array_sizes(_traced_step(lambda: agent, batch_size, replay)))
+    if jax.default_backend() == "cpu":
+        return of_a_step
+    steps = functools.partial(loop.take_steps, [agent.update], agent, batch_size, jax.random.key(0), replay)
+    # Once as it is drawn, and once as it is packed.
+    return of_a_step + 2 * loop.ACCELERATOR_SCAN * lean_scan.bytes_held(
+        steps, jax.eval_shape(agent.init, jax.random.key(0))
+    )
 
 
 def least_bytes(make: Callable[[], Agent], batch_size: int, replay: Replay) -> int:

@@ -188,12 +188,12 @@ class Policy(SteppedPolicy):
 
     def with_settings(self, **changes: Any) -> "Policy":
         """The same parameters under other settings for acting, such as dt's target_return or ifql's act_samples."""
-        _, _, config = self._deploy.args
+        make, spec, config = self._deploy.args
         for name in changes.keys() - set(self._agent.acting_settings):
             raise InputError(f"This agent does not act by {settings.flag(name)}, so that cannot change after training")
         other = copy.copy(self)
         changed = settings.config_of(type(config), dataclasses.replace(config, **changes))
-        other._deploy = functools.partial(policy_functions.Deployed, *self._deploy.args[:2], changed)
+        other._deploy = functools.partial(policy_functions.Deployed, make, spec, changed)
         return other
 
     def _ask(self, name: str, observation: Any, legal: Any, *action: Any) -> np.ndarray:

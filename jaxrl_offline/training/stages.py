@@ -21,7 +21,7 @@ FOLDER = "models"
 
 
 def prepare(agent: registry.Definition, runs: list[Run], problem: Problem, folder: Path, progress: bool) -> None:
-    """Hands the result to those that have not begun, of runs that share a program. The others have it in their state."""
+    """Hands the result to the runs of one program that have not begun. The others have it in their state."""
     fresh = [run for run in runs if not run.folder.state_file.exists()]
     if fresh and (stage := agent.make(fresh[0].config, problem.spec).stage):
         prepared = arrays.named({stage.field: _result_of(stage, problem, folder, progress)})

@@ -35,6 +35,8 @@ FAMILIES = {
 }
 """The datasets in each of D4RL's tables."""
 DATASETS = FAMILIES["locomotion"]
+VARIANTS = {"cal-ql": "cql", "rlpd": "ensemble"}
+"""Methods that are settings of an agent, and have presets and columns of their own."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +78,8 @@ def preset(agent: str, dataset: str) -> Preset:
         env = task.name
     if not any("source" in entry for entry in fitting(own, names)):
         raise InputError(f"There are no published settings for {agent} on {dataset}")
-    return combined(fitting([*entries("protocol"), *own], names), env)
+    base = entries("cql") if agent == "cal-ql" else []
+    return combined(fitting([*entries("protocol"), *base, *own], names), env)
 
 
 def defaults(dataset: str) -> Preset:
@@ -122,7 +125,16 @@ def dataset_name(typed: str) -> str:
 
 def published(agent: str, dataset: str) -> Published | None:
     """The first-hand score that the preset's source produced, where one is known."""
+    return _score(agent, dataset_name(dataset))
+
+
+def published_mean(agent: str, log: str) -> Published | None:
+    """Over the five tasks of one of OGBench's logs. It is of another paper's runs than the preset's."""
+    return _score(agent, log)
+
+
+def _score(agent: str, name: str) -> Published | None:
     for row in _rows("scores.csv"):
-        if row["agent"] == agent and row["dataset"] == dataset_name(dataset):
+        if row["agent"] == agent and row["dataset"] == name:
             return Published(float(row["score"]), float(row["std"]), row["version"], row["source"])
     return None
