@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-lowest fuzz check docs benchmark gpu
+.PHONY: demo test test-lowest fuzz check docs benchmark kernels gpu
 
 demo: $(VENV)/.installed
 	$(BIN)/python scripts/pendulum.py
@@ -33,10 +33,19 @@ benchmark: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/training_speed.py $(FLAGS)
 	$(BIN)/python benchmarks/scaling.py
 
-gpu: $(VENV)/.installed-dev
-	$(BIN)/python -m pip install --quiet --editable '.[cuda]'
-	$(BIN)/python -c 'import jax; print(jax.devices("gpu"))'
-	$(MAKE) --keep-going test benchmark
+# The plugin must be of jaxlib's own version. It brings ptxas, and needs no driver.
+kernels: build/kernels/.installed
+	build/kernels/bin/python benchmarks/kernels.py $(FLAGS)
+
+build/kernels/.installed: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python '>=3.12' build/kernels
+	$(BIN)/uv pip install --quiet --python build/kernels --editable . nvidia-cuda-nvcc \
+		$(addsuffix ==0.12.1,jax jaxlib jax-cuda13-plugin jax-cuda13-pjrt)
+	touch $@
+
+gpu:
+	PYTHON='$(PYTHON)' scripts/gpu.sh
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

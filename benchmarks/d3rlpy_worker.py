@@ -25,6 +25,9 @@ with contextlib.redirect_stdout(sys.stderr):  # d3rlpy logs to standard output
         "awac": algos.AWACConfig(n_action_samples=1, **shared),
         "ensemble": algos.SACConfig(n_critics=10, **shared),
         "iql": algos.IQLConfig(value_encoder_factory=network, **shared),
+        "dt": algos.DecisionTransformerConfig(
+            encoder_factory=d3rlpy.models.VectorEncoderFactory([128], exclude_last_activation=True), batch_size=64
+        ),
         "td3bc": algos.TD3PlusBCConfig(**shared),
     }
     if agent not in configs:
@@ -39,5 +42,5 @@ print("ready", flush=True)
 for line in sys.stdin:
     started = time.perf_counter()
     for _ in range(int(line)):
-        learner.update(data.sample_transition_batch(256))
+        learner.update(data.sample_trajectory_batch(64, 20) if agent == "dt" else data.sample_transition_batch(256))
     print(time.perf_counter() - started, flush=True)

@@ -1,6 +1,6 @@
-"""How training scales with seeds, critics and rows, and what a run spends outside its steps. Use an idle machine."""
+"""How training scales with seeds, critics and rows, and how long it waits for the host. Use an idle machine."""
 
-import collections
+import importlib.util
 import tempfile
 import time
 from unittest import mock
@@ -11,7 +11,7 @@ from stepping import WIDE, Stepper, median_rates
 
 import jaxrl_offline as jo
 from jaxrl_offline.reports import text_table
-from jaxrl_offline.training.run import Run
+from jaxrl_offline.training.loop import Loop
 
 ON_CPU = jax.default_backend() == "cpu"
 
@@ -37,7 +37,7 @@ def critics(data):
     rows = []
     for count in 2, 10, 30, 100:
         started = time.perf_counter()
-        stepper = Stepper("ensemble", WIDE | {"critics": count}, data)
+        stepper = Stepper("ensemble", {"critics": count}, data)
         stepper(1)
         compiling = time.perf_counter() - started
         [rate] = median_rates([stepper], 3)
@@ -46,38 +46,36 @@ def critics(data):
 
 
 def rows(data):
-    rates = median_rates([Stepper("awac", WIDE, x) for x in (data, synthetic_dataset(10_000_000))], 7)
+    rates = median_rates([Stepper("awac", {}, x) for x in (data, synthetic_dataset(10_000_000))], 7)
     print(text_table(["rows", "awac steps/s"], list(zip(("1M", "10M"), rates, strict=True))), end="\n\n")
 
 
-def overhead(data):
-    """A twentieth of a default run, which ends in one evaluation of 10 episodes of 1,000 steps."""
-    spent = collections.Counter()
+def waiting(data):
+    """The share of its time for which a stack of 16 stands still, with evaluations of 10 HalfCheetah episodes."""
+    if not importlib.util.find_spec("mujoco"):
+        return
+    chunks = []
+    advance = Loop.advance
 
-    def timed(name):
-        original = getattr(Run, name)
+    def timed(*arguments):
+        started = time.perf_counter()
+        result = jax.block_until_ready(advance(*arguments))
+        chunks.append((started, time.perf_counter()))
+        return result
 
-        def method(*arguments):
-            started = time.perf_counter()
-            result = original(*arguments)
-            spent[name] += time.perf_counter() - started
-            return result
-
-        return mock.patch.object(Run, name, method)
-
-    table = []
-    for agent in "bc", "awac":
-        spent.clear()
-        with tempfile.TemporaryDirectory() as out, timed("log"), timed("save"):
-            started = time.perf_counter()
-            jo.train(agent, data, out, WIDE, steps=50_000, eval_every=50_000, env="d4rl:halfcheetah")
-            total = time.perf_counter() - started
-        table.append((agent, total, 100 * spent["log"] / total, 100 * spent["save"] / total))
-    print(text_table(["agent", "seconds", "% evaluating and logging", "% saving"], table))
+    every = 1500 if ON_CPU else 50_000
+    options = {"steps": 3 * every, "eval_every": every, "seeds": tuple(range(16)), "stack": 16}
+    with tempfile.TemporaryDirectory() as out, mock.patch.object(Loop, "advance", timed):
+        jo.train("bc" if ON_CPU else "awac", data, out, WIDE, env="d4rl:halfcheetah", **options)
+        final = time.perf_counter() - chunks[-1][1]
+    total = chunks[-1][1] - chunks[0][1]  # the first chunk compiles
+    idle = total - sum(end - start for start, end in chunks[1:])
+    header = ["steps between evaluations", "training (s)", "% waiting", "the last evaluation (s)"]
+    print(text_table(header, [(every, total, 100 * idle / total, final)]))
 
 
 if __name__ == "__main__":
     print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}, batch 256, 2 x 256, float32\n")
     dataset = synthetic_dataset(1_000_000)
-    for part in seeds, critics, rows, overhead:
+    for part in seeds, critics, rows, waiting:
         part(dataset)

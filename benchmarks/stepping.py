@@ -26,31 +26,50 @@ def config_of(agent, **changes):
 
 
 class Stepper:
-    """Times steps of one run, through the loop that `train` uses."""
+    """Times steps of a stack of runs, through the loop that `train` uses.
 
-    def __init__(self, agent, config, data, bfloat16=False):
+    A model-based agent's time includes each step's share of a round of rollouts, in an untrained model.
+    """
+
+    def __init__(self, agent, changes, data, bfloat16=False, runs=1):
         self._module = registry.find(agent)
         self._problem = Problem.create(data, Options(), announce=False)
-        self._config = self._module.Config(**config)
-        self._loop = Loop(self._module.make, self._problem.spec, bfloat16=bfloat16)
-        self._run = stack([self._config]), np.zeros(1, np.uint32)
-        self._carry = self._loop.start(*self._run, self._problem.replay)
+        self._config = config_of(agent, **changes)
+        self._agent = self._module.make(self._config, self._problem.spec)
+        period = len(self._agent.cycle) or 1
+        self._loop = loop = Loop(self._module.make, self._problem.spec, bfloat16=bfloat16, period=period)
+        self._runs = loop.by_run((stack([self._config] * runs), np.arange(runs, dtype=np.uint32)))
+        self._active = np.ones(runs, bool)
+        self._carry = loop.start(*self._runs, self._problem.replay)
+        self._round_seconds = 0
+        for _ in range(2 if self._agent.stage else 0):  # the first compiles
+            started = time.perf_counter()
+            self._carry = jax.block_until_ready(
+                loop.refresh(self._runs[0], self._carry, self._active, self._problem.replay)
+            )
+            self._round_seconds = time.perf_counter() - started
 
     def __call__(self, steps):
         whole_scans = self._loop.scan_length * math.ceil(steps / self._loop.scan_length)
-        arguments = *self._run, self._carry, np.ones(1, bool), self._problem.replay, 0, whole_scans
+        arguments = *self._runs, self._carry, self._active, self._problem.replay, 0, whole_scans
         started = time.perf_counter()
         jax.block_until_ready(self._loop.advance(*arguments))
-        return (time.perf_counter() - started) * steps / whole_scans
+        return steps * ((time.perf_counter() - started) / whole_scans + self._round_seconds / self._agent.refresh_every)
 
     def flops(self):
         """Of the matrix products that one step needs, with a state multiplied once for all its actions."""
-        agent = self._module.make(self._config, self._problem.spec)
+        agent = self._agent
         key = jax.random.key(0)
+        state = jax.eval_shape(agent.init, key)
         batch = agent.sample(key, self._problem.replay, self._config.batch_size)
         with mock.patch.object(fast_paths, "_JOINED_COLUMNS", 0):
-            step = jax.make_jaxpr(agent.update)(key, jax.eval_shape(agent.init, key), batch).jaxpr
-        return _product_flops(dce_jaxpr(step, [True] * len(step.outvars))[0])
+            of_round = _flops_of(agent.refresh, state, self._problem.replay) if agent.stage else 0
+            return _flops_of(agent.update, key, state, batch) + of_round / agent.refresh_every
+
+
+def _flops_of(function, *arguments):
+    jaxpr = jax.make_jaxpr(function)(*arguments).jaxpr
+    return _product_flops(dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0])
 
 
 def _product_flops(jaxpr):

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import platformdirs
+
 from jaxrl_offline.errors import InputError
 
 __all__: list[str] = []
@@ -20,6 +22,11 @@ _OF_A_RUN = {"config.json", "metrics.jsonl", "status.json", "policy.npz", "state
 def path(given: str | os.PathLike) -> Path:
     """With ~ expanded. A name such as ~$book.xlsx stays as it is."""
     return Path(os.path.expanduser(given))
+
+
+def cache_folder() -> Path:
+    """For downloads and compiled programs."""
+    return path(os.environ.get("JAXRL_OFFLINE_CACHE") or platformdirs.user_cache_dir("jaxrl-offline"))
 
 
 def name_for(text: str, safe: str = "") -> str:

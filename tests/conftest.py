@@ -15,7 +15,6 @@ import submitit  # noqa: F401
 _cache = tempfile.TemporaryDirectory(prefix="jaxrl-offline-tests-")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _cache.name)
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.3")
-os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # The workers fill the cores already, and these libraries' threads spin while they wait for one.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
@@ -56,6 +55,7 @@ _MOSTLY_COMPILING = [
     "formulas",
     "frontier_losses",
     "lean_scan",
+    "model_based",
     "linear",
     "networks",
     "policy",
@@ -76,6 +76,21 @@ def quick_compilation(request):
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)
+
+
+# These hold float32 against float64 or against itself. The others run at the precision that users get.
+_EXACT = [*_MOSTLY_COMPILING, "acting", "discrete", "duality", "dynamics", "fitting", "sweeps", "training"]
+
+
+@pytest.fixture(autouse=True)
+def precision(request):
+    if request.path.stem.removeprefix("test_") not in _EXACT:
+        yield
+        return
+    import jax
+
+    with jax.default_matmul_precision("highest"):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -95,3 +96,25 @@ assert before == (dict(os.environ), dict(jax.config.values), list(logging.root.h
 assert not jax._src.xla_bridge.backends_are_initialized()
 """
     subprocess.run([sys.executable, "-c", program], check=True, stdout=subprocess.DEVNULL)
+
+
+def test_the_command_keeps_what_it_compiles_unless_told_not_to(data_file, tmp_path):
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("JAX_COMPILATION")}
+    variables["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    for enabled in "false", "true":
+        own = variables | {"JAXRL_OFFLINE_CACHE": str(tmp_path / enabled)}
+        own |= {"JAX_ENABLE_COMPILATION_CACHE": "false"} if enabled == "false" else {}
+        command = (
+            "train",
+            "bc",
+            "--data",
+            data_file,
+            "--hidden",
+            "2",
+            "--steps",
+            "1",
+            "--out",
+            tmp_path / f"run-{enabled}",
+        )
+        subprocess.run([sys.executable, "-m", "jaxrl_offline", *command], env=own, check=True, capture_output=True)
+        assert any((tmp_path / enabled).glob("compiled/*stacked*")) == (enabled == "true")

@@ -265,7 +265,7 @@ def dice_errors(update, params):
 
 
 def test_optidice_by_cloning():
-    update = one_update(optidice, **DICE, extraction="cloning")
+    update = one_update(optidice, **DICE, extraction="cloning", batch={"reward": np.float32([-20, 1, 3, -9, 0])})
 
     def value_loss(params):
         errors, first = dice_errors(update, params)

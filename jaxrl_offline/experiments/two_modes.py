@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 
 from jaxrl_offline import envs, training
+from jaxrl_offline.data import Dataset
 from jaxrl_offline.experiments.report import Report
 from jaxrl_offline.settings import static
 
@@ -50,12 +51,16 @@ def run(settings: Settings) -> Report:
     sides = [lambda place, x=x: np.where(abs(place[:, :1]) < 0.1, [x, 0.7], [0.0, 0.7]) for x in (-0.9, 0.9)]
     data = envs.collect(Obstacle, 400, sides, noise=0.05)
     logs = {"the log": [data]}
-    for agent, config in _AGENTS.items():
-        with tempfile.TemporaryDirectory() as out:
-            runs = training.train(agent, data, out, config, env="none", steps=settings.steps, seeds=settings.seeds)
-            policies = {run.seed: training.load_policy(run.path) for run in runs}
-        for name, sample in {"bc, its mean": False, "bc, sampled": True}.items() if agent == "bc" else [(agent, False)]:
-            logs[name] = [envs.collect(Obstacle, 200, x, seed=1 + seed, sample=sample) for seed, x in policies.items()]
+
+    def roll_out(policies: dict[int, training.Policy], sample: bool = False) -> list[Dataset]:
+        return [envs.collect(Obstacle, 200, policy, seed=1 + seed, sample=sample) for seed, policy in policies.items()]
+
+    clones, flows, choosers = (_trained(agent, data, settings) for agent in _AGENTS)
+    logs["bc, its mean"] = roll_out(clones)
+    logs["bc, sampled"] = roll_out(clones, sample=True)
+    logs["a flow alone"] = roll_out({seed: x.with_settings(act_samples=1) for seed, x in choosers.items()})
+    logs["fql"] = roll_out(flows)
+    logs["ifql"] = roll_out(choosers)
 
     rows = []
     for name, own in logs.items():
@@ -71,3 +76,9 @@ def run(settings: Settings) -> Report:
             axes.set(title=name, xlim=(-0.6, 0.6), ylim=(0, 1.2))
 
     return Report({"Shares of 200 episodes, over seeds": rows}, [], draw, panels=2)
+
+
+def _trained(agent: str, data: Dataset, settings: Settings) -> dict[int, training.Policy]:
+    with tempfile.TemporaryDirectory() as out:
+        runs = training.train(agent, data, out, _AGENTS[agent], env="none", steps=settings.steps, seeds=settings.seeds)
+        return {run.seed: training.load_policy(run.path) for run in runs}

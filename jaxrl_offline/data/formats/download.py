@@ -10,7 +10,7 @@ from typing import Any
 
 import filelock
 
-from jaxrl_offline import npz, tasks
+from jaxrl_offline import files, npz, tasks
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.data.formats import d4rl
 from jaxrl_offline.data.reading import Reading
@@ -91,7 +91,7 @@ def cached(benchmark: str, url: str, own_folder: Path, read: Callable[[Path], Da
     import pooch
 
     file_name = url.rpartition("/")[2]
-    folder = Path(os.environ.get("JAXRL_OFFLINE_CACHE") or pooch.os_cache("jaxrl-offline")).expanduser() / benchmark
+    folder = files.cache_folder() / benchmark
     if data := _if_whole(own_folder.expanduser() / file_name, read) or _if_whole(folder / file_name, read):
         return data
     folder.mkdir(parents=True, exist_ok=True)
