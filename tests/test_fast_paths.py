@@ -31,7 +31,7 @@ def normal_like(tree, seed=0, scale=0.4):
     return jax.tree.map(lambda x: np.float32(rng.normal(0, scale, x.shape)), tree)
 
 
-@pytest.mark.parametrize(("observation_size", "count"), [(3, 2), (70, 2), (3, 6), (70, 6)])
+@pytest.mark.parametrize(("observation_size", "count"), [(3, 2), (70, 2), (3, 1), (70, 6)])
 def test_critics_equal_one_plain_network_for_each_member_and_action(on_cpu, observation_size, count):
     critics = nn.critics(observation_size, 2, (8, 7), count)
     shapes = jax.eval_shape(critics.init, jax.random.key(0)), np.empty((5, 1, observation_size)), np.empty((5, 4, 2))
@@ -69,10 +69,10 @@ def test_blocks_give_the_whole_batchs_values_and_gradient(on_cpu, rows, block):
         value = jnp.mean((network(params, block) - block[:, :1]) ** 2)
         return value, {"loss": value}
 
-    blockwise = nn.blockwise_grad(loss, params, batch, rows_per_example=128)
+    blockwise = nn.blockwise_grad(loss, params, batch, rows_per_example=64)
     assert sizes == [block if on_cpu else rows]
     assert_close(blockwise, jax.grad(loss, has_aux=True)(params, batch), atol=1e-7)
-    assert_close(nn.blockwise(lambda x: network(params, x), batch, 128), network(params, batch), atol=1e-7)
+    assert_close(nn.blockwise(lambda x: network(params, x), batch, 64), network(params, batch), atol=1e-7)
 
 
 def test_a_bfloat16_product_rounds_its_factors_and_nothing_else():

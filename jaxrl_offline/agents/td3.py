@@ -30,8 +30,12 @@ def make(
     spec: Spec,
     next_value: Callable[[Array, Array, Batch], Array],
     actor_objective: Callable[[Array, Array, Batch], Array],
+    actor_critics: int = 2,
 ) -> Agent:
-    """Both formulas take the two critics' values, the actions at which they were taken, and the batch."""
+    """Both formulas take the critics' values, the actions at which they were taken, and the batch.
+
+    The actor's gets only the first `actor_critics`, and the others are not computed.
+    """
     actor = nn.deterministic_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
     critics = nn.critics(spec.observation_size, spec.action_size, nn.critic_layers(config), count=2)
 
@@ -64,7 +68,8 @@ def make(
 
         def actor_loss(params: nn.Params) -> tuple[Array, Array]:
             action = actor(params, batch.observation, key=actor_dropout)
-            loss = actor_objective(critics(critic.params, batch.observation, action), action, batch)
+            judges = jax.tree.map(lambda x: x[:actor_critics], critic.params)
+            loss = actor_objective(critics(judges, batch.observation, action), action, batch)
             return loss, loss
 
         def update_actor_and_targets() -> tuple[tuple, Array]:

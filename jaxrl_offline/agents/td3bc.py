@@ -47,4 +47,4 @@ def make(config: Config, spec: Spec) -> Agent:
     def actor_loss(q: Array, action: Array, batch: Batch) -> Array:
         return jnp.mean((action - batch.action) ** 2) - config.alpha * losses.relative_value(q[0])
 
-    return td3.make(config, spec, next_value, actor_loss)
+    return td3.make(config, spec, next_value, actor_loss, actor_critics=1)

@@ -12,10 +12,8 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxrl_offline.nn.learner import Params
 
-# Network evaluations per block: at 256 units a layer's activations then take 2 MB.
-_ROWS_PER_BLOCK = 2048
-# Beyond this many members, a sequence compiles longer and runs no faster.
-_MEMBERS_IN_SEQUENCE = 4
+# Network evaluations per block: at 256 units a layer's activations then take 1 MB.
+_ROWS_PER_BLOCK = 1024
 # Up to this many columns, repeating a state for each action costs less than a product of its own.
 _JOINED_COLUMNS = 64
 
@@ -57,12 +55,9 @@ def _affine_slope(primals: tuple, slopes: tuple) -> tuple[Array, Array]:
 
 def map_members(function: Callable[..., Any], params: Params, *shared: Any) -> Any:
     """`function(own, *shared)` for each member along the leading axis of `params`, stacked."""
-    leaves, structure = jax.tree.flatten(params)
-    count = len(leaves[0])
-    if _on_cpu() and count <= _MEMBERS_IN_SEQUENCE:
-        members = zip(*map(jnp.unstack, leaves), strict=True)
-        results = [function(jax.tree.unflatten(structure, own), *shared) for own in members]
-        return jax.tree.map(lambda *parts: jnp.stack(parts), *results)
+    count = len(jax.tree.leaves(params)[0])
+    if count == 1:  # XLA's products with a batch axis of length 1 are slower than those without
+        return jax.tree.map(lambda x: x[None], function(jax.tree.map(lambda x: x[0], params), *shared))
     # With shared inputs the first product would put the member on an inner axis, and need transposing.
     return jax.vmap(function)(params, *(jnp.broadcast_to(x, (count, *jnp.shape(x))) for x in shared))
 
