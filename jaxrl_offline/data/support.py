@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.data.scaling import Scaler, mean_and_scale
@@ -44,6 +43,8 @@ class Support(NamedTuple):
     @classmethod
     def of_normal(cls, mean: np.ndarray, scale: np.ndarray) -> "Support":
         """For a run that stored only these."""
+        from scipy import special  # slow to import, and training does not need it
+
         radius = np.sqrt(special.chdtri(len(mean), 1 - _USUAL_SHARE))
         return cls(mean, scale, np.zeros((1, len(mean)), np.float32), radius)
 

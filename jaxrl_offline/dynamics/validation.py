@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from scipy import special
 
 from jaxrl_offline.dynamics.ensemble import Ensemble, Steps
 from jaxrl_offline.dynamics.folds import Folds
@@ -48,7 +47,9 @@ def measure(ensemble: Ensemble, steps: Steps, folds: Folds) -> tuple[Ensemble, t
         mean = observation_error / max(observations, 1)
         if observations or ahead == 1:
             errors.append(Error(ahead, mean if ensemble.scaler.states else mean**0.5, (reward_error / rewards) ** 0.5))
-    constant = special.entr(np.array([total.endings, total.usable - total.endings]) / total.usable).sum() * total.usable
+    constant = -sum(
+        count * np.log(count / total.usable) for count in (total.endings, total.usable - total.endings) if count
+    )
     return ensemble, tuple(errors), float(total.ending_loss / constant) if constant else 0.0
 
 
