@@ -33,15 +33,15 @@ benchmark: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/training_speed.py $(FLAGS)
 	$(BIN)/python benchmarks/scaling.py
 
-# The plugin must be of jaxlib's own version. It brings ptxas, and needs no driver.
+# jaxlib must be of the plugin's own version. nvcc's package brings ptxas, and neither needs a driver.
 kernels: build/kernels/.installed
 	build/kernels/bin/python benchmarks/kernels.py $(FLAGS)
 
-build/kernels/.installed: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv venv --quiet --clear --python '>=3.12' build/kernels
-	$(BIN)/uv pip install --quiet --python build/kernels --editable . nvidia-cuda-nvcc \
-		$(addsuffix ==0.12.1,jax jaxlib jax-cuda13-plugin jax-cuda13-pjrt)
+build/kernels/.installed: setup.cfg
+	$(PYTHON) -m venv --clear build/kernels
+	build/kernels/bin/pip install --quiet uv jax-cuda13-plugin nvidia-cuda-nvcc
+	version=$$(build/kernels/bin/pip show jax-cuda13-plugin | sed -n 's/^Version: //p') && \
+		build/kernels/bin/uv pip install --quiet --python build/kernels --editable . jax==$$version jaxlib==$$version
 	touch $@
 
 gpu:

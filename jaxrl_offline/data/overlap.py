@@ -4,7 +4,6 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from jaxrl_offline.data.dataset import Dataset
 
@@ -108,6 +107,8 @@ def _too_alike(counts: np.ndarray) -> bool:
     if common.shape[1] < 2 or not common.sum(axis=1).all():
         return False
     expected = np.outer(common.sum(axis=1), common.sum(axis=0)) / common.sum()
+    from scipy import special  # slow to import, and training does not need it
+
     return bool(special.chdtr(common.shape[1] - 1, np.sum((common - expected) ** 2 / expected)) < 1e-4)
 
 

@@ -95,7 +95,7 @@ def run(settings: Settings) -> Report:
 def _method(name: str, data: Dataset, out: Path, settings: Settings) -> dict[str, Any]:
     agent, config, pretrains = _METHODS[name]
     steps = settings.steps * pretrains
-    online = {"online_steps": settings.online_steps, "updates_per_step": settings.updates_per_step}
+    online: dict[str, Any] = {"online_steps": settings.online_steps, "updates_per_step": settings.updates_per_step}
     recording: dict[str, Any] = {"env": Detour, "eval_episodes": 30, "keep_every": steps or None}
     runs = training.train(agent, data, out, steps=steps, seeds=settings.seeds, **config | online | recording)
     returns = np.array([run.return_mean for run in runs], float)

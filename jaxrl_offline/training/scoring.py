@@ -86,6 +86,7 @@ class Scorer:
             state = Path(folder, "state.npz")
             arrays.save(state, entry.policy.state)
             request = self._request(entry) | {"run": str(entry.run.absolute()), "state": str(state)}
+            request["registered"] = repr(_registration(request["env"]))
             with contextlib.suppress(BrokenPipeError):
                 worker.stdin.write(json.dumps(request).encode() + b"\n")
             answer = worker.stdout.readline()
@@ -99,8 +100,12 @@ def _known_to_a_worker(agent: registry.Definition, simulator: Any) -> bool:
     """A new process has neither the user's own agent nor the environments that the user has made or registered."""
     if registry.name_of(agent) not in registry.BUILT_IN or not isinstance(simulator, str):
         return False
-    spec = gymnasium.registry.get(simulator.partition("{")[0])
+    spec = _registration(simulator)
     return tasks.is_benchmark(simulator) or (spec is not None and str(spec.entry_point).startswith("gymnasium."))
+
+
+def _registration(simulator: str) -> Any:
+    return gymnasium.registry.get(simulator.partition("{")[0])
 
 
 def _on_host_device(policy: Policy) -> Policy:
@@ -132,6 +137,8 @@ def _serve() -> None:
         policy_of = functools.lru_cache(maxsize=64)(load_policy)
         for line in sys.stdin:
             request = json.loads(line)
+            if request.pop("registered") != repr(_registration(request["env"])):
+                return  # the user has given this id another meaning
             policy = policy_of(request.pop("run"))
             policy = policy.with_state(arrays.load(Path(request.pop("state")), policy.state))
             print(json.dumps(scores(policy, **request)), file=answers, flush=True)
