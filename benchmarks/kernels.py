@@ -79,7 +79,6 @@ def main(
         dump: A folder for each single run's compiled text, as AGENT-Nsteps.txt.
     """
     problem = Problem.create(synthetic_dataset(1_000_000), Options(), announce=False)
-    data_bytes = sum(x.nbytes for x in jax.tree.leaves(problem.replay))
     cases = [(name, runs, 1) for name in agents for runs in stacks] + [(agents[0], 2 * SHARDED, SHARDED)] * sharded
     rows = []
     for name, runs, gpus in cases:
@@ -90,7 +89,7 @@ def main(
             (dump / f"{name}-{steps}steps.txt").write_text(text)
         count = hlo.outermost_loop(text)
         memory = program.memory_analysis()
-        used = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes - data_bytes
+        used = 2 * memory.output_size_in_bytes + memory.temp_size_in_bytes  # the state comes in, and goes out
         kernels, products, conditionals = (count[kind] / steps for kind in ("kernels", "products", "conditionals"))
         sizes = used / 1e6, bound * runs / gpus / 1e6
         rows.append(

@@ -14,7 +14,7 @@ BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | r
 
 
 def commands(code):
-    return map(shlex.split, re.findall(r"^(?:\$ )?jaxrl-offline (.*)", code, re.MULTILINE))
+    return (shlex.split(line, comments=True) for line in re.findall(r"^(?:\$ )?jaxrl-offline (.*)", code, re.MULTILINE))
 
 
 @pytest.mark.parametrize(

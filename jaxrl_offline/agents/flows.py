@@ -13,6 +13,7 @@ from jaxrl_offline import nn
 from jaxrl_offline.agents.interface import Agent, Memory, Replay, Spec
 from jaxrl_offline.data import samplers
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.nn import fast_paths
 from jaxrl_offline.nn.layers import Activation, Init
 from jaxrl_offline.settings import static
 
@@ -54,7 +55,7 @@ def integrate(velocity: Velocity, noise: Array, steps: int) -> Array:
     def step(index: Array, action: Array) -> Array:
         return action + velocity(action, jnp.full(1, index / steps, action.dtype)) / steps
 
-    return jnp.clip(jax.lax.fori_loop(0, steps, step, noise), -1, 1)
+    return jnp.clip(fast_paths.repeat(steps, step, noise), -1, 1)
 
 
 def agent(

@@ -16,6 +16,7 @@ from jaxrl_offline.nn.learner import Params
 _ROWS_PER_BLOCK = 1024
 # Up to this many columns, repeating a state for each action costs less than a product of its own.
 _JOINED_COLUMNS = 64
+_LONGEST_UNROLLED = 16
 
 
 def _on_cpu() -> bool:
@@ -60,6 +61,11 @@ def map_members(function: Callable[..., Any], params: Params, *shared: Any) -> A
         return jax.tree.map(lambda x: x[None], function(jax.tree.map(lambda x: x[0], params), *shared))
     # With shared inputs the first product would put the member on an inner axis, and need transposing.
     return jax.vmap(function)(params, *(jnp.broadcast_to(x, (count, *jnp.shape(x))) for x in shared))
+
+
+def repeat(count: int, step: Callable[[Array, Any], Any], start: Any) -> Any:
+    """`fori_loop(0, count, step, start)`. On an accelerator a loop's counter would be a launch at each pass."""
+    return jax.lax.fori_loop(0, count, step, start, unroll=not _on_cpu() and count <= _LONGEST_UNROLLED)
 
 
 def noise(draw: Callable[[Array, tuple[int, ...]], Array], key: Array, shape: Sequence[int]) -> Array:
