@@ -124,7 +124,7 @@ def test_mopo_exploits_its_model_unless_it_is_penalised_where_the_members_disagr
 
 
 def test_flows_keep_both_ways_round_an_obstacle(reproduce):
-    [[_, mean, sampled, *flows, _]] = reproduce("two-modes", "--seeds", 0, "--steps", 1500)
+    [[_, mean, sampled, *flows, _]] = reproduce("two-modes", "--seeds", 0)
     assert mean["success"] < 0.2
     for flow in flows:
         assert flow["success"] > max(0.7, sampled["success"])

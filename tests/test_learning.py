@@ -33,7 +33,7 @@ SHORT_RUNS = {
 
 @pytest.mark.parametrize("agent", SHORT_RUNS, ids=lambda name: Path(name).stem)
 def test_agents_far_exceed_uniform_pendulum_data(agent, pendulum, tmp_path):
-    steps = {"awac": 10_000, "iql": 20_000, "mopo": 3000, "combo": 3000, "mobile": 3000, "fql": 3000}.get(agent, 5000)
+    steps = {"awac": 10_000, "iql": 20_000, "mopo": 3000, "fql": 3000}.get(agent, 5000)
     [run] = jo.train(agent, pendulum, tmp_path, SHORT_RUNS[agent], env="Pendulum-v1", steps=steps, eval_episodes=20)
     assert pendulum.episode_returns.mean() < -1200
     assert run.return_mean > -500
