@@ -111,7 +111,9 @@ def test_random_search_is_even_on_its_scale_and_keeps_its_draws_when_widened():
 
 
 def test_a_sweep_compiles_once_and_its_runs_match_the_same_runs_alone(fields, tmp_path, caplog):
-    config, options = {"hidden": (8,), "batch_size": 16}, {"steps": 10, "env": "Pendulum-v1", "eval_episodes": 1}
+    # A simulator from a function is scored in this process, where its compilations can be counted.
+    options = {"steps": 10, "env": lambda: jo.make_env("Pendulum-v1"), "eval_episodes": 1}
+    config = {"hidden": (8,), "batch_size": 16}
     search = Search({"actor_lr": [1e-4, 1e-3, 1e-2]})
     jax.clear_caches()
     jax.config.update("jax_log_compiles", True)

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
@@ -60,7 +61,7 @@ def map_members(function: Callable[..., Any], params: Params, *shared: Any) -> A
     if count == 1:  # XLA's products with a batch axis of length 1 are slower than those without
         return jax.tree.map(lambda x: x[None], function(jax.tree.map(lambda x: x[0], params), *shared))
     # With shared inputs the first product would put the member on an inner axis, and need transposing.
-    return jax.vmap(function)(params, *(jnp.broadcast_to(x, (count, *jnp.shape(x))) for x in shared))
+    return jax.vmap(function)(params, *(jnp.broadcast_to(x, (count, *np.shape(x))) for x in shared))
 
 
 def repeat(count: int, step: Callable[[Array, Any], Any], start: Any) -> Any:

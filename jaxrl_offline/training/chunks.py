@@ -111,7 +111,8 @@ class StackTrainer:
             if chores.log or chores.save:
                 self._hand_in(clerk, chores, {i: runs[i] for i in np.flatnonzero(active & finite).tolist()}, carries)
             if chores.log:
-                carries = loop.reset_metrics(carries, no_metrics, active)
+                ahead = np.array([run.waiting for run in runs] + [False] * idle) & ~active
+                carries = loop.reset_metrics(carries, no_metrics, ahead)
             if chores.save:
                 saved_at = time.monotonic()
             self.report((end - step) * int(active.sum()))

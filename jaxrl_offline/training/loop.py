@@ -99,9 +99,10 @@ class Loop:
     def are_finite(self, carries: Carry) -> Array:
         return self._call(_is_finite, (carries,), ())
 
-    def reset_metrics(self, carries: Carry, no_metrics: Carry, active: np.ndarray) -> Carry:
-        if not active.all():
-            no_metrics = self._call(_where, (self.by_run(active), no_metrics, carries._replace(state=None)), ())
+    def reset_metrics(self, carries: Carry, no_metrics: Carry, ahead: np.ndarray) -> Carry:
+        """Runs that are `ahead` of the others have not logged theirs, and keep them."""
+        if ahead.any():
+            no_metrics = self._call(_where, (self.by_run(ahead), carries._replace(state=None), no_metrics), ())
         return no_metrics._replace(state=carries.state)
 
     def _start(self, config: Any, seed: Array, replay: Replay) -> Carry:
