@@ -90,10 +90,13 @@ class Replay(NamedTuple):
     def episode_of(self, row: ArrayLike) -> Array:
         return jnp.searchsorted(self.episode_ends, row, side="right", method="scan_unrolled")
 
+    def first_row(self, episode: Array) -> Array:
+        return jnp.where(episode > 0, self.episode_ends[episode - 1], 0)
+
     def bounds(self, row: Array) -> tuple[Array, Array]:
         """The first row of each row's episode, and one past its last."""
         episode = self.episode_of(row)
-        return jnp.where(episode > 0, self.episode_ends[episode - 1], 0), self.episode_ends[episode]
+        return self.first_row(episode), self.episode_ends[episode]
 
     def take(self, row: Array) -> Batch:
         """The transitions at an array of rows, of any shape."""

@@ -162,7 +162,7 @@ def rows_of_episodes(key: Array, replay: Replay, batch_size: int, weights: Array
 def first_rows(key: Array, replay: Replay, batch_size: int) -> Array:
     """The first rows of uniform episodes of the log."""
     episode = jax.random.randint(key, (batch_size,), 0, replay.episode_of(replay.size - 1) + 1)
-    return jnp.where(episode > 0, replay.episode_ends[episode - 1], 0)
+    return replay.first_row(episode)
 
 
 def n_step_at(replay: Replay, row: Array, n: int, discount: ArrayLike) -> NStep:

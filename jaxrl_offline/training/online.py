@@ -24,8 +24,9 @@ from jaxrl_offline.data.limits import check_fits
 from jaxrl_offline.data.replay import Gathered
 from jaxrl_offline.envs.rollouts import Episodes
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.training import policy_functions
+from jaxrl_offline.training import checkpoints, policy_functions
 from jaxrl_offline.training.experience import Experience, Rows
+from jaxrl_offline.training.folder import RunFolder
 from jaxrl_offline.training.policy_functions import Deployed
 from jaxrl_offline.training.problem import Problem
 
@@ -65,7 +66,7 @@ def check(definition: registry.Definition, config: Any, problem: Problem) -> Non
 class Explorer:
     """One run's side of the simulator."""
 
-    def __init__(self, problem: Problem, policy: Deployed, seed: int, state_file: Path) -> None:
+    def __init__(self, problem: Problem, policy: Deployed, seed: int, folder: RunFolder) -> None:
         assert problem.simulator is not None
         options = problem.options
         self._problem = problem
@@ -77,15 +78,15 @@ class Explorer:
         self._previous = problem.training_data.transitions.action[0], np.float32(0)
 
         log = problem.replay
-        stored = arrays.read(state_file) if state_file.exists() else {}
+        stored = checkpoints.gathered(folder)
         rows = None
-        if "online/rows/ended" in stored:
+        if stored:
             like = {"rows": Rows(log.transitions, log.legal, 0, 0), "memory": self._memory}
             saved = arrays.replaced({"online": like}, stored)["online"]
             rows = saved["rows"]
             self._memory = saved["memory"]
         self.experience = Experience(log, options.online_steps, options.offline_share, rows)
-        self._seen = self._caught_up(state_file.parent)
+        self._seen = self._caught_up(folder.path)
 
     def close(self) -> None:
         self._episodes.close()

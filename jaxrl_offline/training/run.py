@@ -142,7 +142,7 @@ class Run:
         return self._policy.with_state(state)
 
     def explorer(self, state: Any) -> Explorer:
-        return Explorer(self._problem, self.policy(state).deployed, self.seed, self.folder.state_file)
+        return Explorer(self._problem, self.policy(state).deployed, self.seed, self.folder)
 
     def log(self, step: int, carry: Carry, others: dict[str, float]) -> None:
         """Writes the mean of each metric since the last row."""

@@ -47,7 +47,6 @@ class Scorer:
 
     def __init__(self, agent: registry.Definition, problem: Problem, width: int) -> None:
         self._problem = problem
-        self._has_simulator = problem.simulator is not None
         on_cpu = jax.default_backend() == "cpu"
         self._uses_workers = (width > 1 or not on_cpu) and _known_to_a_worker(agent, problem.simulator)
         count = max(1, min(width, machine.cores(), _MOST_WORKERS, int(machine.memory() / 4 / _WORKER_BYTES)))
@@ -56,7 +55,7 @@ class Scorer:
         self._workers = contextlib.ExitStack()
 
     def __call__(self, entries: Sequence[Entry]) -> list[dict[str, float]]:
-        if not self._has_simulator:
+        if self._problem.simulator is None:
             return [{} for _ in entries]
         if self._uses_workers:
             return list(self._threads.map(self._by_worker, entries))
