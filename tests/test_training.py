@@ -210,3 +210,26 @@ def test_a_newer_or_damaged_run_is_refused_by_file(fields, tmp_path):
     (run / "config.json").write_text(json.dumps(RunFolder(run).description() | {"format_version": 999}))
     with pytest.raises(jo.InputError, match=r"config\.json: written by a newer"):
         jo.load_policy(run, FRAGILE)
+
+
+@pytest.mark.parametrize("scan_length", [1, 5])
+def test_steps_do_not_copy_what_they_only_read(fields, scan_length):
+    problem = Problem.create(jo.load_dataset(fields), Options())
+    loop = Loop(fragile_agent.make, problem.spec, scan_length)
+    own, active = (stack([fragile_agent.Config(growth=2.0)] * 2), np.uint32([0, 1])), np.array([True, False])
+    before = loop.start(*own, problem.replay)
+    after, _ = loop.advance(*own, before, active, problem.replay, 0, 5)
+    assert after.state["refreshes"] is before.state["refreshes"]
+    assert (after.state["drift"] != before.state["drift"]).tolist() == [True, False]
+
+
+def test_a_run_diverges_if_its_refresh_does_even_where_no_step_looks(fields, tmp_path):
+    agent = tmp_path / "agent.py"
+    agent.write_text(
+        FRAGILE.read_text()
+        .replace('"drift": jnp.zeros(()),', '"drift": jnp.zeros(()), "unread": jnp.zeros(()),')
+        .replace('state["refreshes"] + 1}', 'state["refreshes"] + 1, "unread": 1 / (2 - state["refreshes"])}')
+    )
+    [run] = jo.train(agent, fields, tmp_path / "out", steps=200, checkpoint_every=10)
+    assert (run.status, run.step) == ("diverged", 60)
+    assert jo.load_policy(run.path, agent).state["unread"] == 1

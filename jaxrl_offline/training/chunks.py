@@ -89,15 +89,17 @@ class StackTrainer:
             end = step + (count if explorer else loop.fitting_steps(step, count))
 
             started = time.perf_counter()
+            began_finite: Any = True
             if self._refreshes_at(step):
                 carries = loop.refresh(
                     configs, carries, active, explorer.experience.replay if explorer else self.replay
                 )
+                began_finite = loop.are_finite(carries)
             if explorer:
                 carries, finite = self._advance_online(configs, seeds, carries, explorer, step, end)
             else:
                 carries, finite = loop.advance(configs, seeds, carries, active, self.replay, step, end - step)
-            finite = jax.device_get(finite)
+            finite = np.logical_and(*jax.device_get((began_finite, finite)))
             pace.record(end - step, time.perf_counter() - started)
 
             for i in np.flatnonzero(active):

@@ -78,10 +78,13 @@ class Loop:
     def advance(
         self, configs: Any, seeds: np.ndarray, carries: Carry, active: Any, replay: Replay, step: int, count: int
     ) -> tuple[Carry, Array]:
-        """Takes `count` steps from `step` in the active runs. Also says which runs are still finite."""
+        """Takes `count` steps from `step` in the active runs. Also says where all that they changed is finite."""
         length = self.scan_length if count % self.scan_length == 0 and step % self._period == 0 else 1
         shared = replay, self.on_every_device(np.array([step, count // length], np.int32))
-        return self._call(self._advance, (configs, seeds, carries, self.by_run(active)), shared, length=length)
+        changes, finite = self._call(
+            self._advance, (configs, seeds, carries, self.by_run(active)), shared, length=length
+        )
+        return jax.tree.map(lambda old, new: old if new is None else new, carries, changes), finite
 
     def fitting_steps(self, step: int, most: int) -> int:
         """As many as can be taken in whole scans, or else those up to where scans can begin."""
@@ -121,8 +124,20 @@ class Loop:
     def _advance(
         self, config: Any, seed: Array, carry: Carry, active: Array, replay: Replay, span: Array, length: int
     ) -> tuple[Carry, Array]:
-        carry = _where(active, self._steps(config, seed, carry, replay, span, length), carry)
-        return carry, _is_finite(carry)
+        """Arrays that the steps only read, such as a model's rollouts, come back as None. XLA would copy them."""
+        later = _where(active, self._steps(config, seed, carry, replay, span, length), carry)
+        is_constant = self._only_read(config, carry.state, replay)
+        changes = later._replace(state=jax.tree.map(lambda skip, x: None if skip else x, is_constant, later.state))
+        return changes, _is_finite(changes)
+
+    def _only_read(self, config: Any, state: Any, replay: Replay) -> Any:
+        """For each array of the state, whether a step hands it on untouched."""
+        key = jax.random.key(0)
+        batch = self._make(config).sample(key, replay, config.batch_size)
+        step = self._update.trace(config, key, state, batch).jaxpr.jaxpr
+        shape = jax.tree.structure(state)
+        first = len(jax.tree.leaves((config, key)))
+        return shape.unflatten(step.invars[first + i] is step.outvars[i] for i in range(shape.num_leaves))
 
     def _steps(self, config: Any, seed: Array, carry: Carry, replay: Replay, span: Array, length: int) -> Carry:
         first, scans = span
