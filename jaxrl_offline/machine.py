@@ -1,6 +1,7 @@
 """The cores and memory that this process may use, which under Slurm or in a container are less than the node's."""
 
 import contextlib
+import functools
 import math
 import os
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ __all__: list[str] = []
 
 _CONTROL_GROUPS = Path("/sys/fs/cgroup")
 _OWN_GROUPS = Path("/proc/self/cgroup")
+_PROCESSORS = Path("/proc/cpuinfo")
 
 
 def cores() -> int:
@@ -23,6 +25,12 @@ def memory() -> float:
     sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf]
     sizes += [int(size) for [size] in (*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes"))]
     return min(sizes + [2**20 * megabytes for megabytes in _from_environment("SLURM_MEM_PER_NODE")])
+
+
+@functools.cache
+def lacks_bfloat16() -> bool:
+    """Whether the cores are known to have no bfloat16 instructions: x86's avx512_bf16 or amx_bf16, or Arm's bf16."""
+    return _PROCESSORS.exists() and "bf16" not in _PROCESSORS.read_text()
 
 
 def _limits(controller: str, name: str) -> Iterator[list[str]]:

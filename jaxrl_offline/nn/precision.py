@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl_offline import machine
+
 _BFLOAT16 = contextvars.ContextVar("bfloat16", default=False)
 
 
@@ -25,7 +27,14 @@ def hidden_product(x: Array, kernel: Array) -> Array:
     return _rounded_product(x, kernel) if _BFLOAT16.get() else x @ kernel
 
 
+def _rounded(x: Array) -> Array:
+    return jax.lax.reduce_precision(x, exponent_bits=8, mantissa_bits=7)
+
+
 def _product(x: Array, y: Array, summed: tuple[int, int] = (1, 0)) -> Array:
+    if jax.default_backend() == "cpu" and machine.lacks_bfloat16():
+        # The same sums, without XLA's emulation, which takes twice as long.
+        return jnp.tensordot(_rounded(x), _rounded(y), summed)
     # Axes are named because XLA's CPU compiler goes back to float32 for a transposed factor.
     return jnp.tensordot(x.astype(jnp.bfloat16), y.astype(jnp.bfloat16), summed, preferred_element_type=jnp.float32)
 
