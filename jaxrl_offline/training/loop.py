@@ -135,9 +135,9 @@ class Loop:
         key = jax.random.key(0)
         batch = self._make(config).sample(key, replay, config.batch_size)
         step = self._update.trace(config, key, state, batch).jaxpr.jaxpr
-        shape = jax.tree.structure(state)
+        leaves, structure = jax.tree.flatten(state)
         first = len(jax.tree.leaves((config, key)))
-        return shape.unflatten(step.invars[first + i] is step.outvars[i] for i in range(shape.num_leaves))
+        return jax.tree.unflatten(structure, [step.invars[first + i] is step.outvars[i] for i in range(len(leaves))])
 
     def _steps(self, config: Any, seed: Array, carry: Carry, replay: Replay, span: Array, length: int) -> Carry:
         first, scans = span

@@ -24,7 +24,7 @@ from jaxrl_offline.data.limits import check_fits
 from jaxrl_offline.data.replay import Gathered
 from jaxrl_offline.envs.rollouts import Episodes
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.training import checkpoints, policy_functions
+from jaxrl_offline.training import checkpoints, policy_functions, state_shapes
 from jaxrl_offline.training.experience import Experience, Rows
 from jaxrl_offline.training.folder import RunFolder
 from jaxrl_offline.training.policy_functions import Deployed
@@ -47,16 +47,12 @@ def check(definition: registry.Definition, config: Any, problem: Problem) -> Non
     check_fits(f"--online-steps {rows:,}", 8 * rows * (2 * len(problem.scaler.observation_mean) + spec.action_size))
     key = jax.ShapeDtypeStruct((2,), np.uint32)
 
-    def state_for(transitions: int) -> Any:
-        longer = dataclasses.replace(spec, transitions=transitions)
-        return jax.eval_shape(lambda key: definition.make(config, longer).init(key), key)
-
     def batch(count: Array, key: Array, replay: Replay) -> Any:
         mixed = replay._replace(gathered=Gathered(replay.size, count, 0.5))
         return definition.make(config, spec).sample(key, mixed, config.batch_size)
 
     name = registry.name_of(definition)
-    if jax.tree.leaves(state_for(spec.transitions)) != jax.tree.leaves(state_for(spec.transitions + 1)):
+    if state_shapes.kept_by_row(definition, config, spec):
         raise InputError(f"--online-steps needs an agent that learns from transitions, and {name} needs whole episodes")
     drawing = jax.make_jaxpr(batch)(1, key, Replay.on_host(problem.training_data, problem.scaler)).jaxpr
     if not dce_jaxpr(drawing, [True] * len(drawing.outvars))[1][0]:

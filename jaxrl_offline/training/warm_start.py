@@ -6,7 +6,6 @@ import logging
 import os
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxrl_offline import arrays, settings
@@ -16,6 +15,7 @@ from jaxrl_offline.data.scaling import Scaler
 from jaxrl_offline.data.spaces import Space, space_from_json
 from jaxrl_offline.envs.simulators import Interface
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.training import state_shapes
 from jaxrl_offline.training.folder import RunFolder, find_runs
 
 _log = logging.getLogger(__name__)
@@ -105,16 +105,12 @@ class WarmStart:
 
 def _weight_shapes(agent: registry.Definition, config: Any, spec: Spec) -> dict[str, dict[str, tuple]]:
     """By field. Counters, optimisers and what an agent keeps for each row of the data are no weights."""
-
-    def shapes(spec: Spec) -> dict[str, Any]:
-        return arrays.named(jax.eval_shape(agent.make(config, spec).init, jax.random.key(0)))
-
-    on_more_rows = shapes(dataclasses.replace(spec, transitions=spec.transitions + 1))
+    by_row = state_shapes.kept_by_row(agent, config, spec)
     fields: dict[str, dict[str, tuple]] = {}
     derived = agent.make(config, spec).derived_fields
-    for name, leaf in shapes(spec).items():
+    for name, leaf in state_shapes.of(agent, config, spec).items():
         field = name.partition("/")[0]
-        if field not in derived and _is_weight(name, leaf) and leaf.shape == on_more_rows[name].shape:
+        if field not in derived and _is_weight(name, leaf) and name not in by_row:
             fields.setdefault(field, {})[name] = leaf.shape
     return fields
 
