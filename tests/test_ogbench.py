@@ -83,9 +83,27 @@ def test_the_table_has_a_row_for_each_task_of_a_log(log, cli, tmp_path):
     assert table["means"] == [{"family": "pointmaze-medium-navigate", "bc": None}]
 
 
-def test_the_generated_log_wanders_over_the_maze(tmp_path):
-    np.savez(tmp_path / "log.npz", **pointmaze.wandering(6))
-    data = jo.load_dataset(tmp_path / "log.npz", ogbench_task=TASK)
-    moves = data.transitions.next_observation - data.transitions.observation
-    assert len(data) == 6000 and np.median(np.abs(moves - 0.2 * data.transitions.action)) < 1e-3
-    assert len(np.unique(np.round(data.transitions.observation / 4), axis=0)) > 20
+@pytest.fixture(scope="module")
+def wandering(tmp_path_factory):
+    file = tmp_path_factory.mktemp("wandering") / "log.npz"
+    np.savez(file, **pointmaze.wandering(30))
+    return jo.load_dataset(file, ogbench_task=TASK)
+
+
+def test_the_generated_log_wanders_over_the_maze(wandering):
+    rows = wandering.transitions
+    moves = rows.next_observation - rows.observation
+    assert len(wandering) == 30_000 and np.median(np.abs(moves - 0.2 * rows.action)) < 1e-3
+    assert len(np.unique(np.round(rows.observation / 4), axis=0)) > 20
+
+
+def test_fql_can_cross_the_maze_where_cloning_cannot(wandering, tmp_path):
+    """A run this short solves the maze or fails outright, each about half the time, so both get up to eight seeds."""
+    small = {"hidden": (64, 64), "actor_lr": 1e-3}
+    flow = {"critic_lr": 1e-3, "chunk": 10, "target_rate": 0.05, "flow_steps": 3, "activation": "relu", "alpha": 0.3}
+
+    def success(agent, config, seed):
+        [run] = jo.train(agent, wandering, tmp_path / f"{agent}-{seed}", config, seeds=(seed,), steps=3000)
+        return run.normalized_score
+
+    assert any(success("fql", small | flow, seed) >= 90 and success("bc", small, seed) <= 20 for seed in range(8))
