@@ -12,10 +12,8 @@ from hypothesis import strategies as st
 
 import jaxrl_offline as jo
 from jaxrl_offline import nn
-from jaxrl_offline.agents import Batch, cql, dt
+from jaxrl_offline.agents import Batch, cql
 from jaxrl_offline.nn import fast_paths, many_actions, precision
-from jaxrl_offline.nn.transformer import transformer
-from jaxrl_offline.training.problem import Options, Problem
 
 
 @pytest.fixture(params=["cpu", "accelerator"])
@@ -75,27 +73,6 @@ def test_blocks_give_the_whole_batchs_values_and_gradient(on_cpu, rows, block):
     assert sizes == [block if on_cpu else rows]
     assert_close(blockwise, jax.grad(loss, has_aux=True)(params, batch), atol=1e-7)
     assert_close(nn.blockwise(lambda x: network(params, x), batch, 64), network(params, batch), atol=1e-7)
-
-
-def test_decision_transformer_drops_the_same_units_in_blocks_as_in_a_whole_batch(fields, monkeypatch):
-    problem, key = Problem.create(jo.load_dataset(fields), Options()), jax.random.key(0)
-    agent = dt.make(dt.Config(hidden=(4,), batch_size=32, dropout=0.3), problem.spec)
-    state, windows = jax.jit(lambda: (agent.init(key), agent.sample(key, problem.replay, 32)))()
-
-    def moments(on_cpu):
-        monkeypatch.setattr(fast_paths, "_on_cpu", lambda: on_cpu)
-        new_state, metrics = jax.jit(lambda: agent.update(key, state, windows))()
-        return new_state.actor.optimizer.mu, metrics
-
-    assert_close(moments(True), moments(False), atol=1e-7)
-
-
-def test_a_transformers_dropout_follows_each_sequences_own_key():
-    body = transformer((8,), heads=2, dropout=0.3, read=slice(None))
-    tokens, keys = np.repeat(normal_like(np.empty((1, 5, 8))), 3, axis=0), jax.random.split(jax.random.key(0))
-    first, second, again = jax.jit(body.apply)(jax.jit(body.init)(keys[0]), tokens, keys[np.array([0, 1, 0])])
-    assert_close(again, first)
-    assert np.abs(second - first).mean() > 0.1
 
 
 @pytest.mark.parametrize("emulated", [False, True])

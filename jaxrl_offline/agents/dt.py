@@ -93,7 +93,7 @@ def make(config: Config, spec: Spec) -> Agent:
         params |= {"body": body.init(body_key), "time": INITIAL_DEVIATION * jax.random.normal(time_key, (times, width))}
         return State(jnp.zeros((), jnp.int32), nn.Learner.create(params), jnp.zeros(spec.transitions))
 
-    def predict(params: nn.Params, history: History, keys: Array | None = None) -> Array:
+    def predict(params: nn.Params, history: History, key: Array | None = None) -> Array:
         """Each step's action, which is read at its observation's token, before its own action is seen."""
 
         def layer(name: str, x: Array) -> Array:
@@ -102,7 +102,7 @@ def make(config: Config, spec: Spec) -> Agent:
         to_go = layer("to_go", return_scale * history.to_go[..., None])
         triples = jnp.stack([to_go, layer("observation", history.observation), layer("action", history.action)], -2)
         triples += params["time"][jnp.minimum(history.time, times - 1), None]
-        return jnp.tanh(layer("out", body(params["body"], jax.lax.collapse(triples, -3, -1), key=keys)))
+        return jnp.tanh(layer("out", body(params["body"], jax.lax.collapse(triples, -3, -1), key=key)))
 
     def refresh(state: State, replay: Replay) -> State:
         reward, last = replay.map(lambda batch: (batch.reward, batch.last))
@@ -110,15 +110,13 @@ def make(config: Config, spec: Spec) -> Agent:
 
     def update(key: Array, state: State, window: samplers.Window) -> tuple[State, Metrics]:
         steps = window.steps
-        logged = History(state.returns[steps.row], steps.observation, steps.action, window.time)
+        history = History(state.returns[steps.row], steps.observation, steps.action, window.time)
 
-        def actor_loss(params: nn.Params, windows: tuple[History, Array, Array]) -> tuple[Array, Metrics]:
-            history, valid, keys = windows
-            loss = jnp.mean(valid[..., None] * (predict(params, history, keys) - history.action) ** 2)
+        def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
+            loss = jnp.mean(window.valid[..., None] * (predict(params, history, key) - steps.action) ** 2)
             return loss, {"actor/loss": loss}
 
-        windows = logged, window.valid, jax.random.split(key, len(window.valid))
-        grads, metrics = nn.blockwise_grad(actor_loss, state.actor.params, windows, 3 * config.context)
+        grads, metrics = jax.grad(actor_loss, has_aux=True)(state.actor.params)
         grads = optax.tree.scale(1 / jnp.maximum(optax.tree.norm(grads) / config.max_gradient_norm, 1), grads)
         lr = config.actor_lr * jnp.minimum((state.step + 1) / warmup_steps, 1)
         decayed = state.actor._replace(params=optax.tree.scale(1 - lr * config.weight_decay, state.actor.params))

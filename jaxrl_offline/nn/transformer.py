@@ -1,6 +1,5 @@
 """A causal transformer (Radford et al. 2019), with layer norm before each part of a block."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,8 +34,7 @@ def _normalized(params: Params, x: Array) -> Array:
 def transformer(widths: Sequence[int], heads: int, dropout: Any, read: slice) -> Network:
     """Tokens (..., length, widths[0]) -> the outputs at the places that `read` picks, each from itself and its past.
 
-    There is a block for each width, whose feed-forward layer has four times as many units. For dropout, `key` has
-    one key for each sequence of a batch, so that a batch may be taken in parts.
+    There is a block for each width, whose feed-forward layer has four times as many units.
     """
     width = widths[0]
 
@@ -52,13 +50,10 @@ def transformer(widths: Sequence[int], heads: int, dropout: Any, read: slice) ->
         return params
 
     def apply(params: Params, tokens: Array, key: Array | None = None) -> Array:
-        sites = itertools.count()
+        keys = iter(jax.random.split(key, 1 + 3 * len(widths))) if key is not None and dropout is not None else None
 
         def drop(x: Array) -> Array:
-            if key is None or dropout is None:
-                return x
-            site = next(sites)
-            return jax.vmap(lambda key, x: dropped(jax.random.fold_in(key, site), x, dropout))(key, x)
+            return dropped(next(keys), x, dropout) if keys else x
 
         def by_head(x: Array) -> Array:
             return x.reshape(*x.shape[:-1], heads, -1)
