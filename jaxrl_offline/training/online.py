@@ -52,7 +52,7 @@ def check(definition: registry.Definition, config: Any, problem: Problem) -> Non
         return definition.make(config, spec).sample(key, mixed, config.batch_size)
 
     name = registry.name_of(definition)
-    if state_shapes.kept_by_row(definition, config, spec):
+    if state_shapes.of(definition, config, spec).by_row:
         raise InputError(f"--online-steps needs an agent that learns from transitions, and {name} needs whole episodes")
     drawing = jax.make_jaxpr(batch)(1, key, Replay.on_host(problem.training_data, problem.scaler)).jaxpr
     if not dce_jaxpr(drawing, [True] * len(drawing.outvars))[1][0]:

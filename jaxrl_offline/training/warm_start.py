@@ -105,12 +105,11 @@ class WarmStart:
 
 def _weight_shapes(agent: registry.Definition, config: Any, spec: Spec) -> dict[str, dict[str, tuple]]:
     """By field. Counters, optimisers and what an agent keeps for each row of the data are no weights."""
-    by_row = state_shapes.kept_by_row(agent, config, spec)
     fields: dict[str, dict[str, tuple]] = {}
     derived = agent.make(config, spec).derived_fields
-    for name, leaf in state_shapes.of(agent, config, spec).items():
+    for name, leaf in state_shapes.of(agent, config, spec).fixed.items():
         field = name.partition("/")[0]
-        if field not in derived and _is_weight(name, leaf) and name not in by_row:
+        if field not in derived and _is_weight(name, leaf):
             fields.setdefault(field, {})[name] = leaf.shape
     return fields
 
