@@ -75,9 +75,9 @@ def test_blocks_give_the_whole_batchs_values_and_gradient(on_cpu, rows, block):
     assert_close(nn.blockwise(lambda x: network(params, x), batch, 64), network(params, batch), atol=1e-7)
 
 
-@pytest.mark.parametrize("emulated", [False, True])
-def test_a_bfloat16_product_rounds_its_factors_and_nothing_else(emulated, monkeypatch):
-    monkeypatch.setattr(precision.machine, "lacks_bfloat16", lambda: emulated)
+@pytest.mark.parametrize("in_float32", [False, True])
+def test_a_bfloat16_product_rounds_its_factors_and_nothing_else(in_float32, monkeypatch):
+    monkeypatch.setattr(precision.machine, "lacks_bfloat16", lambda: in_float32)
     x, kernel, slope = normal_like([np.empty((6, 40)), np.empty((40, 5)), np.empty((6, 5))])
     with nn.bfloat16_products():
         value, backward = jax.vjp(precision.hidden_product, x, kernel)

@@ -94,11 +94,11 @@ def test_the_generated_log_wanders_over_the_maze(wandering):
     rows = wandering.transitions
     moves = rows.next_observation - rows.observation
     assert len(wandering) == 30_000 and np.median(np.abs(moves - 0.2 * rows.action)) < 1e-3
-    assert len(np.unique(np.round(rows.observation / 4), axis=0)) > 20
+    assert len(np.unique(np.round(rows.observation[:6000] / 4), axis=0)) > 20
 
 
 def test_fql_can_cross_the_maze_where_cloning_cannot(wandering, tmp_path):
-    """A run this short solves the maze or fails outright, each about half the time, so both get up to eight seeds."""
+    """A run this short solves the maze or fails outright, each about half the time, so fql gets up to eight seeds."""
     small = {"hidden": (64, 64), "actor_lr": 1e-3}
     flow = {"critic_lr": 1e-3, "chunk": 10, "target_rate": 0.05, "flow_steps": 3, "activation": "relu", "alpha": 0.3}
 
@@ -106,4 +106,6 @@ def test_fql_can_cross_the_maze_where_cloning_cannot(wandering, tmp_path):
         [run] = jo.train(agent, wandering, tmp_path / f"{agent}-{seed}", config, seeds=(seed,), steps=3000)
         return run.normalized_score
 
-    assert any(success("fql", small | flow, seed) >= 90 and success("bc", small, seed) <= 20 for seed in range(8))
+    solving_seed = next((seed for seed in range(8) if success("fql", small | flow, seed) >= 90), None)
+    assert solving_seed is not None
+    assert success("bc", small, solving_seed) <= 20
