@@ -14,6 +14,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxrl_offline import linalg
+
 __all__ = [
     "Iteration",
     "PolicyIteration",
@@ -45,7 +47,7 @@ def policy_evaluation(transition: Any, reward: Any, policy: Any, discount: Array
     """The exact Q of a policy. The equations are solved for V, which has fewer unknowns."""
     chex.assert_equal_shape([reward, policy, transition[..., 0]])
     following = jnp.einsum("sa,sat->st", policy, transition)
-    value = jnp.linalg.solve(jnp.eye(len(reward)) - discount * following, jnp.sum(policy * reward, axis=-1))
+    value = linalg.solve(jnp.eye(len(reward)) - discount * following, jnp.sum(policy * reward, axis=-1))
     return reward + discount * jnp.matmul(transition, value)
 
 
@@ -75,7 +77,7 @@ def _weighted(system: System) -> tuple[Array, Array, Array]:
 
 def _regression(matrix: Array, ridge: ArrayLike) -> Array:
     """(M'M + ridge I)^+ M', through the SVD, which does not square the condition number as the formula would."""
-    u, singular, vt = jnp.linalg.svd(matrix, full_matrices=False)
+    u, singular, vt = linalg.thin_svd(matrix)
     kept = singular > 10 * matrix.shape[1] * jnp.finfo(singular.dtype).eps * singular[0]
     return (vt.T * jnp.where(kept, singular / jnp.where(kept, singular**2 + ridge, 1), 0)) @ u.T
 

@@ -56,6 +56,7 @@ _MOSTLY_COMPILING = [
     "frontier_losses",
     "lean_scan",
     "model_based",
+    "linalg",
     "linear",
     "networks",
     "policy",

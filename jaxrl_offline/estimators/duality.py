@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_offline import linear
+from jaxrl_offline import linalg, linear
 from jaxrl_offline.estimators.statistic import Estimator, Statistic, live_steps
 
 __all__ = [
@@ -118,7 +118,7 @@ def visits_per_row(
     per_row = jnp.where(counts > 0, target / jnp.maximum(counts, 1), 0)
     arrivals = jnp.zeros((states, states)).at[next_state, state].add(weight * per_row[state, action] * (1 - terminal))
     start = jnp.zeros(states).at[start_state].add(1) / len(start_state)
-    visits = jnp.linalg.solve(jnp.eye(states) - discount * arrivals, start)
+    visits = linalg.solve(jnp.eye(states) - discount * arrivals, start)
     return visits[:, None] * per_row
 
 
@@ -132,7 +132,7 @@ def linear_ratios(system: linear.System, start_features: Any, discount: ArrayLik
     chex.assert_shape(start_features, system.features.shape[1:])
     weighted = system.features * (system.weight / system.weight.sum())[:, None]
     matrix = (system.features - discount * system.next_features).T @ weighted
-    return jnp.linalg.lstsq(matrix + ridge * jnp.eye(len(matrix)), (1 - discount) * start_features)[0]
+    return linalg.least_squares(matrix + ridge * jnp.eye(len(matrix)), (1 - discount) * start_features)
 
 
 class Log(NamedTuple):

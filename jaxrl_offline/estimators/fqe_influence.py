@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl_offline import nn
+from jaxrl_offline import linalg, nn
 from jaxrl_offline.data import Dataset
 from jaxrl_offline.estimators import fqe
 from jaxrl_offline.estimators.q_function import QFunction
@@ -59,9 +59,9 @@ def _ratios(shared: tuple[QFunction, Rows, Targets, Array, Array, Any], own: tup
 
 def _solve(here: Array, following: Array, start: Array, stopping: Array) -> Array:
     """Damped least squares in whitened features, since off the policy the equations can be close to singular."""
-    variances, axes = jnp.linalg.eigh(here.T @ here / len(here))
+    variances, axes = linalg.eigh(here.T @ here / len(here))
     floor = _FAINT_FEATURE * variances[-1]
     whiten = axes * jnp.where(variances > floor, jnp.maximum(variances, floor) ** -0.5, 0)
-    left, singular, right = jnp.linalg.svd(((here - following) @ whiten).T @ (here @ whiten) / len(here))
+    left, singular, right = linalg.thin_svd(((here - following) @ whiten).T @ (here @ whiten) / len(here))
     gain = singular / (singular**2 + (_DAMPING * stopping) ** 2)
     return whiten @ right.T @ (gain * (left.T @ (start @ whiten)))

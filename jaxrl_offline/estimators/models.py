@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxrl_offline import linalg
 from jaxrl_offline.data.scaling import mean_and_scale
 from jaxrl_offline.estimators import clusters
 
@@ -109,7 +110,7 @@ def _staged_ridge(moments: Array) -> Array:
 
 def _ridge(gram: Array, cross: Array, squares: Array, count: Array) -> Array:
     """Separate ridge regressions that share the penalty with the best GCV score (Golub, Heath and Wahba 1979)."""
-    eigenvalues, basis = jnp.linalg.eigh(gram)
+    eigenvalues, basis = jax.vmap(linalg.eigh)(gram)
     eigenvalues = jnp.maximum(eigenvalues, 0)
     # Directions below the rounding error of the Gram matrix hold no information.
     informative = eigenvalues > 10 * jnp.finfo(gram.dtype).eps * eigenvalues.max(axis=-1, keepdims=True)
@@ -133,7 +134,7 @@ def logistic(features: Any, label: Any, classes: int, weight: Any, iterations: i
     x = _with_intercept(features)
     one_hot = jax.nn.one_hot(label, classes)
     penalty = jnp.ones(x.shape[1]).at[0].set(1e-2)[:, None]
-    inverse_bound = jnp.linalg.inv(0.5 * (weight[:, None] * x).T @ x + jnp.diag(penalty[:, 0]))
+    inverse_bound = linalg.inverse(0.5 * (weight[:, None] * x).T @ x + jnp.diag(penalty[:, 0]))
 
     def step(index: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
         ahead = pair[0] + index / (index + 3) * (pair[0] - pair[1])

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn import initializers
 
+from jaxrl_offline import linalg
 from jaxrl_offline.nn import fast_paths
 from jaxrl_offline.nn.layers import Layers
 from jaxrl_offline.nn.precision import hidden_product
@@ -58,13 +59,13 @@ def _initializers(layers: Layers, fan_in: int, is_output: bool) -> tuple[Initial
     """For a kernel and its bias."""
     init = layers.init
     if is_output and layers.output_gain:
-        return initializers.orthogonal(layers.output_gain, dtype=jnp.float32), _constant(0.0)
+        return _orthogonal(layers.output_gain), _constant(0.0)
     if init == "uniform":  # as in the authors' CQL and EDAC code
         return _uniform(3e-3 if is_output else fan_in**-0.5), _constant(0.0 if is_output else 0.1)
     if init == "torch":
         return _uniform(fan_in**-0.5), _uniform(fan_in**-0.5)
     kernels = {
-        "orthogonal": initializers.orthogonal(math.sqrt(2), dtype=jnp.float32),
+        "orthogonal": _orthogonal(math.sqrt(2)),
         "lecun": initializers.lecun_normal(dtype=jnp.float32),
         "xavier": initializers.xavier_uniform(dtype=jnp.float32),
     }
@@ -74,6 +75,11 @@ def _initializers(layers: Layers, fan_in: int, is_output: bool) -> tuple[Initial
 def _uniform(limit: float) -> Initializer:
     draw = functools.partial(jax.random.uniform, dtype=jnp.float32, minval=-limit, maxval=limit)
     return functools.partial(fast_paths.noise, draw)
+
+
+def _orthogonal(gain: float) -> Initializer:
+    draw = initializers.orthogonal(gain, dtype=jnp.float32)
+    return lambda key, shape: linalg.one_at_a_time(lambda own: draw(own, shape))(key)
 
 
 def _constant(value: float) -> Initializer:
