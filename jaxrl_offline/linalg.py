@@ -17,10 +17,11 @@ __all__: list[str] = []
 
 def one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
     """For a function whose arguments are all arrays. JAX would trace any that have defaults too."""
-    # JAX cannot transpose a custom vmap rule, so derivatives come from the plain function.
+    # JAX cannot transpose a custom vmap rule, so derivatives come from the plain function, which vmap still batches.
     sequential = jax.custom_jvp(sequential_vmap(function))
     sequential.defjvp(functools.partial(jax.jvp, function))
-    return lambda *arrays: (sequential if jax.default_backend() == "cpu" else function)(*arrays)
+    compiled = jax.jit(sequential)
+    return lambda *arrays: (compiled if jax.default_backend() == "cpu" else function)(*arrays)
 
 
 eigh = one_at_a_time(lambda matrix: jnp.linalg.eigh(matrix))

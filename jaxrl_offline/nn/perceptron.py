@@ -78,8 +78,13 @@ def _uniform(limit: float) -> Initializer:
 
 
 def _orthogonal(gain: float) -> Initializer:
+    return lambda key, shape: _orthogonal_draw(gain, shape)(key)
+
+
+@functools.cache
+def _orthogonal_draw(gain: float, shape: tuple[int, ...]) -> Callable[[Array], Array]:
     draw = initializers.orthogonal(gain, dtype=jnp.float32)
-    return lambda key, shape: linalg.one_at_a_time(lambda own: draw(own, shape))(key)
+    return linalg.one_at_a_time(lambda key: draw(key, shape))
 
 
 def _constant(value: float) -> Initializer:
