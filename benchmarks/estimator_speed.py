@@ -12,7 +12,7 @@ import tyro
 from measure import fresh_process, peer
 
 from jaxrl_offline.estimators import bandit, intervals, sequential
-from jaxrl_offline.reports import text_table
+from jaxrl_offline.reports.text import text_table
 
 
 def choices(shape, actions, dtype):
@@ -44,7 +44,7 @@ def median_seconds(function, *arguments, repeat=9):
     )
 
 
-def beside(library, python, log, estimator, interval):
+def other_estimates(library, python, log, estimator, interval):
     """Rows for the point estimate and the interval. The peer gets the same log in float64, which it computes in."""
     on_device = jax.device_put(log)
     compiled = jax.jit(estimator)
@@ -76,8 +76,8 @@ def main(peer_python: Path | None = None, only_rows: int | None = None):
         return intervals.bootstrap(sequential.dr.statistic(log, 0.99))
 
     episode_dr = functools.partial(sequential.dr, gamma=0.99)
-    rows = beside("obp", peer_python, bandit_log(1_000_000, np.float64), bandit.dr, eight_intervals)
-    rows += beside("scope-rl", peer_python, episode_log(1_000_000, np.float64), episode_dr, episode_interval)
+    rows = other_estimates("obp", peer_python, bandit_log(1_000_000, np.float64), bandit.dr, eight_intervals)
+    rows += other_estimates("scope-rl", peer_python, episode_log(1_000_000, np.float64), episode_dr, episode_interval)
     print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}, 1M rows, 1,000 resamples\n")
     print(text_table(["peer", "job", "ours (s)", "peer (s)", "ratio"], rows), end="\n\n")
 

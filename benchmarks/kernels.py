@@ -17,7 +17,7 @@ from measure import synthetic_dataset
 from stepping import config_of
 
 from jaxrl_offline.agents import registry
-from jaxrl_offline.reports import text_table
+from jaxrl_offline.reports.text import text_table
 from jaxrl_offline.training import placement
 from jaxrl_offline.training.loop import Loop, stack
 from jaxrl_offline.training.problem import Options, Problem

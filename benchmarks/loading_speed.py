@@ -10,7 +10,7 @@ import tyro
 from measure import fresh_process, synthetic_dataset
 
 import jaxrl_offline as jo
-from jaxrl_offline.reports import text_table
+from jaxrl_offline.reports.text import text_table
 
 LOAD = """
 import sys, time

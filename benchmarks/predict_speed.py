@@ -11,7 +11,7 @@ import tyro
 from measure import fresh_process
 
 import jaxrl_offline as jo
-from jaxrl_offline.reports import text_table
+from jaxrl_offline.reports.text import text_table
 
 PART = 100_000
 

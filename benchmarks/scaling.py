@@ -10,7 +10,7 @@ from measure import synthetic_dataset
 from stepping import WIDE, Stepper, median_rates
 
 import jaxrl_offline as jo
-from jaxrl_offline.reports import text_table
+from jaxrl_offline.reports.text import text_table
 from jaxrl_offline.training.loop import Loop
 
 ON_CPU = jax.default_backend() == "cpu"

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import jaxrl_offline as jo
+from jaxrl_offline.runs.folder import find_runs
 
 TEMPERATURES = ("0.5", "1", "2", "4")
 RATES = ("1e-4", "3e-4")
@@ -43,7 +44,7 @@ def time_sweep(folder: Path) -> None:
 
 def time_table(folder: Path) -> None:
     """Copies of one run, as 10 datasets x 20 settings x 5 seeds, each with the 1,000 rows of 1M steps."""
-    run = jo.training.find_runs(folder / "sweep")[0]
+    run = find_runs(folder / "sweep")[0]
     description = run.description()
     rows = run.metrics()
     metrics = "".join(json.dumps(rows[-(i % 50 == 0)] | {"step": 1000 * i}) + "\n" for i in range(1, 1001))

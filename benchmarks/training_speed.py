@@ -14,7 +14,7 @@ from stepping import SIZES, WIDE, Stepper, median_rates, multiply_matrices
 import jaxrl_offline as jo
 from jaxrl_offline import settings
 from jaxrl_offline.agents import registry
-from jaxrl_offline.reports import text_table
+from jaxrl_offline.reports.text import text_table
 
 # The table's rows: an agent, settings beyond two hidden layers of 256, and whether products are in bfloat16.
 EXACT = {name: (name, {}, False) for name in registry.BUILT_IN}

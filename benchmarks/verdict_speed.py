@@ -11,9 +11,10 @@ import tyro
 from measure import fresh_process, synthetic_dataset
 from scipy import special
 
-from jaxrl_offline.data import operations, overlap
-from jaxrl_offline.reports import text_table
-from jaxrl_offline.training.exposure import Exposure
+from jaxrl_offline.data import hashing, operations
+from jaxrl_offline.reports.text import text_table
+from jaxrl_offline.runs.leakage import overlap
+from jaxrl_offline.runs.leakage.fingerprints import TrainingFingerprint
 
 
 def write_logs(folder, rows):
@@ -41,9 +42,9 @@ def main(rows: int = 1_000_000, steps: int = 10_000_000):
 
     data = synthetic_dataset(steps)
     started = time.perf_counter()
-    exposure = Exposure.of(data, operations.held_out(data, 0.2))
+    exposure = TrainingFingerprint.of(data, operations.held_out(data, 0.2))
     recorded = time.perf_counter()
-    found = exposure.held_out_among(overlap.episode_hashes(data))
+    found = exposure.held_out_among(hashing.episode_hashes(data))
     assert not exposure.is_in(overlap.Identity(operations.select_episodes(data, found)))
     results.append(("recording a run's episodes", f"{steps:,}", recorded - started, None, None))
     results.append(("finding and checking the held-out", f"{steps:,}", time.perf_counter() - recorded, None, None))

@@ -3,7 +3,7 @@
 import gc
 import sys
 
-from jaxrl_offline import compilation_cache
+from jaxrl_offline._util import compilation_cache
 from jaxrl_offline.cli import main
 
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_offline import linalg
+from jaxrl_offline._util import linalg
 
 __all__ = [
     "Iteration",

@@ -6,7 +6,7 @@ import numpy as np
 import tyro
 
 import jaxrl_offline as jo
-from jaxrl_offline.reports import text_table
+from jaxrl_offline.reports.text import text_table
 
 
 def follow_the_pole(observation):

@@ -14,8 +14,9 @@ import numpy as np
 import tyro
 
 import jaxrl_offline as jo
-from jaxrl_offline.data.formats import d4rl
-from jaxrl_offline.data.formats.tables.bandit import BanditColumns, read_bandit_table
+from jaxrl_offline.io import d4rl
+from jaxrl_offline.io.tables.bandit import BanditColumns, read_bandit_table
+from jaxrl_offline.reports.summary import summarize
 
 STEPS = """episode,time,obs_0,obs_town,action,reward,terminal,propensity,note
 a,2024-01-31 09:00,0.5,Ulm,call,1.5,0,0.5,"x, y"
@@ -68,11 +69,11 @@ def cases(folder, rng):
 
     def with_header(text):
         data = jo.load_dataset(arrays | {"metadata/jaxrl_offline": np.array(text)})
-        jo.data.summarize(data)
+        summarize(data)
         d4rl.to_mapping(jo.data.join(data, data))
 
     while True:
-        yield damaged(STEPS, rng), lambda text: jo.data.summarize(jo.load_dataset(written(text)))
+        yield damaged(STEPS, rng), lambda text: summarize(jo.load_dataset(written(text)))
         yield damaged(BANDIT, rng), lambda text: read_bandit_table(written(text), BanditColumns(context=("age",)))
         yield damaged(JSON_LINES, rng), lambda text: jo.load_dataset(written(text, "a.jsonl"))
         start = rng.choice(TIMES)

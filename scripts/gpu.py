@@ -12,9 +12,9 @@ import sys
 import time
 from pathlib import Path
 
-from jaxrl_offline import machine
+from jaxrl_offline._util import machine
 from jaxrl_offline.agents import registry
-from jaxrl_offline.experiments import recipes, reproduction
+from jaxrl_offline.experiments.benchmarks import recipes, reproduction
 
 ROOT = Path(__file__).resolve().parents[1]
 COMMAND = sys.executable, "-m", "jaxrl_offline"

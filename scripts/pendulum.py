@@ -6,7 +6,8 @@ import numpy as np
 import tyro
 
 import jaxrl_offline as jo
-from jaxrl_offline.reports import plot_learning_curves, text_table
+from jaxrl_offline.reports.curves import plot_learning_curves
+from jaxrl_offline.reports.text import text_table
 
 # Uniform actions are not worth staying close to, so every constraint is looser than its default.
 SMALL = {"hidden": (64, 64), "actor_lr": 1e-3, "critic_lr": 1e-3}

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from jaxrl_offline.experiments import reproduction, reproduction_table
+from jaxrl_offline.experiments.benchmarks import reproduction, reproduction_table
 
 ROOT = Path(__file__).parents[1]
 

@@ -8,7 +8,7 @@ from scipy.stats import spearmanr
 
 import jaxrl_offline as jo
 from jaxrl_offline.envs.tabular import icu_sepsis
-from jaxrl_offline.reports import text_table
+from jaxrl_offline.reports.text import text_table
 
 SMALL = {"hidden": (64, 64)}
 SETTINGS = {

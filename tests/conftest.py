@@ -61,9 +61,8 @@ _MOSTLY_COMPILING = [
     "linear",
     "networks",
     "policy",
-    "released",
     "samplers",
-    "stored_formats",
+    "stored",
     "traces",
     "tracing",
 ]

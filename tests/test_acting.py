@@ -10,8 +10,9 @@ import recalling_agent
 
 import jaxrl_offline as jo
 from jaxrl_offline.data.scaling import Scaler
-from jaxrl_offline.estimators import fqe, rank_policies, targets
-from jaxrl_offline.training import export_policy
+from jaxrl_offline.estimators import fqe, rank_policies
+from jaxrl_offline.ope.policy import targets
+from jaxrl_offline.policy.export import export_policy
 
 STORED = Path(__file__).with_name("stored")
 EXAMPLE = Path(__file__).parent.parent / "examples/best_of_k.py"

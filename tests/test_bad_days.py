@@ -15,10 +15,12 @@ import pandas as pd
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline import machine
+from jaxrl_offline._util import machine
+from jaxrl_offline._util.float64 import float64
 from jaxrl_offline.estimators import rank_policies
-from jaxrl_offline.float64 import float64
-from jaxrl_offline.training import Options, RunFolder, trackers
+from jaxrl_offline.runs import trackers
+from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.options import Options
 from jaxrl_offline.training.problem import Problem
 
 STORED = Path(__file__).with_name("stored")

@@ -10,9 +10,9 @@ import pytest
 from test_dataset import pairs
 
 import jaxrl_offline as jo
-from jaxrl_offline.data import summarize
-from jaxrl_offline.data.formats import d4rl
 from jaxrl_offline.estimators import fqe, rank_policies
+from jaxrl_offline.io import d4rl
+from jaxrl_offline.reports.summary import summarize
 
 QUICK = fqe.Config(discount=0.9, steps=1000, hidden=(32,))
 

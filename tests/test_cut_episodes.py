@@ -8,7 +8,7 @@ import pytest
 
 import jaxrl_offline as jo
 from jaxrl_offline.data import samplers
-from jaxrl_offline.training import Options
+from jaxrl_offline.runs.options import Options
 from jaxrl_offline.training.problem import Problem
 
 NAMES = "observations", "actions", "rewards", "terminals", "timeouts", "next_observations"

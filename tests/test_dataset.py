@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrl_offline as jo
-from jaxrl_offline.data import Box, Discrete, summarize
+from jaxrl_offline.data import Box, Discrete
+from jaxrl_offline.reports.summary import summarize
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import pooch.core
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.data.formats import download
+from jaxrl_offline.io import download
 
 NAME, FILE = "d4rl:hopper-medium-v2", "hopper_medium-v2.hdf5"
 

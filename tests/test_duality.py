@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxrl_offline import linear
+from jaxrl_offline._util.float64 import float64
 from jaxrl_offline.envs.tabular import TabularMDP, random_mdp
 from jaxrl_offline.estimators import duality, intervals
-from jaxrl_offline.float64 import float64
 
 GAMMA = 0.9
 STATES = 4

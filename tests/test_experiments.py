@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from jaxrl_offline.experiments import selection
+from jaxrl_offline.experiments.studies import selection
 from jaxrl_offline.reports.figures import figure
 
 
@@ -117,10 +117,10 @@ def test_cql_bounds_what_fitted_q_overestimates(reproduce):
 
 
 def test_mopo_exploits_its_model_unless_it_is_penalised_where_the_members_disagree(reproduce):
-    (free, penalised), doubts = reproduce("model-bias", "--seeds", 0, "--steps", 1500)
+    (free, penalised), warnings = reproduce("model-bias", "--seeds", 0, "--steps", 1500)
     assert free["believed value"] > 0 > free["real value"] and free["push"] > 0.4
     assert penalised["real value"] > 2 and penalised["believed value"] < penalised["real value"]
-    assert doubts[-1]["disagreement"] > 5 * doubts[0]["disagreement"]
+    assert warnings[-1]["disagreement"] > 5 * warnings[0]["disagreement"]
 
 
 def test_flows_keep_both_ways_round_an_obstacle(reproduce):

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 import jaxrl_offline as jo
-from jaxrl_offline.training import export_policy
+from jaxrl_offline.policy.export import export_policy
 
 STORED = Path(__file__).with_name("stored")
 RUNS = sorted(STORED.glob("run-v1/*"))

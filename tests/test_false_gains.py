@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxrl_offline.experiments.false_gains import one_step
+from jaxrl_offline.experiments.studies.false_gains import one_step
 
 
 def tables(cli, tmp_path, logs, *worlds):

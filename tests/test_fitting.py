@@ -5,7 +5,10 @@ import pytest
 from scipy.special import expit, softmax
 
 import jaxrl_offline as jo
-from jaxrl_offline.estimators import balance, fitting, models, propensities
+from jaxrl_offline.estimators import models
+from jaxrl_offline.estimators.regression import cross_fitting
+from jaxrl_offline.ope import balance
+from jaxrl_offline.ope.bandit import propensities
 
 ROWS = 3000
 FOLD = models.assign_folds(ROWS)
@@ -19,7 +22,7 @@ def rng():
 def test_trees_are_used_only_where_a_line_falls_short(rng):
     x, action = rng.normal(size=(ROWS, 3)), rng.integers(2, size=ROWS)
     for effect, wants_trees in (x[:, 0], False), (2.0 * (np.abs(x[:, 0]) < 0.7), True):
-        fitted = fitting.regression(x, x[:, 1] + action * effect + rng.normal(size=ROWS), FOLD, action, 2)
+        fitted = cross_fitting.regression(x, x[:, 1] + action * effect + rng.normal(size=ROWS), FOLD, action, 2)
         assert ("trees" in fitted.kind) == wants_trees
         assert np.abs(fitted.predict(1 + 0 * action) - fitted.predict(0 * action) - effect).mean() < 0.5 * effect.std()
 
@@ -28,10 +31,10 @@ def test_a_multinomial_model_finds_the_true_probabilities(rng):
     x = rng.normal(size=(ROWS, 3))
     truth = softmax(x @ rng.normal(size=(3, 4)) + [0, 1, -2, 0], axis=1)
     label = (truth.cumsum(axis=1) > rng.random((ROWS, 1))).argmax(axis=1)
-    assert np.abs(fitting.probabilities(x, label, 4, FOLD).predict() - truth).mean() < 0.02
+    assert np.abs(cross_fitting.probabilities(x, label, 4, FOLD).predict() - truth).mean() < 0.02
     truth = softmax(2 * np.abs(x), axis=1)
     label = (truth.cumsum(axis=1) > rng.random((ROWS, 1))).argmax(axis=1)
-    assert np.abs(fitting.probabilities(x, label, 3, FOLD).predict() - truth).mean() < 0.07
+    assert np.abs(cross_fitting.probabilities(x, label, 3, FOLD).predict() - truth).mean() < 0.07
 
 
 @pytest.mark.parametrize("model", ["linear", "auto"])
@@ -40,10 +43,10 @@ def test_every_level_counts_and_no_row_sees_its_own_reward(rng, model):
     truth = rng.normal(size=300)[store]
     reward = truth + 0.3 * rng.normal(size=ROWS)
     context = {"store": store.astype(str)}
-    before = fitting.regression(context, reward, FOLD, model=model).predict()
+    before = cross_fitting.regression(context, reward, FOLD, model=model).predict()
     assert np.abs(before - truth).mean() < 0.15
     reward[0] += 3
-    change = fitting.regression(context, reward, FOLD, model=model).predict() - before
+    change = cross_fitting.regression(context, reward, FOLD, model=model).predict() - before
     assert abs(change[0]) < 0.02 < 0.1 < change[store == store[0]].max()
 
 
@@ -81,11 +84,11 @@ class LeastSquares:
 
 def test_a_users_model_is_copied_for_each_fold(rng):
     x, action, model = rng.normal(size=ROWS), rng.integers(2, size=ROWS), LeastSquares()
-    fitted = fitting.regression({"x": x}, 0.1 * x + 5 * action, FOLD, action, 2, model)
+    fitted = cross_fitting.regression({"x": x}, 0.1 * x + 5 * action, FOLD, action, 2, model)
     np.testing.assert_allclose(fitted.predict(1 - action), 0.1 * x + 5 * (1 - action), atol=1e-9)
     assert fitted.kind == "LeastSquares" and not hasattr(model, "slopes")
     with pytest.raises(jo.InputError, match="fit and predict_proba"):
-        fitting.probabilities(x, action, 2, FOLD, model)
+        cross_fitting.probabilities(x, action, 2, FOLD, model)
 
 
 @pytest.mark.parametrize(

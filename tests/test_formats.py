@@ -18,6 +18,7 @@ from test_dataset import assert_same, pairs
 
 import jaxrl_offline as jo
 from jaxrl_offline.data import Box, Discrete
+from jaxrl_offline.reports.summary import summarize
 
 minari = pytest.importorskip("minari")
 tfds = pytest.importorskip("tensorflow_datasets")
@@ -304,10 +305,10 @@ def test_inspect_reports_rows_left_out_and_draws_returns(fields, cli, tmp_path):
 
 def test_inspect_finds_a_reset_that_lost_its_flag_and_no_other(shared):
     data = jo.load_dataset(shared / "data/d4rl/hopper-medium-v2.hdf5")
-    assert jo.data.summarize(data)["unflagged_jumps"] == 0
+    assert summarize(data)["unflagged_jumps"] == 0
     steps = data.steps
     unflagged = jo.Dataset.from_arrays(steps.observation, steps.action, steps.reward, 0 * steps.terminal)
-    assert jo.data.summarize(unflagged)["first_jump_row"] == data.episode_ends[0] - 1
+    assert summarize(unflagged)["first_jump_row"] == data.episode_ends[0] - 1
 
 
 def test_rlds_with_its_only_reward_on_the_last_step_a_camera_and_many_terminals(tmp_path):

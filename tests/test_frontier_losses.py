@@ -23,7 +23,8 @@ from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp, softmax
 
 from jaxrl_offline import dynamics, nn
-from jaxrl_offline.agents import Batch, combo, cql, dt, ensemble, fql, ifql, imagined, mobile, mopo, optidice
+from jaxrl_offline.agents import Batch, combo, cql, dt, ensemble, fql, ifql, mobile, mopo, optidice
+from jaxrl_offline.agents.shared import model_based
 from jaxrl_offline.data import samplers
 
 IS_REAL = np.array([True, True, False, False, False])
@@ -32,7 +33,7 @@ MODEL = {"model_members": 3, "model_hidden": (4,)}
 
 
 def model_based_update(module, **settings):
-    with mock.patch.object(imagined, "mixed", lambda key, batch, *_: imagined.Mixed(batch, IS_REAL, DOUBT)):
+    with mock.patch.object(model_based, "mixed", lambda key, batch, *_: model_based.Mixed(batch, IS_REAL, DOUBT)):
         return one_update(module, **MODEL, **settings)
 
 

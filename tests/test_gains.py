@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
-from jaxrl_offline.estimators import Statistic, clusters, gains, intervals, models, sensitivity, verdict
-from jaxrl_offline.estimators.statistic import weighted_mean
+from jaxrl_offline.estimators import clusters, gains, intervals, models, sensitivity
+from jaxrl_offline.estimators.statistic import Statistic, weighted_mean
+from jaxrl_offline.ope import repeated_ids, verdict
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -52,11 +53,13 @@ def test_a_repeated_id_is_known_by_its_name_or_by_its_one_action():
     rng = np.random.default_rng(0)
     user = np.repeat(np.arange(100), 10)
     alike, unlike = rng.normal(size=100)[user] + rng.normal(size=1000), rng.normal(size=1000)
-    assert clusters.find_repeated_id({"CustomerID": user}, alike) == clusters.RepeatedId("CustomerID", 100, 10, True)
-    assert not clusters.find_repeated_id({"user": user}, unlike).dependent
-    assert clusters.find_repeated_id({"kunde": user}, alike, user % 2).name == "kunde"
+    assert repeated_ids.find_repeated_id({"CustomerID": user}, alike) == repeated_ids.RepeatedId(
+        "CustomerID", 100, 10, True
+    )
+    assert not repeated_ids.find_repeated_id({"user": user}, unlike).dependent
+    assert repeated_ids.find_repeated_id({"kunde": user}, alike, user % 2).name == "kunde"
     others = {"age": user, "paid": user, "row_id": np.arange(1000), "region_id": user % 5}
-    assert clusters.find_repeated_id(others, alike, rng.integers(2, size=1000)) is None
+    assert repeated_ids.find_repeated_id(others, alike, rng.integers(2, size=1000)) is None
 
 
 def test_candidates_that_move_together_count_as_one():

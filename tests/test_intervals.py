@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 import jaxrl_offline as jo
-from jaxrl_offline.estimators import Statistic, bandit, diagnostics, intervals, models, sequential
-from jaxrl_offline.estimators.statistic import weighted_mean
+from jaxrl_offline.estimators import bandit, diagnostics, intervals, models, sequential
+from jaxrl_offline.estimators.statistic import Statistic, weighted_mean
 
 choose = jax.jit(bandit.choose_threshold, static_argnums=0)
 

@@ -7,9 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrl_offline as jo
-from jaxrl_offline.data import clusters, overlap
-from jaxrl_offline.training import RunFolder, judging
-from jaxrl_offline.training.exposure import Exposure
+from jaxrl_offline.data import clusters, hashing
+from jaxrl_offline.ope.policy import candidates
+from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.leakage import overlap
+from jaxrl_offline.runs.leakage.fingerprints import TrainingFingerprint
 
 # It learns its rows by heart, and on them would seem to gain about 1.
 LEARNER = {"critics": 2, "hidden": (64, 64), "critic_lr": 0.003}
@@ -38,8 +40,8 @@ def run(tmp_path_factory):
 
 
 def panel_of(run, table):
-    found = judging.panel([RunFolder(run)], jo.load_dataset(table))
-    return len(found.data.episode_ends), " ".join(*found.doubts.values())
+    found = candidates.panel([RunFolder(run)], jo.load_dataset(table))
+    return len(found.data.episode_ends), " ".join(*found.warnings.values())
 
 
 def test_another_reward_column_and_a_rules_file_use_the_held_out_rows(cli, run, tmp_path):
@@ -83,7 +85,7 @@ def test_episodes_that_are_equal_by_chance_are_no_copies(seed, states, usual):
     rng = np.random.default_rng(seed)
     features = rng.normal(size=(states, 3))[rng.integers(states, size=3000)]
     action, reward = 1 * (rng.random((2, 3000)) < usual)
-    assert overlap.copies(jo.Dataset.from_arrays(features, action, reward, np.ones(3000, bool))) is None
+    assert hashing.copies(jo.Dataset.from_arrays(features, action, reward, np.ones(3000, bool))) is None
 
 
 def test_people_stay_on_one_side_through_convert_and_join(cli, tmp_path):
@@ -140,7 +142,7 @@ def test_a_few_jittered_training_rows_among_fresh_ones_are_known(run):
 @pytest.mark.parametrize("env, steps", [("Pendulum-v1", 50), ("CartPole-v1", 500), ("FrozenLake-v1", 100)])
 def test_fresh_episodes_of_the_same_world_are_unseen(env, steps):
     logs = [jo.data.operations.first_steps(jo.collect(env, episodes=60, seed=1000 * i), steps) for i in range(5)]
-    record = Exposure.of(logs[0], np.zeros(60, bool))
+    record = TrainingFingerprint.of(logs[0], np.zeros(60, bool))
     assert [record.is_in(overlap.Identity(log)) for log in logs] == [True, False, False, False, False]
 
 
@@ -229,7 +231,7 @@ def test_renamed_levels_hide_no_training_row(tmp_path, visits):
 
 def test_a_rule_that_loads_its_run_when_it_is_called_has_its_record(run):
     rules = {"late": lambda x: jo.load_policy(run)(x)}
-    assert len(judging.panel([], jo.load_dataset(noise()), rules=rules).data.episode_ends) == 450
+    assert len(candidates.panel([], jo.load_dataset(noise()), rules=rules).data.episode_ends) == 450
 
 
 @pytest.mark.parametrize("column", ["customer", "kunde"])

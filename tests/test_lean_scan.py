@@ -11,7 +11,8 @@ import jaxrl_offline as jo
 from jaxrl_offline import settings
 from jaxrl_offline.agents import registry
 from jaxrl_offline.nn import fast_paths
-from jaxrl_offline.training import RunFolder, lean_scan, scoring
+from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.training import lean_scan, scoring
 from jaxrl_offline.training.loop import Loop, stack
 from jaxrl_offline.training.problem import Options, Problem
 

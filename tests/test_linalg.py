@@ -8,7 +8,8 @@ import numpy as np
 import oracle
 import pytest
 
-from jaxrl_offline import linalg, linear
+from jaxrl_offline import linear
+from jaxrl_offline._util import linalg
 from jaxrl_offline.agents import cql
 from jaxrl_offline.estimators import duality, models
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrl_offline as jo
-from jaxrl_offline.data import magnitudes
-from jaxrl_offline.training import Options
+from jaxrl_offline.data.checks import magnitudes
+from jaxrl_offline.runs.options import Options
 from jaxrl_offline.training.problem import Problem
 
 TINY = {"hidden": (8,)}
@@ -53,8 +53,8 @@ def test_an_honest_tail_has_no_stray_cell(seed, kind):
 
 def test_a_column_that_is_zero_but_for_rounding_moves_no_action(tmp_path):
     jo.train("bc", doses().assign(obs_1=np.sin(np.pi * np.arange(5000))), tmp_path, TINY, steps=5)
-    at_zero, beside = jo.load_policy(tmp_path)([[0.3, 0], [0.3, 1e-9]])
-    np.testing.assert_allclose(at_zero, beside, atol=1e-6)
+    at_zero, other_estimates = jo.load_policy(tmp_path)([[0.3, 0], [0.3, 1e-9]])
+    np.testing.assert_allclose(at_zero, other_estimates, atol=1e-6)
 
 
 @pytest.mark.parametrize("column, offset", [("reward", 1e9), ("obs_0", 1.7e9)])
@@ -87,7 +87,7 @@ def test_the_policy_is_the_same_in_any_unit_of_reward(tmp_path):
 
 
 def test_a_preset_and_a_given_scale_keep_the_rewards_as_they_say():
-    from jaxrl_offline.experiments import presets
+    from jaxrl_offline.experiments.benchmarks import presets
 
     data = jo.load_dataset(choices().assign(reward=lambda log: 1000 * log.reward))
     assert Problem.create(data, Options(reward_scale=2)).reward_transform == (2, 0)

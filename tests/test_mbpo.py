@@ -11,9 +11,9 @@ from scipy.special import expit
 
 import jaxrl_offline as jo
 from jaxrl_offline import nn
-from jaxrl_offline.agents import imagined
+from jaxrl_offline.agents.shared import model_based
 from jaxrl_offline.dynamics import mbpo, mbpo_fitting
-from jaxrl_offline.experiments import presets
+from jaxrl_offline.experiments.benchmarks import presets
 
 
 def untrained(hidden=(16,), members=3, sizes=(2, 1), termination=None):
@@ -85,7 +85,7 @@ def test_a_long_fit_finds_the_noise_in_the_datas_units_and_rollouts_draw_it(drif
     # The two worst members would show at once if they rolled out.
     members = model.params["members"] | {"bias_out": best_first + np.float32([0] * 5 + [99] * 2)[:, None]}
     spoiled = model.replace(params=model.params | {"members": members})
-    steps, _ = imagined.roll_out(jax.random.key(0), spoiled, policy, np.zeros((1, 4000, 2), np.float32), None)
+    steps, _ = model_based.roll_out(jax.random.key(0), spoiled, policy, np.zeros((1, 4000, 2), np.float32), None)
     drawn = np.column_stack([steps.next_observation[0], steps.reward[0]])
     np.testing.assert_allclose(drawn.mean(axis=0), [0.5, 0, 0.5], atol=0.05)
     np.testing.assert_allclose(drawn.std(axis=0), [0.1, 0.3, 0.5], rtol=0.2)

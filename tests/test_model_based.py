@@ -9,7 +9,8 @@ import pytest
 
 import jaxrl_offline as jo
 from jaxrl_offline import dynamics, nn
-from jaxrl_offline.agents import Batch, imagined
+from jaxrl_offline.agents import Batch
+from jaxrl_offline.agents.shared import model_based
 from jaxrl_offline.dynamics import fitting
 
 TINY = {"hidden": (4,), "batch_size": 8, "model_members": 3, "model_hidden": (4,), "model_steps": 25, "rollouts": 3}
@@ -33,8 +34,8 @@ def test_batches_come_only_from_rounds_that_have_been_made():
     marks = np.float32(np.arange(1, 13).reshape(3, 4))
     logged = Batch(*[np.zeros(4000, np.float32)] * 5)
     for rounds, made in (1, 4), (2, 8), (7, 12):
-        rollouts = imagined.Rollouts(Batch(*[jax.numpy.asarray(marks)] * 5), jax.numpy.asarray(marks), rounds, None)
-        batch, is_real, doubt = imagined.mixed(jax.random.key(0), logged, rollouts, 0.25)
+        rollouts = model_based.Rollouts(Batch(*[jax.numpy.asarray(marks)] * 5), jax.numpy.asarray(marks), rounds, None)
+        batch, is_real, doubt = model_based.mixed(jax.random.key(0), logged, rollouts, 0.25)
         assert is_real.sum() == 1000 and not batch.reward[:1000].any() and (doubt == batch.observation).all()
         assert np.bincount(np.int32(batch.reward[1000:]))[1:] == pytest.approx([3000 / made] * made, rel=0.2)
 
@@ -50,7 +51,7 @@ def test_rollouts_learn_where_episodes_end_and_begin_again_there():
         return nn.Normal(0 * observation, -1.0)
 
     starts = np.zeros((7, 50, 1), np.float32)
-    steps, _ = jax.jit(lambda: imagined.roll_out(jax.random.key(0), model, policy, starts, None))()
+    steps, _ = jax.jit(lambda: model_based.roll_out(jax.random.key(0), model, policy, starts, None))()
     np.testing.assert_allclose(np.median(steps.observation, axis=(1, 2)), [0, 1, 2, 0, 1, 2, 0], atol=0.1)
     np.testing.assert_allclose(np.median(steps.terminal, axis=1), [0, 0, 1, 0, 0, 1, 0], atol=0.05)
     np.testing.assert_allclose(steps.reward, -1)

@@ -19,8 +19,8 @@ from jaxrl_offline.data import samplers
 from jaxrl_offline.data.dataset import Transitions
 from jaxrl_offline.data.scaling import Scaler
 from jaxrl_offline.reports.curves import draw_curves
-from jaxrl_offline.training import RunFolder
-from jaxrl_offline.training.experience import Experience
+from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.training.sources.experience import Experience
 
 
 class Counter(gymnasium.Env):

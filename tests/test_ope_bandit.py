@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.data.formats.tables.bandit import BanditColumns, read_bandit_table
+from jaxrl_offline.io.tables.bandit import BanditColumns, read_bandit_table
 
 CLEAN = """\
 action,reward,propensity,target_0,target_1

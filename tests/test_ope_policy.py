@@ -7,10 +7,11 @@ import pytest
 
 import jaxrl_offline as jo
 from jaxrl_offline import dynamics
+from jaxrl_offline._util.float64 import float64
 from jaxrl_offline.envs.tabular import random_mdp
-from jaxrl_offline.estimators import fqe, fqe_size, intervals, rank_policies, sequential, unpadded
+from jaxrl_offline.estimators import fqe, intervals, rank_policies, sequential
 from jaxrl_offline.estimators.statistic import Statistic
-from jaxrl_offline.float64 import float64
+from jaxrl_offline.ope.policy import fqe_size, unpadded
 
 MDP = random_mdp(states=5, actions=3, ending=0.15)
 UNIFORM = np.full(MDP.shape, 1 / 3)
@@ -89,7 +90,7 @@ def test_auto_keeps_fqe_where_noise_hides_any_difference(follower):
     policies = {str(action): constant(action) for action in (-0.5, 0.5, 5.0)}
     ranking = rank_policies(policies, noisy, SHORT, dynamics=SMALL)
     up = ranking.policies[0]
-    assert (ranking.estimator, up.name, list(up.beside)) == ("fqe", "0.5", ["model"])
+    assert (ranking.estimator, up.name, list(up.other_estimates)) == ("fqe", "0.5", ["model"])
     assert up.estimate.low < 2 < up.estimate.high and "would have to be under" in ranking.notes[1]
 
 
@@ -122,7 +123,7 @@ def test_ratios_give_the_exact_value_of_a_finite_horizon():
     data = dataclasses.replace(MDP.simulate(UNIFORM, 3000, time_limit=4), behavior_log_prob=None)
     config = dataclasses.replace(QUICK, discount=1.0)
     good, _ = rank_policies(POLICIES, data, config, estimator="dice", dice="gradient", horizon=4).policies
-    assert (good.estimate.value, good.beside["drl"]) == pytest.approx([MDP.start @ value] * 2, abs=0.08)
+    assert (good.estimate.value, good.other_estimates["drl"]) == pytest.approx([MDP.start @ value] * 2, abs=0.08)
     with pytest.raises(jo.InputError, match="no episode reaches --horizon"):
         rank_policies(POLICIES, data, config, estimator="dice", horizon=5)
 
@@ -140,7 +141,7 @@ def test_smoothing_gives_a_deterministic_policy_a_density(follower):
     ranking = rank_policies({"a": constant(0.4)}, follower, SHORT, smoothing=0.2, dynamics=SMALL)
     [policy] = ranking.policies
     assert "the importance weights collapse" in ranking.notes[1]
-    assert (policy.estimate.value, policy.beside["wdr"]) == pytest.approx((1.6, 1.6), abs=0.15)
+    assert (policy.estimate.value, policy.other_estimates["wdr"]) == pytest.approx((1.6, 1.6), abs=0.15)
 
 
 def test_a_short_fit_says_that_it_has_not_converged(follower):

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import jaxrl_offline as jo
 from jaxrl_offline.data import best_episodes, join, select_episodes, split, subsample
-from jaxrl_offline.data.overlap import Trace
 from jaxrl_offline.envs.tabular import random_mdp
+from jaxrl_offline.runs.leakage.overlap import RowFingerprint
 
 LENGTHS = st.lists(st.integers(1, 5), min_size=10, max_size=20)
 
@@ -80,8 +80,8 @@ def test_rows_are_known_again_and_fresh_ones_are_not(world):
         return jo.Dataset.from_arrays(x[:, :2], x[:, 2], x[:, 3], np.arange(30_000) % 30 == 29)
 
     seen = draw(0)
-    trace = Trace.of(seen)
+    trace = RowFingerprint.of(seen)
     rounded = dataclasses.replace(seen, steps=seen.steps._replace(observation=seen.steps.observation.round(6)))
     for copy in rounded, reordered(seen, rng), select_episodes(seen, np.arange(100)), join(draw(1), seen):
-        assert trace.overlaps(Trace.of(copy))
-    assert not any(trace.overlaps(Trace.of(draw(seed))) for seed in range(1, 11))
+        assert trace.overlaps(RowFingerprint.of(copy))
+    assert not any(trace.overlaps(RowFingerprint.of(draw(seed))) for seed in range(1, 11))

@@ -13,7 +13,8 @@ import pandas as pd
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline import files
+from jaxrl_offline._util import files
+from jaxrl_offline.policy.trained import Policy
 
 TINY = "--hidden", 4, "--steps", 2
 
@@ -130,7 +131,7 @@ def test_a_device_out_of_memory_gets_one_line(cli, run, monkeypatch):
     def exhausted(*args, **kwargs):
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 GiB\nand a long dump")
 
-    monkeypatch.setattr(jo.training.Policy, "step", exhausted)
+    monkeypatch.setattr(Policy, "step", exhausted)
     error = cli.error("predict", run, "log.csv", "--out", "advice.csv")
     assert "out of memory" in error and "dump" not in error and not Path("advice.csv").exists()
 

@@ -12,9 +12,9 @@ from scored_runs import write_runs
 import jaxrl_offline as jo
 from jaxrl_offline import settings
 from jaxrl_offline.agents import registry
-from jaxrl_offline.experiments import paper_tables, presets, regrown
-from jaxrl_offline.experiments.snapshots import Snapshot
-from jaxrl_offline.training import Options
+from jaxrl_offline.experiments.benchmarks import paper_tables, presets, stand_in
+from jaxrl_offline.experiments.benchmarks.snapshots import Snapshot
+from jaxrl_offline.runs.options import Options
 
 SHORT = "--steps", 5, "--seeds", 0, "--eval-episodes", 1
 CORL = {"bc": "BC", "td3bc": "TD3+BC", "iql": "IQL", "awac": "AWAC", "cql": "CQL", "rebrac": "ReBRAC", "dt": "DT"}
@@ -121,7 +121,7 @@ def test_every_preset_is_valid():
     pairs = [pair for pair in itertools.product(methods, datasets) if paper_tables.has_preset(*pair)]
     assert set(itertools.product(CORL, CORLS_DATASETS)) < set(pairs)
     chosen = [(agent, presets.preset(agent, dataset)) for agent, dataset in [*pairs, ("awr", "quick")]]
-    chosen += [(agent, regrown.settings_for(agent, log)) for agent in registry.BUILT_IN for log in regrown.ROWS]
+    chosen += [(agent, stand_in.settings_for(agent, log)) for agent in registry.BUILT_IN for log in stand_in.ROWS]
     for agent, preset in chosen:
         if preset:
             definition = registry.find(presets.VARIANTS.get(agent, agent))

@@ -12,8 +12,10 @@ import pandas as pd
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.data.formats.tables import text
 from jaxrl_offline.estimators import fqe, rank_policies
+from jaxrl_offline.io.tables.files import text
+from jaxrl_offline.policy.export import export_policy
+from jaxrl_offline.reports.summary import summarize
 
 STORED = Path(__file__).with_name("stored")
 COLUMNS = {"observation_columns": ("age", "pressure", "ward"), "action_columns": "drug", "reward_column": "relief"}
@@ -162,8 +164,8 @@ def test_only_logged_doses_are_prescribed_unless_others_are_declared(tmp_path, c
     assert set(policy(x)) == {20} and set(policy(x, np.arange(21) != 20)) <= {0, 5}
     assert np.flatnonzero(policy.probs(x).sum(axis=0)).tolist() == [0, 5, 20]
     assert [name for name in policy.predict(log) if name.startswith("q_")] == ["q_0", "q_5", "q_20"]
-    assert jo.training.export_policy(policy, tmp_path / "exported").call(x).tolist() == [20] * 9
-    assert jo.data.summarize(jo.load_dataset(log))["action_space"] == "3 discrete actions: 0, 5, 20"
+    assert export_policy(policy, tmp_path / "exported").call(x).tolist() == [20] * 9
+    assert summarize(jo.load_dataset(log))["action_space"] == "3 discrete actions: 0, 5, 20"
 
     jo.train("bc", log, tmp_path / "all", {"hidden": (2,)}, steps=1, num_actions=21)
     [resumed] = jo.train("bc", log, tmp_path / "all", {"hidden": (2,)}, steps=2)

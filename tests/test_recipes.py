@@ -8,8 +8,8 @@ from scipy import stats
 from scipy.sparse import csgraph
 
 import jaxrl_offline as jo
-from jaxrl_offline.experiments import recipes
-from jaxrl_offline.experiments.recipes import manipulation, maze2d, pointmaze
+from jaxrl_offline.experiments.benchmarks import recipes
+from jaxrl_offline.experiments.benchmarks.recipes import manipulation, maze2d, pointmaze
 
 
 def is_near(sample, known, its_error=0.0):

@@ -9,7 +9,7 @@ import pytest
 import surface
 
 import jaxrl_offline as jo
-from jaxrl_offline.training import RunFolder
+from jaxrl_offline.runs.folder import RunFolder
 
 STORED = Path(__file__).with_name("stored")
 RELEASED = json.loads((STORED / "surface-0.1.0.json").read_text())

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.experiments import presets, recipes, reproduction, reproduction_table
-from jaxrl_offline.experiments.reproduction import Cell
+from jaxrl_offline.experiments.benchmarks import presets, recipes, reproduction, reproduction_table
+from jaxrl_offline.experiments.benchmarks.reproduction import Cell
 
 ROOT = Path(__file__).parents[1]
 

@@ -15,9 +15,9 @@ from flax import struct
 
 import jaxrl_offline as jo
 from jaxrl_offline.agents import Agent
+from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.settings import static
 from jaxrl_offline.sweeps import Search, sweep
-from jaxrl_offline.training import RunFolder
 
 TINY = "--hidden", 4, "--batch-size", 8, "--actor-lr", 0.01
 

@@ -15,7 +15,7 @@ import pytest
 from test_sweeps import in_new_process, output_of
 from test_training import contents
 
-from jaxrl_offline.training import RunFolder
+from jaxrl_offline.runs.folder import RunFolder
 
 pytestmark = pytest.mark.skipif(not os.environ.get("JAXRL_OFFLINE_TEST_SLURM"), reason="Slurm is opt-in")
 

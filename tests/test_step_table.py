@@ -12,7 +12,7 @@ from test_dataset import EPISODES, assert_same, numbered
 
 import jaxrl_offline as jo
 from jaxrl_offline.data import Discrete
-from jaxrl_offline.data.formats.tables.bandit import BanditColumns, read_bandit_table
+from jaxrl_offline.io.tables.bandit import BanditColumns, read_bandit_table
 
 CLEAN = """episode,step,obs_0,obs_1,action,reward,terminal
 7,0,0.5,-1.25,0.25,1.5,0

@@ -16,8 +16,10 @@ from hypothesis import strategies as st
 import jaxrl_offline as jo
 from jaxrl_offline import sweeps
 from jaxrl_offline.agents import awac, brac, cql, dt
+from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.options import Options
 from jaxrl_offline.sweeps import Search
-from jaxrl_offline.training import Options, RunFolder, placement
+from jaxrl_offline.training import placement
 from jaxrl_offline.training.loop import Loop, stack
 from jaxrl_offline.training.problem import Problem
 

@@ -14,8 +14,8 @@ from test_dataset import EPISODES, assert_same, numbered, pairs
 from test_step_table import CLEAN, HEADER, ROWS, lines, load  # noqa: F401
 
 import jaxrl_offline as jo
-from jaxrl_offline.data.formats.tables import text as text_format
-from jaxrl_offline.data.formats.tables.bandit import BanditColumns, read_bandit_table
+from jaxrl_offline.io.tables.bandit import BanditColumns, read_bandit_table
+from jaxrl_offline.io.tables.files import text as text_format
 
 # ruff: noqa: F811
 

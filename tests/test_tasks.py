@@ -8,8 +8,8 @@ import pytest
 import jaxrl_offline as jo
 from jaxrl_offline import tasks
 from jaxrl_offline.envs.rollouts import begin_evaluation
-from jaxrl_offline.experiments import simulators
-from jaxrl_offline.experiments.snapshots import Snapshot
+from jaxrl_offline.experiments.benchmarks.snapshots import Snapshot
+from jaxrl_offline.experiments.studies import simulators
 
 
 def rows_of(path):

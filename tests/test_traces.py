@@ -12,11 +12,12 @@ import numpy as np
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline import arrays, settings
+from jaxrl_offline import settings
+from jaxrl_offline._util import arrays
 from jaxrl_offline.agents import Batch, Replay, Spec, registry
 from jaxrl_offline.data.samplers import Chunk
 from jaxrl_offline.data.scaling import Scaler
-from jaxrl_offline.experiments import presets
+from jaxrl_offline.experiments.benchmarks import presets
 
 STEPS = 5
 TRACES = ["cql", "cql-antmaze", "bear", "awac", "ensemble", "ensemble-sac-n", "iql", "iql-deterministic", "td3bc"]
@@ -28,7 +29,7 @@ COMBINED = {
 }
 
 
-class Trace:
+class RowFingerprint:
     def __init__(self, shared, name, **changes):
         self.arrays = dict(np.load(shared / f"reference/traces/{name}.npz"))
         self.settings = json.loads(self.arrays["settings"].item())
@@ -99,7 +100,7 @@ def in_trace(name):
 
 @pytest.mark.parametrize("name", TRACES)
 def test_an_agent_takes_its_sources_steps(shared, name):
-    trace = Trace(shared, name)
+    trace = RowFingerprint(shared, name)
     # `aligned` is the source's update with the one change of order that the preset admits.
     order = "aligned" if name == "awac" else "published"
     for step, (state, metrics) in enumerate(trace.updates(trace.first_state())):
@@ -114,7 +115,7 @@ def test_awacs_presets_admit_its_other_order():
 
 
 def test_awr_fits_its_values_and_then_its_policy_to_new_advantages(shared):
-    trace = Trace(shared, "awr", value_steps=STEPS)
+    trace = RowFingerprint(shared, "awr", value_steps=STEPS)
     log = trace.under("log/")
     flags = log["terminal"], log["last"] & ~log["terminal"]
     data = jo.Dataset.from_arrays(

@@ -13,8 +13,8 @@ from jax.extend import core
 import jaxrl_offline as jo
 from jaxrl_offline import settings
 from jaxrl_offline.agents import registry
+from jaxrl_offline.runs.options import Options
 from jaxrl_offline.training import loop
-from jaxrl_offline.training.options import Options
 from jaxrl_offline.training.problem import Problem
 
 DISCRETE = "bc", "cql", "awr", "awac", "ensemble", "brac", "optidice"

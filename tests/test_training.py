@@ -18,7 +18,8 @@ import pytest
 
 import jaxrl_offline as jo
 from jaxrl_offline.agents import awac
-from jaxrl_offline.training import Options, RunFolder
+from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.options import Options
 from jaxrl_offline.training.loop import Loop, stack, unstack
 from jaxrl_offline.training.problem import Problem
 

@@ -10,7 +10,8 @@ import pytest
 from scipy import integrate, stats
 
 import jaxrl_offline as jo
-from jaxrl_offline.estimators import analyze_bandit, bandit
+from jaxrl_offline.estimators import bandit
+from jaxrl_offline.ope import analyze_bandit
 
 
 @pytest.fixture

@@ -12,7 +12,8 @@ import pytest
 import jaxrl_offline as jo
 from jaxrl_offline.envs.tabular import random_mdp
 from jaxrl_offline.estimators import fqe, rank_policies
-from jaxrl_offline.training import RunFolder, judging
+from jaxrl_offline.ope.policy import candidates
+from jaxrl_offline.runs.folder import RunFolder
 
 STORED = Path(__file__).with_name("stored")
 QUICK = "--steps", 100, "--hidden", 4
@@ -39,8 +40,8 @@ def trained(tmp_path_factory):
 
 
 def panel_of(run, data):
-    found = judging.panel([RunFolder(run / "seed-0")], jo.load_dataset(data))
-    return len(found.data.episode_ends), " ".join(*found.doubts.values())
+    found = candidates.panel([RunFolder(run / "seed-0")], jo.load_dataset(data))
+    return len(found.data.episode_ends), " ".join(*found.warnings.values())
 
 
 def test_only_held_out_episodes_judge_a_run(cli, trained, tmp_path):
@@ -93,15 +94,15 @@ def test_a_run_with_no_record_is_doubted_until_vouched_for(tmp_path):
     data = jo.load_dataset(STORED / "dataset-v1.hdf5")
     part = jo.data.select_episodes(data, [0])
 
-    def doubts(data, vouched):
-        return " ".join(judging.panel([run], data, assume_unseen=vouched).doubts[str(run.path)])
+    def warnings(data, vouched):
+        return " ".join(candidates.panel([run], data, assume_unseen=vouched).warnings[str(run.path)])
 
-    assert "trained on episodes" in doubts(data, True)
-    assert "--assume-unseen" in doubts(part, False) and not doubts(part, True)
+    assert "trained on episodes" in warnings(data, True)
+    assert "--assume-unseen" in warnings(part, False) and not warnings(part, True)
     moved = run.description()
     moved["data"]["source"] = str(STORED / "dataset-v1.hdf5")
     run.config_file.write_text(json.dumps(moved))
-    assert "trained on episodes" in doubts(jo.data.join(jo.data.select_episodes(data, [1, 2]), part), True)
+    assert "trained on episodes" in warnings(jo.data.join(jo.data.select_episodes(data, [1, 2]), part), True)
 
 
 def test_users_on_both_sides_void_the_verdict(cli, trained, tmp_path):

@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.estimators import analyze_bandit, bandit
-from jaxrl_offline.training import Options
+from jaxrl_offline.estimators import bandit
+from jaxrl_offline.ope import analyze_bandit
+from jaxrl_offline.runs.options import Options
 from jaxrl_offline.training.problem import Problem
 
 

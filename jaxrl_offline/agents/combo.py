@@ -13,9 +13,10 @@ from flax import struct
 from jax import Array
 
 from jaxrl_offline import nn
-from jaxrl_offline.agents import imagined, losses
-from jaxrl_offline.agents.imagined import State
+from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.agents.shared import model_based
+from jaxrl_offline.agents.shared.model_based import State
 from jaxrl_offline.nn.many_actions import ManyActions, many_actions_grad, proposals
 from jaxrl_offline.settings import real, resolve, static
 
@@ -23,7 +24,7 @@ __all__ = ["Config", "State", "conservative_gap", "make"]
 
 
 @struct.dataclass
-class Config(imagined.Settings):
+class Config(model_based.Settings):
     """COMBO: CQL on a mix of the log and rollouts in a model."""
 
     hidden: tuple[int, ...] = static((256, 256, 256), at_least=1)
@@ -75,8 +76,8 @@ def make(config: Config, spec: Spec) -> Agent:
         mix_key, proposal_key, gradient_key, actor_key = jax.random.split(key, 4)
         # With no real row, nothing would push any value up.
         real_share = jnp.maximum(config.real_share, 1 / len(logged.reward))
-        batch, is_real, _ = imagined.mixed(mix_key, logged, state.rollouts, real_share)
-        state, actor_metrics = imagined.improve(actor_key, config, actor, critics, state, batch, state.alpha)
+        batch, is_real, _ = model_based.mixed(mix_key, logged, state.rollouts, real_share)
+        state, actor_metrics = model_based.improve(actor_key, config, actor, critics, state, batch, state.alpha)
 
         here = actor(state.actor.params, batch.observation)
         following = actor(state.actor.params, batch.next_observation)
@@ -90,6 +91,6 @@ def make(config: Config, spec: Spec) -> Agent:
             gradient_key, critic_loss, pushed_down, critics, state.critic.params, inputs, config.gradient_samples
         )
         critic = state.critic.descend(grads, config.critic_lr)
-        return imagined.with_critic(state, critic, config.target_rate), metrics | actor_metrics
+        return model_based.with_critic(state, critic, config.target_rate), metrics | actor_metrics
 
-    return imagined.agent(config, spec, actor, critics, update)
+    return model_based.agent(config, spec, actor, critics, update)

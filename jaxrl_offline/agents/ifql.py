@@ -12,8 +12,9 @@ from flax import struct
 from jax import Array
 
 from jaxrl_offline import nn
-from jaxrl_offline.agents import flows, losses
+from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Metrics, Spec
+from jaxrl_offline.agents.shared import flows
 from jaxrl_offline.data.samplers import Chunk
 from jaxrl_offline.settings import real, static
 

@@ -11,16 +11,17 @@ from flax import struct
 from jax import Array
 
 from jaxrl_offline import nn
-from jaxrl_offline.agents import imagined, losses
-from jaxrl_offline.agents.imagined import State
+from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.agents.shared import model_based
+from jaxrl_offline.agents.shared.model_based import State
 from jaxrl_offline.settings import real, resolve, static
 
 __all__ = ["Config", "State", "inconsistency", "make"]
 
 
 @struct.dataclass
-class Config(imagined.Settings):
+class Config(model_based.Settings):
     """MOBILE: rollouts in a model, penalised where its members disagree about values."""
 
     hidden: tuple[int, ...] = static((256, 256), at_least=1)
@@ -78,7 +79,7 @@ def make(config: Config, spec: Spec) -> Agent:
 
     def update(key: Array, state: State, logged: Batch) -> tuple[State, Metrics]:
         mix_key, penalty_key, next_key, actor_key, critic_dropout = jax.random.split(key, 5)
-        batch, is_real, _ = imagined.mixed(mix_key, logged, state.rollouts, config.real_share)
+        batch, is_real, _ = model_based.mixed(mix_key, logged, state.rollouts, config.real_share)
         doubt = jnp.where(is_real, 0, disagreement(penalty_key, state, batch))
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
@@ -90,9 +91,9 @@ def make(config: Config, spec: Spec) -> Agent:
             return losses.critic_regression(q, jnp.maximum(target, floor))
 
         critic, metrics = state.critic.minimize(critic_loss, config.critic_lr)
-        state = imagined.with_critic(state, critic, config.target_rate)
+        state = model_based.with_critic(state, critic, config.target_rate)
         alpha = state.capped_alpha if config.entropy_weight is None else jnp.asarray(config.entropy_weight)
-        new_state, actor_metrics = imagined.improve(actor_key, config, actor, critics, state, batch, alpha)
+        new_state, actor_metrics = model_based.improve(actor_key, config, actor, critics, state, batch, alpha)
         return new_state, metrics | actor_metrics | {"model/uncertainty": doubt.mean()}
 
-    return imagined.agent(config, spec, actor, critics, update)
+    return model_based.agent(config, spec, actor, critics, update)

@@ -14,9 +14,10 @@ from flax import struct
 from jax import Array
 
 from jaxrl_offline import dynamics, nn
-from jaxrl_offline.agents import imagined, losses
-from jaxrl_offline.agents.imagined import State
+from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.agents.shared import model_based
+from jaxrl_offline.agents.shared.model_based import State
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.settings import real, resolve, static
 
@@ -24,7 +25,7 @@ __all__ = ["Config", "State", "make"]
 
 
 @struct.dataclass
-class Config(imagined.Settings):
+class Config(model_based.Settings):
     """MOPO: rollouts in a model, with rewards lowered by its uncertainty."""
 
     hidden: tuple[int, ...] = static((256, 256), at_least=1)
@@ -62,7 +63,7 @@ def make(config: Config, spec: Spec) -> Agent:
 
     def update(key: Array, state: State, logged: Batch) -> tuple[State, Metrics]:
         mix_key, next_key, actor_key, critic_dropout = jax.random.split(key, 4)
-        batch, _, doubt = imagined.mixed(mix_key, logged, state.rollouts, config.real_share)
+        batch, _, doubt = model_based.mixed(mix_key, logged, state.rollouts, config.real_share)
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
             [action], [log_prob] = actor(state.actor.params, batch.next_observation).draw(next_key, 1)
@@ -74,8 +75,10 @@ def make(config: Config, spec: Spec) -> Agent:
             return losses.critic_regression(q, target)
 
         critic, metrics = state.critic.minimize(critic_loss, config.critic_lr)
-        state = imagined.with_critic(state, critic, config.target_rate)
-        new_state, actor_metrics = imagined.improve(actor_key, config, actor, critics, state, batch, state.capped_alpha)
+        state = model_based.with_critic(state, critic, config.target_rate)
+        new_state, actor_metrics = model_based.improve(
+            actor_key, config, actor, critics, state, batch, state.capped_alpha
+        )
         return new_state, metrics | actor_metrics | {"model/uncertainty": doubt.mean()}
 
-    return imagined.agent(config, spec, actor, critics, update, uncertainty)
+    return model_based.agent(config, spec, actor, critics, update, uncertainty)

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxrl_offline.agents import losses, td3
+from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Spec
+from jaxrl_offline.agents.shared import td3
 from jaxrl_offline.nn.layers import NetworkSettingsBase
 from jaxrl_offline.settings import real, static
 

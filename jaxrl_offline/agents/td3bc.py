@@ -5,8 +5,9 @@ from flax import struct
 from jax import Array
 
 from jaxrl_offline import nn
-from jaxrl_offline.agents import losses, td3
+from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Spec
+from jaxrl_offline.agents.shared import td3
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "make"]

@@ -7,15 +7,18 @@ from typing import Any
 
 import tyro
 
-from jaxrl_offline import settings, training
+from jaxrl_offline import settings
 from jaxrl_offline.agents import registry
 from jaxrl_offline.cli import console
-from jaxrl_offline.data import Reading, sources
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.experiments import presets
-from jaxrl_offline.reports import text_table
-from jaxrl_offline.training.request import StoredSettings
-from jaxrl_offline.training.rereading import reading_of
+from jaxrl_offline.experiments.benchmarks import presets
+from jaxrl_offline.io import sources
+from jaxrl_offline.io.reading import Reading
+from jaxrl_offline.reports.text import text_table
+from jaxrl_offline.runs.folder import Result, find_runs
+from jaxrl_offline.runs.options import Options
+from jaxrl_offline.runs.request import StoredSettings
+from jaxrl_offline.runs.rereading import reading_of
 
 _log = logging.getLogger(__name__)
 
@@ -52,7 +55,7 @@ def parse(command: str, args: list[str], base: type, **groups: Any) -> tuple[str
     agent = registry.find(name)
     args = args[named:]
 
-    groups = {"run": training.Options, "agent": agent.Config, **groups, "reading": Reading}
+    groups = {"run": Options, "agent": agent.Config, **groups, "reading": Reading}
     if early.config and not hasattr(agent.Config, "config"):
         if early.preset:
             raise InputError("--preset and --config each give all the settings. Choose one")
@@ -64,14 +67,14 @@ def parse(command: str, args: list[str], base: type, **groups: Any) -> tuple[str
         args = args if early.data else [*args, "--data", data["source"]]
     elif early.preset:
         preset = _preset(registry.name_of(agent), early.preset)
-        groups["run"] = training.Options(**preset.keywords)
+        groups["run"] = Options(**preset.keywords)
         groups["agent"] = agent.Config(**preset.config)
         _log.info(f"Settings from {preset.source}.")
         if preset.differences:
             _log.info(f"Still different: {'; '.join(preset.differences)}.")
 
     if early.init_from and not early.config and early.data and sources.is_table(early.data):
-        groups["reading"] = Reading(**reading_of(training.find_runs(early.init_from)[0].description(), early.data))
+        groups["reading"] = Reading(**reading_of(find_runs(early.init_from)[0].description(), early.data))
 
     # An outside agent may have had a flag, such as --reward-scale, before the library did. It keeps it.
     own = {field.name for field in dataclasses.fields(agent.Config)}
@@ -99,7 +102,7 @@ def _ask_for_agent(command: str, args: list[str]) -> None:
     raise SystemExit(0)
 
 
-def report(results: list[training.Result], as_json: bool) -> int:
+def report(results: list[Result], as_json: bool) -> int:
     """Prints the runs, and gives the exit status."""
     if as_json:
         console.print_json({"runs": [dataclasses.asdict(result) for result in results]})

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 
 import tyro
 
-from jaxrl_offline import files
+from jaxrl_offline._util import files
 
 T = TypeVar("T")
 

@@ -7,13 +7,15 @@ from typing import Any, Literal
 
 import tyro
 
-from jaxrl_offline import data, files
+from jaxrl_offline import data
+from jaxrl_offline._util import files
 from jaxrl_offline.cli import console
-from jaxrl_offline.data import Reading
-from jaxrl_offline.data.sources import check_destination
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.io.reading import Reading
+from jaxrl_offline.io.sources import check_destination, load_dataset, save_dataset
 from jaxrl_offline.reports.datasets import plot_episodes, summary_text
 from jaxrl_offline.reports.figures import check_figure_path
+from jaxrl_offline.reports.summary import summarize
 
 _log = logging.getLogger(__name__)
 
@@ -110,7 +112,7 @@ def inspect(args: list[str]) -> None:
     flags = console.parse(_Inspect, "data inspect", args)
     if flags.plot:
         check_figure_path(flags.plot)
-    logged = data.load_dataset(flags.data, **vars(flags.reading))
+    logged = load_dataset(flags.data, **vars(flags.reading))
     _print_summary(logged, flags.data, flags.json)
     if flags.plot:
         plot_episodes(logged, flags.plot)
@@ -122,7 +124,7 @@ def convert(args: list[str]) -> None:
         raise InputError("A split takes both --holdout SHARE and --holdout-out FILE")
     sources = [flags.data, *flags.join]
     _check_destinations(sources, [flags.out, *filter(None, [flags.holdout_out])], flags.overwrite)
-    logged, *others = (data.load_dataset(source, **vars(flags.reading)) for source in sources)
+    logged, *others = (load_dataset(source, **vars(flags.reading)) for source in sources)
     if others:
         logged = data.join(logged, *others)
     if flags.subsample is not None:
@@ -132,9 +134,9 @@ def convert(args: list[str]) -> None:
         logged, held_out = data.split(logged, flags.holdout, flags.holdout_by, flags.seed)
     if flags.best_share is not None:
         logged = data.best_episodes(logged, flags.best_share)
-    data.save_dataset(logged, flags.out, flags.overwrite)
+    save_dataset(logged, flags.out, flags.overwrite)
     if held_out is not None:
-        data.save_dataset(held_out, str(flags.holdout_out), flags.overwrite)
+        save_dataset(held_out, str(flags.holdout_out), flags.overwrite)
         _log.info(f"Wrote {len(held_out.episode_ends):,} held-out episodes to {flags.holdout_out}.")
     _print_summary(logged, flags.out, flags.json)
 
@@ -158,7 +160,7 @@ def collect(args: list[str]) -> None:
         _log.warning("Some actions were clipped to their bounds, so there is no density to record.")
     elif logged.behavior_log_prob is None:
         _log.warning("Without --noise or --sample the policy's actions have no density to record.")
-    data.save_dataset(logged, flags.out, flags.overwrite)
+    save_dataset(logged, flags.out, flags.overwrite)
     _print_summary(logged, flags.out, flags.json)
 
 
@@ -166,8 +168,8 @@ def _logging_policy(name: str, flags: _Collect) -> Any:
     if name == "random":
         return None
     from jaxrl_offline.envs.simulators import interface_of
-    from jaxrl_offline.experiments.snapshots import Snapshot
-    from jaxrl_offline.training import load_policy
+    from jaxrl_offline.experiments.benchmarks.snapshots import Snapshot
+    from jaxrl_offline.policy.loading import load_policy
 
     path = files.path(name)
     is_snapshot = path.suffix.lower() == ".npz"
@@ -177,7 +179,7 @@ def _logging_policy(name: str, flags: _Collect) -> Any:
 
 
 def generate(args: list[str]) -> None:
-    from jaxrl_offline.experiments import recipes
+    from jaxrl_offline.experiments.benchmarks import recipes
 
     about = "Make a published dataset again by its recipe: the same distribution, not the same file."
     flags = console.parse(_Generate, "data generate", args, f"{about} There are recipes for {recipes.NAMES}.")
@@ -197,7 +199,7 @@ def generate(args: list[str]) -> None:
 
 
 def _print_summary(logged: data.Dataset, name: str, as_json: bool) -> None:
-    summary = data.summarize(logged) | {"source": name}
+    summary = summarize(logged) | {"source": name}
     if as_json:
         console.print_json(summary)
     else:

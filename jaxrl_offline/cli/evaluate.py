@@ -5,12 +5,14 @@ from pathlib import Path
 
 import tyro
 
-from jaxrl_offline import envs, training
+from jaxrl_offline import envs
 from jaxrl_offline.cli import console, steps
 from jaxrl_offline.envs import simulators, video
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.reports import text_table
-from jaxrl_offline.training.judging import chosen_steps
+from jaxrl_offline.ope.policy.candidates import chosen_steps
+from jaxrl_offline.policy.loading import load_policy
+from jaxrl_offline.reports.text import text_table
+from jaxrl_offline.runs.folder import RunFolder, find_runs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +45,7 @@ def main(args: list[str]) -> None:
         video.check_video_path(flags.video)
         video.draw_without_screen()
     wanted = steps.parse(flags.step)
-    chosen = [(folder, step) for folder in training.find_runs(flags.run) for step in chosen_steps(folder, wanted)]
+    chosen = [(folder, step) for folder in find_runs(flags.run) for step in chosen_steps(folder, wanted)]
     runs = [_evaluate(*policy, flags, _film_of(flags.video, i, len(chosen))) for i, policy in enumerate(chosen)]
     if flags.json:
         # A single run's figures also stand at the top level.
@@ -63,7 +65,7 @@ def _film_of(path: Path | None, index: int, count: int) -> Path | None:
     return path.with_stem(f"{path.stem}-{index + 1}") if path and count > 1 else path
 
 
-def _evaluate(folder: training.RunFolder, step: int, flags: _Arguments, film: Path | None) -> dict:
+def _evaluate(folder: RunFolder, step: int, flags: _Arguments, film: Path | None) -> dict:
     stored = folder.result()
     description = folder.description()
     env = flags.env or description["env"]
@@ -71,7 +73,7 @@ def _evaluate(folder: training.RunFolder, step: int, flags: _Arguments, film: Pa
         raise InputError(f"{folder.path} was trained without a simulator. Name one with --env")
     if not flags.env:
         simulators.refuse_import(env, folder.config_file)
-    policy = training.load_policy(folder.path, flags.agent, step)
+    policy = load_policy(folder.path, flags.agent, step)
     if flags.target_return is not None:
         policy = policy.with_settings(target_return=flags.target_return)
     simulators.interface_of(env)[0].require(policy.interface, env, folder.path)

@@ -7,11 +7,15 @@ from typing import Any, Literal
 
 import tyro
 
-from jaxrl_offline import files, training
+from jaxrl_offline._util import files
 from jaxrl_offline.cli import console
 from jaxrl_offline.data.names import listed
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.training.export import schema_file_of
+from jaxrl_offline.policy.export import export_policy, schema_file_of
+from jaxrl_offline.policy.loading import load_policy
+from jaxrl_offline.policy.onnx_export import export_onnx
+from jaxrl_offline.policy.trained import Policy
+from jaxrl_offline.runs.folder import find_runs
 
 _log = logging.getLogger(__name__)
 
@@ -44,10 +48,10 @@ class _Arguments:
 
 def main(args: list[str]) -> None:
     flags = console.parse(_Arguments, "export", args)
-    policy = training.load_policy(flags.run, flags.agent, flags.step)
+    policy = load_policy(flags.run, flags.agent, flags.step)
     if flags.target_return is not None:
         policy = policy.with_settings(target_return=flags.target_return)
-    [folder] = training.find_runs(flags.run)
+    [folder] = find_runs(flags.run)
     as_onnx = flags.format == "onnx" or (flags.format is None and flags.out and flags.out.suffix.lower() == ".onnx")
     if flags.out:
         files.check_output(flags.out, flags.overwrite, filter(None, [flags.agent]))
@@ -68,15 +72,15 @@ def main(args: list[str]) -> None:
         print(f"It observes {listed(policy.schema.features)}. The whole schema is in {place}.")
 
 
-def _as_jax(policy: training.Policy, path: Path, flags: _Arguments) -> tuple[list[str], list[str]]:
-    exported = training.export_policy(policy, path, flags.mask, flags.key)
+def _as_jax(policy: Policy, path: Path, flags: _Arguments) -> tuple[list[str], list[str]]:
+    exported = export_policy(policy, path, flags.mask, flags.key)
     return [x.str_short() for x in exported.in_avals], [x.str_short() for x in exported.out_avals]
 
 
-def _as_onnx(policy: training.Policy, path: Path, flags: _Arguments) -> tuple[list[str], list[str]]:
+def _as_onnx(policy: Policy, path: Path, flags: _Arguments) -> tuple[list[str], list[str]]:
     if flags.key:
         raise InputError("An ONNX model takes no --key. Use --format jax")
-    graph = training.export_onnx(policy, path, flags.mask).graph
+    graph = export_onnx(policy, path, flags.mask).graph
 
     def described(value: Any) -> str:
         return f"{value.name}[{','.join(x.dim_param or str(x.dim_value) for x in value.type.tensor_type.shape.dim)}]"

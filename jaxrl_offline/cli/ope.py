@@ -3,7 +3,8 @@
 import dataclasses
 from pathlib import Path
 
-from jaxrl_offline import files, settings
+from jaxrl_offline import settings
+from jaxrl_offline._util import files
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.reports.figures import check_figure_path
 from jaxrl_offline.settings import real, static

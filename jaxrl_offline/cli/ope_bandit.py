@@ -9,8 +9,9 @@ import tyro
 from jaxrl_offline import estimators
 from jaxrl_offline.cli import console
 from jaxrl_offline.cli.ope import Judging
-from jaxrl_offline.data.formats.tables.bandit import BanditColumns, read_bandit_table
-from jaxrl_offline.reports import ope, ope_bandit
+from jaxrl_offline.io.tables.bandit import BanditColumns, read_bandit_table
+from jaxrl_offline.ope import analyze_bandit
+from jaxrl_offline.reports.ope import bandit, intervals
 from jaxrl_offline.settings import static
 
 
@@ -43,7 +44,7 @@ def main(args: list[str]) -> None:
     table = read_bandit_table(flags.log, flags.columns)
     given = {"clipped_ips": flags.clip, "switch_dr": flags.switch_threshold, "dr_shrinkage": flags.shrinkage}
     discrete = table.action_names is not None
-    analysis = estimators.analyze_bandit(
+    analysis = analyze_bandit(
         estimators.bandit.Log(*table[:5]) if discrete else estimators.bandit.ContinuousLog(*table[:4]),
         table.context,
         confidence=flags.confidence,
@@ -61,10 +62,10 @@ def main(args: list[str]) -> None:
         bandwidth=flags.bandwidth,
     )
     if flags.json:
-        console.print_json(ope_bandit.bandit_json(analysis, flags.confidence))
+        console.print_json(bandit.bandit_json(analysis, flags.confidence))
     else:
-        print(ope_bandit.bandit_text(analysis, flags.confidence))
+        print(bandit.bandit_text(analysis, flags.confidence))
     if flags.plot:
-        ope.plot_intervals(analysis.estimates, analysis.behavior, "mean reward", flags.plot)
+        intervals.plot_intervals(analysis.estimates, analysis.behavior, "mean reward", flags.plot)
     if flags.html:
-        ope_bandit.bandit_page(analysis, flags.log.name).write(flags.html)
+        bandit.bandit_page(analysis, flags.log.name).write(flags.html)

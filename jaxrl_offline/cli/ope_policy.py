@@ -6,14 +6,15 @@ from typing import Literal
 
 import tyro
 
-from jaxrl_offline import dynamics, estimators, settings
+from jaxrl_offline import dynamics, settings
 from jaxrl_offline.cli import console
 from jaxrl_offline.cli.ope import Judging
-from jaxrl_offline.data import Reading
 from jaxrl_offline.estimators import fqe
 from jaxrl_offline.estimators.duality import VariantName
-from jaxrl_offline.estimators.methods import Method
-from jaxrl_offline.reports import ope, ope_policy
+from jaxrl_offline.io.reading import Reading
+from jaxrl_offline.ope import rank_policies
+from jaxrl_offline.ope.policy.methods import Method
+from jaxrl_offline.reports.ope import intervals, policy
 from jaxrl_offline.settings import static
 
 
@@ -59,21 +60,22 @@ class _Policy(Judging):
 
 def main(args: list[str]) -> None:
     from jaxrl_offline.cli import steps
-    from jaxrl_offline.training import folder, judging
+    from jaxrl_offline.ope.policy.candidates import panel, read_logs, rules_in
+    from jaxrl_offline.runs import folder
 
     flags = console.parse(_Policy, "ope policy", args)
     flags.check()
     settings.check(flags.model)
     files = [path for path in flags.runs if path.suffix == ".py"]
     folders = [own for path in flags.runs if path not in files for own in folder.find_runs(path)]
-    logged, rules, hints = judging.read_logs(folders, flags.data, flags.reading, flags.candidates)
+    logged, rules, hints = read_logs(folders, flags.data, flags.reading, flags.candidates)
     for file in files:
-        rules |= judging.rules_in(file)
+        rules |= rules_in(file)
     kept = steps.parse(flags.step)
-    panel = judging.panel(folders, logged, flags.agent, flags.stochastic, kept, rules, flags.assume_unseen)
-    ranking = estimators.rank_policies(
-        panel.policies,
-        panel.data,
+    found = panel(folders, logged, flags.agent, flags.stochastic, kept, rules, flags.assume_unseen)
+    ranking = rank_policies(
+        found.policies,
+        found.data,
         flags.model,
         estimator=flags.estimator,
         smoothing=flags.smoothing,
@@ -81,19 +83,19 @@ def main(args: list[str]) -> None:
         confidence=flags.confidence,
         seed=flags.seed,
         horizon=flags.horizon,
-        doubts=panel.doubts,
+        warnings=found.warnings,
         dice=flags.dice,
         dynamics=dynamics.Config(flags.dynamics_members, flags.dynamics_hidden, flags.dynamics_steps),
         dynamics_file=flags.dynamics_file,
         progress=True,
     )
-    ranking = dataclasses.replace(ranking, notes=(*ranking.notes, *panel.notes, *hints))
+    ranking = dataclasses.replace(ranking, notes=(*ranking.notes, *found.notes, *hints))
     if flags.json:
-        console.print_json(ope_policy.ranking_json(ranking, flags.confidence))
+        console.print_json(policy.ranking_json(ranking, flags.confidence))
     else:
-        print(ope_policy.ranking_text(ranking, flags.confidence))
+        print(policy.ranking_text(ranking, flags.confidence))
     if flags.plot:
         estimates = {ranked.name: ranked.estimate for ranked in ranking.policies}
-        ope.plot_intervals(estimates, ranking.behavior, f"return, discounted by {ranking.discount:g}", flags.plot)
+        intervals.plot_intervals(estimates, ranking.behavior, f"return, discounted by {ranking.discount:g}", flags.plot)
     if flags.html:
-        ope_policy.ranking_page(ranking, Path(logged.source).name).write(flags.html)
+        policy.ranking_page(ranking, Path(logged.source).name).write(flags.html)

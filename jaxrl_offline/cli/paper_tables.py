@@ -11,11 +11,11 @@ from jaxrl_offline import sweeps
 from jaxrl_offline.cli import console
 from jaxrl_offline.cli.sweep import Sweeping
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.experiments import paper_tables, presets, recipes, reproduction, reproduction_table
-from jaxrl_offline.experiments import regrown as regrowing
-from jaxrl_offline.experiments.paper_layout import Layout
+from jaxrl_offline.experiments.benchmarks import paper_tables, presets, recipes, reproduction, reproduction_table
+from jaxrl_offline.experiments.benchmarks import stand_in as regrowing
+from jaxrl_offline.experiments.benchmarks.paper_layout import Layout
 from jaxrl_offline.reports.markup import Format, Table
-from jaxrl_offline.training.options import Recording
+from jaxrl_offline.runs.options import Recording
 
 _USUAL_AGENTS = "bc", "td3bc", "iql", "awac", "cql"
 
@@ -168,12 +168,12 @@ def _paper_table(flags: Any, datasets: list[str]) -> int:
 
     def show() -> Shown:
         layout = Layout.read(flags.out, [paper_tables.name_in_table(x) for x in flags.agents], datasets)
-        beside = layout.beside_published()
-        content = {"scores": layout.scores(), "means": layout.means(), "comparison": beside}
-        as_json = {name: table.records() for name, table in content.items()} | {"notes": beside.notes}
+        other_estimates = layout.beside_published()
+        content = {"scores": layout.scores(), "means": layout.means(), "comparison": other_estimates}
+        as_json = {name: table.records() for name, table in content.items()} | {"notes": other_estimates.notes}
         if flags.format == "csv":
-            return [beside], as_json
-        return [layout.grid(for_paper=flags.format == "latex"), beside.without_empty_columns()], as_json
+            return [other_estimates], as_json
+        return [layout.grid(for_paper=flags.format == "latex"), other_estimates.without_empty_columns()], as_json
 
     return _sweep(flags, plan, show)
 

@@ -7,9 +7,11 @@ from typing import Literal
 
 import tyro
 
-from jaxrl_offline import training
 from jaxrl_offline.cli import console
 from jaxrl_offline.data.names import listed
+from jaxrl_offline.policy.loading import load_policy
+from jaxrl_offline.policy.prediction import predict_table
+from jaxrl_offline.runs.folder import find_runs
 
 _log = logging.getLogger(__name__)
 
@@ -42,11 +44,11 @@ class _Arguments:
 
 def main(args: list[str]) -> None:
     flags = console.parse(_Arguments, "predict", args)
-    policy = training.load_policy(flags.run, flags.agent, flags.step)
-    [folder] = training.find_runs(flags.run)
+    policy = load_policy(flags.run, flags.agent, flags.step)
+    [folder] = find_runs(flags.run)
     if (result := folder.result()).status != "finished" and flags.step is None:
         _log.warning(f"{folder.path} is {result.status}; using its policy of step {result.step:,}.")
-    found = training.predict_table(
+    found = predict_table(
         policy,
         flags.table,
         flags.out,

@@ -1,7 +1,7 @@
 """The flag --step, which chooses among the policies that a run has kept."""
 
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.training.judging import Steps
+from jaxrl_offline.ope.policy.candidates import Steps
 
 
 def parse(words: tuple[str, ...]) -> Steps:

@@ -10,7 +10,7 @@ import tyro
 from jaxrl_offline import sweeps
 from jaxrl_offline.cli import agents, console
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.reports import text_table
+from jaxrl_offline.reports.text import text_table
 
 _Repeated = tyro.conf.UseAppendAction[tuple[tuple[str, ...], ...]]
 

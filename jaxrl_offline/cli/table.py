@@ -7,14 +7,14 @@ from typing import Literal
 
 import tyro
 
-from jaxrl_offline import files, settings
+from jaxrl_offline import settings
+from jaxrl_offline._util import files
 from jaxrl_offline.cli import console
-from jaxrl_offline.data import Reading
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators import fqe
-from jaxrl_offline.estimators.methods import Method
-from jaxrl_offline.experiments import offline_scores
-from jaxrl_offline.reports import page
+from jaxrl_offline.io.reading import Reading
+from jaxrl_offline.ope.policy.methods import Method
+from jaxrl_offline.reports import estimates, page
 from jaxrl_offline.reports.comparison import Comparison
 from jaxrl_offline.reports.markup import Format
 
@@ -68,7 +68,7 @@ def main(args: list[str]) -> None:
         files.check_output(flags.html, flags.overwrite)
     comparison = Comparison.read(flags.folders, flags.best)
     if flags.ope or flags.data:
-        comparison = offline_scores.with_estimates(
+        comparison = estimates.with_estimates(
             comparison,
             flags.data,
             flags.ope_model,

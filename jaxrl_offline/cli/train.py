@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jaxrl_offline import training
 from jaxrl_offline.cli import agents
-from jaxrl_offline.data import load_dataset
+from jaxrl_offline.io.sources import load_dataset
 
 
 @dataclasses.dataclass(frozen=True)

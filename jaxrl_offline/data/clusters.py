@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 
-from jaxrl_offline.data import overlap
+from jaxrl_offline.data import hashing
 from jaxrl_offline.data.dataset import Dataset
 
 _FEWEST_RESETS = 5
@@ -30,7 +30,7 @@ def of_found(data: Dataset) -> np.ndarray:
     """The same for data from `with_found`, whose people need no second search."""
     given = data.episode_clusters
     cluster = resets_of(data) if given is None else np.unique(given, return_inverse=True)[1]
-    copies = overlap.copies(data)
+    copies = hashing.copies(data)
     return cluster if copies is None else _linked(cluster, copies)
 
 
@@ -106,7 +106,7 @@ def _by_features(data: Dataset) -> np.ndarray | None:
     for fixed in map(list, sorted(sets, key=len)):
         if len(fixed) > 1 and 2 * graded[fixed].sum() >= graded.sum() and _recur_together(probe[:, fixed]):
             person = _codes(data.steps.observation[data.episode_starts][:, fixed])
-            are_copies = (copies := overlap.copies(data)) is not None and copies.max() <= person.max()
+            are_copies = (copies := hashing.copies(data)) is not None and copies.max() <= person.max()
             return person if could_be_people(person) and not are_copies else None
     return None
 
@@ -123,4 +123,4 @@ def _recur_together(values: np.ndarray) -> bool:
 
 
 def _codes(values: np.ndarray) -> np.ndarray:
-    return np.unique(overlap.hashes_of(values), return_inverse=True)[1]
+    return np.unique(hashing.hashes_of(values), return_inverse=True)[1]

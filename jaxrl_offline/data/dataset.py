@@ -10,7 +10,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxrl_offline.data import boundaries, checks, magnitudes, successors
+from jaxrl_offline.data import checks
+from jaxrl_offline.data.checks import boundaries, magnitudes, successors
 from jaxrl_offline.data.layout import Layout, mask_columns
 from jaxrl_offline.data.schema import Schema
 from jaxrl_offline.data.spaces import Discrete, Space, check_actions

@@ -1,8 +1,13 @@
-"""When two spellings name the same column, action or category."""
+"""Names: when two spellings mean the same column, action or category, and what a dataset is called."""
 
 import re
 import unicodedata
+from pathlib import Path
 from typing import Any
+
+SCHEMES = ("d4rl", "ogbench", "tfds", "minari")
+ARRAY_FILES = (".hdf5", ".h5", ".npz")
+TABLES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".xlsx", ".json", ".jsonl", ".ndjson")
 
 _WHOLE = re.compile(r"(?!0\d+$)([-+]?\d{1,100})([.,]0*)?")
 _FRACTION = re.compile(r"[-+]?\d{0,100}[.,]\d+(e[-+]?\d\d?)?", re.IGNORECASE)
@@ -60,3 +65,14 @@ def is_fraction(text: str) -> bool:
 def listed(names: Any) -> str:
     names = list(map(str, names))
     return ", ".join(names) if len(names) <= 8 else f"{', '.join(names[:6])} ... {names[-1]} ({len(names):,} in all)"
+
+
+def short_name(source: str) -> str:
+    """hopper-medium-v2 for that name, or for a file of that name. What was done to the data stays in the name."""
+    if derived := re.fullmatch(r"(.+?)( \[[^/]*\])", source):
+        return short_name(derived[1]) + derived[2]
+    scheme, _, name = source.partition(":")
+    if name and scheme in SCHEMES:
+        return name.replace("/", "-")
+    path = Path(Path(source).name.removesuffix(".gz").strip(".") or "data")
+    return path.stem if path.suffix.lower() in (*ARRAY_FILES, *TABLES) else path.name

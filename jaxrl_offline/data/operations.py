@@ -10,10 +10,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxrl_offline.data import clusters, names, sampling
+from jaxrl_offline.data import clusters, names, sample_weights
 from jaxrl_offline.data.dataset import OF_EPISODES, OF_STEPS, Dataset, Transitions
 from jaxrl_offline.data.matching import in_schema
-from jaxrl_offline.data.sources import short_name
+from jaxrl_offline.data.names import short_name
 from jaxrl_offline.data.spaces import Box, Discrete, Space
 from jaxrl_offline.errors import InputError
 
@@ -50,7 +50,7 @@ def thinned(data: Dataset) -> Dataset:
     """A weighted sample as a plain one: each episode stays with a chance in proportion to its weight."""
     if data.episode_weights is None:
         return data
-    kept = select_episodes(data, sampling.thinned(data.episode_weights), None)
+    kept = select_episodes(data, sample_weights.thinned(data.episode_weights), None)
     return dataclasses.replace(kept, episode_weights=None)
 
 

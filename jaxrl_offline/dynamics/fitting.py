@@ -10,7 +10,9 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxrl_offline import arrays, nn, settings
+from jaxrl_offline import nn, settings
+from jaxrl_offline._util import arrays
+from jaxrl_offline._util.progress import progress_bar
 from jaxrl_offline.data import Dataset
 from jaxrl_offline.dynamics import folds, validation
 from jaxrl_offline.dynamics.ensemble import Ensemble, Steps
@@ -18,7 +20,6 @@ from jaxrl_offline.dynamics.folds import Folds
 from jaxrl_offline.dynamics.model import Model
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.nn import separate
-from jaxrl_offline.progress import progress_bar
 from jaxrl_offline.settings import real, static
 
 _ROUNDS = 25

@@ -8,12 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl_offline import arrays, nn
-from jaxrl_offline.data import Dataset, Transitions
+from jaxrl_offline import nn
+from jaxrl_offline._util import arrays
+from jaxrl_offline._util.progress import progress_bar
+from jaxrl_offline.data import Dataset
+from jaxrl_offline.data.dataset import Transitions
 from jaxrl_offline.data.scaling import mean_and_scale
 from jaxrl_offline.dynamics import mbpo
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.progress import progress_bar
 
 FORMAT_VERSION = 1
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from flax import traverse_util
 
-from jaxrl_offline import arrays, files, settings
+from jaxrl_offline import settings
+from jaxrl_offline._util import arrays, files
 from jaxrl_offline.data import Dataset
 from jaxrl_offline.data.scaling import Scaler
 from jaxrl_offline.dynamics.ensemble import Ensemble

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from jaxrl_offline.data import Box, Dataset, Discrete, join, select_episodes
-from jaxrl_offline.data.limits import MAX_EPISODES, check_fits
-from jaxrl_offline.data.noise import noisy_actions
+from jaxrl_offline.data.checks.limits import MAX_EPISODES, check_fits
 from jaxrl_offline.data.spaces import Space
+from jaxrl_offline.envs.noise import noisy_actions
 from jaxrl_offline.envs.rollouts import Explorer, episode_seeds, roll_out
 from jaxrl_offline.envs.simulators import Simulator, interface_of, name_of
 from jaxrl_offline.errors import InputError

@@ -10,12 +10,13 @@ import gymnasium
 import numpy as np
 
 from jaxrl_offline import tasks
-from jaxrl_offline.acting import Player
-from jaxrl_offline.data import gym_spaces, layout
-from jaxrl_offline.data.limits import MAX_EPISODES
+from jaxrl_offline.data import layout
+from jaxrl_offline.data.checks.limits import MAX_EPISODES
+from jaxrl_offline.envs.acting import Player
 from jaxrl_offline.envs.scores import normalized_score
 from jaxrl_offline.envs.simulators import Simulator, make_env, name_of
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.io import gym_spaces
 
 # Episodes are cut here in an environment that has no time limit of its own.
 DEFAULT_TIME_LIMIT = 10_000

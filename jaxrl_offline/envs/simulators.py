@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from jaxrl_offline import tasks
-from jaxrl_offline.data import Dataset, gym_spaces
+from jaxrl_offline.data import Dataset
 from jaxrl_offline.data.layout import Layout
 from jaxrl_offline.data.spaces import Discrete, Space
 from jaxrl_offline.envs import benchmarks
 from jaxrl_offline.errors import InputError, first_line
+from jaxrl_offline.io import gym_spaces
 
 # The only packages that are imported for an id, which may come from a file.
 _REGISTERED_BY = {"gymnasium_robotics": ("AntMaze_", "PointMaze_", "AdroitHand", "FrankaKitchen", "Fetch")}

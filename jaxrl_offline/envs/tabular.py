@@ -38,7 +38,7 @@ class TabularMDP:
     def q_values(self, policy: np.ndarray, discount: float) -> np.ndarray:
         """The exact Q of a (states, actions) table of probabilities."""
         from jaxrl_offline import linear
-        from jaxrl_offline.float64 import float64
+        from jaxrl_offline._util.float64 import float64
 
         with float64():
             return np.asarray(linear.policy_evaluation(self.continuation, self.mean_reward, policy, discount))

@@ -10,7 +10,7 @@ from typing import Any
 
 import gymnasium
 
-from jaxrl_offline import files
+from jaxrl_offline._util import files
 from jaxrl_offline.envs.rollouts import begin_evaluation, episode_seeds, side_by_side
 from jaxrl_offline.envs.simulators import Simulator, make_env, name_of
 from jaxrl_offline.errors import InputError, first_line, require_extra

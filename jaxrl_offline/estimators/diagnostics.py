@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxrl_offline.data import sampling
+from jaxrl_offline._util.float64 import float64
+from jaxrl_offline.data import sample_weights
 from jaxrl_offline.estimators import bandit, clusters, sequential
 from jaxrl_offline.estimators.statistic import as_arrays
-from jaxrl_offline.float64 import float64
 
 __all__ = ["Diagnostics", "of_bandit", "of_episodes"]
 
@@ -52,7 +52,7 @@ def of_rows(
 ) -> Diagnostics:
     """`never_logged` is the target's share of actions that no row has, and `cluster` counts from 0."""
     whole = weights if row_weight is None else weights * row_weight
-    found = _from_weights(whole, sampling.reweighted(weights, row_weight), never_logged, "rows", cluster, cluster)
+    found = _from_weights(whole, sample_weights.reweighted(weights, row_weight), never_logged, "rows", cluster, cluster)
     reward = reward[weights > 0]
     usual = np.median(reward) if len(reward) else 0.0
     unusual = int(np.sum(reward != usual))

@@ -16,7 +16,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_offline import linalg, linear
+from jaxrl_offline import linear
+from jaxrl_offline._util import linalg
 from jaxrl_offline.estimators.statistic import Estimator, Statistic, live_steps
 
 __all__ = [

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from jaxrl_offline._util.float64 import float64
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators import clusters
 from jaxrl_offline.estimators.statistic import Statistic
-from jaxrl_offline.float64 import float64
 
 __all__ = ["Estimate", "bootstrap", "bootstrap_many", "lower_bound", "t_interval"]
 

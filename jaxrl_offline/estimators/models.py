@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl_offline import linalg
+from jaxrl_offline._util import linalg
 from jaxrl_offline.data.scaling import mean_and_scale
 from jaxrl_offline.estimators import clusters
 

@@ -51,4 +51,4 @@ def find(name: str) -> ModuleType:
     """Any but the `SWEEPS`, which have commands of their own."""
     if name not in EXPERIMENTS:
         raise InputError(f"There is no experiment {name!r}. {suggestion(name, EXPERIMENTS)}")
-    return importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
+    return importlib.import_module(f"{__name__}.studies.{name.replace('-', '_')}")

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn import initializers
 
-from jaxrl_offline import linalg
+from jaxrl_offline._util import linalg
 from jaxrl_offline.nn import fast_paths
 from jaxrl_offline.nn.layers import Layers
 from jaxrl_offline.nn.precision import hidden_product

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl_offline import machine
+from jaxrl_offline._util import machine
 
 _BFLOAT16 = contextvars.ContextVar("bfloat16", default=False)
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl_offline import machine
+from jaxrl_offline._util import machine
 
 
 def for_each(

@@ -11,7 +11,7 @@ import numpy as np
 from jaxrl_offline.reports.figures import figure
 
 if TYPE_CHECKING:
-    from jaxrl_offline.training import RunFolder
+    from jaxrl_offline.runs.folder import RunFolder
 
 
 def plot_learning_curves(
@@ -24,7 +24,7 @@ def plot_learning_curves(
 
     `baseline` draws the data's own return as a dashed line. A dotted one marks where runs go online.
     """
-    from jaxrl_offline.training import find_runs
+    from jaxrl_offline.runs.folder import find_runs
 
     with figure(path) as axes:
         draw_curves(axes, {label: find_runs(folder) for label, folder in groups.items()}, metric, baseline)

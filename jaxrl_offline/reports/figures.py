@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxrl_offline import files
+from jaxrl_offline._util import files
 from jaxrl_offline.errors import InputError
 
 _FORMATS = (".png", ".pdf", ".svg")

@@ -6,7 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from jaxrl_offline import files
+from jaxrl_offline._util import files
 from jaxrl_offline.reports.comparison import Comparison
 from jaxrl_offline.reports.figures import figure
 from jaxrl_offline.reports.plots import plots_of

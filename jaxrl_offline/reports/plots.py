@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl_offline import files, settings
+from jaxrl_offline import settings
+from jaxrl_offline._util import files
 from jaxrl_offline.reports.aggregate import performance_profile
 from jaxrl_offline.reports.comparison import Comparison
 from jaxrl_offline.reports.curves import draw_curves, legend

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from jaxrl_offline import settings, tasks
-from jaxrl_offline.training import Result, RunFolder, find_runs
-from jaxrl_offline.training.description import dataset_of, settings_of
+from jaxrl_offline.runs.folder import Result, RunFolder, find_runs
+from jaxrl_offline.runs.resuming import dataset_of, settings_of
 
 T = TypeVar("T")
 

@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl_offline import settings
+from jaxrl_offline._util.progress import progress_bar
 from jaxrl_offline.agents import registry
-from jaxrl_offline.data.sources import Source, load_dataset
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.progress import progress_bar
-from jaxrl_offline.training import Options, Result, RunFolder, stages
+from jaxrl_offline.io.sources import Source, load_dataset
+from jaxrl_offline.runs.folder import Result, RunFolder
+from jaxrl_offline.runs.locking import BusyError
+from jaxrl_offline.runs.options import Options
+from jaxrl_offline.training import stages
 from jaxrl_offline.training.launch import train_stacks
-from jaxrl_offline.training.locking import BusyError
 from jaxrl_offline.training.monitoring import Callback
 from jaxrl_offline.training.problem import Problem
 from jaxrl_offline.training.run import Run

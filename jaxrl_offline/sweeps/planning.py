@@ -12,18 +12,23 @@ from typing import Any
 
 import jax
 
-from jaxrl_offline import files, settings
+from jaxrl_offline import settings
+from jaxrl_offline._util import files
 from jaxrl_offline.agents import registry
 from jaxrl_offline.data import Dataset
-from jaxrl_offline.data.sources import Source, load_dataset, short_name
+from jaxrl_offline.data.names import short_name
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.io.sources import Source, load_dataset
+from jaxrl_offline.runs import request
+from jaxrl_offline.runs.folder import Result, RunFolder
+from jaxrl_offline.runs.options import LEARNING_OPTIONS, Options
+from jaxrl_offline.runs.resuming import check_length, check_seeds_unchanged, describe_run
 from jaxrl_offline.sweeps.jobs import Job, Trial
 from jaxrl_offline.sweeps.search import Search
-from jaxrl_offline.training import Options, Result, RunFolder, online, preflight, request, stages
-from jaxrl_offline.training.description import check_length, check_seeds_unchanged, describe_run
+from jaxrl_offline.training import preflight, stages
 from jaxrl_offline.training.monitoring import Callback
-from jaxrl_offline.training.options import LEARNING_OPTIONS
 from jaxrl_offline.training.problem import Problem, as_before
+from jaxrl_offline.training.sources import simulator
 
 _log = logging.getLogger(__name__)
 
@@ -130,7 +135,7 @@ class _Planner:
             jax.eval_shape(functools.partial(self._refuse_if_meaningless, config, problem))
             if (program := jax.tree.structure(config)) not in labels:
                 preflight.check_size(self._agent, config, problem)
-                online.check(self._agent, config, problem)
+                simulator.check(self._agent, config, problem)
                 if not labels:
                     preflight.check_rewards(self._agent, config, problem)
                 problem.check_warm_start(self._agent, config)

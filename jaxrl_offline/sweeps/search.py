@@ -14,8 +14,7 @@ import numpy as np
 
 from jaxrl_offline import settings
 from jaxrl_offline.errors import InputError, suggestion
-from jaxrl_offline.training import Options
-from jaxrl_offline.training.options import Sweepable
+from jaxrl_offline.runs.options import Options, Sweepable
 
 MAX_RUNS = 20_000
 

@@ -8,7 +8,8 @@ import shutil
 from collections.abc import Sequence
 from typing import Any
 
-from jaxrl_offline import files, settings
+from jaxrl_offline import settings
+from jaxrl_offline._util import files
 from jaxrl_offline.errors import InputError, first_line, require_extra
 from jaxrl_offline.settings import static
 from jaxrl_offline.sweeps.jobs import Job, split

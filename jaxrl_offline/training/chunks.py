@@ -12,13 +12,13 @@ import jax
 import numpy as np
 
 from jaxrl_offline.agents import Agent, Replay
-from jaxrl_offline.training.clerk import Clerk
+from jaxrl_offline.runs.options import Options
 from jaxrl_offline.training.loop import Carry, Loop, stack, unstack
 from jaxrl_offline.training.monitoring import Callback
-from jaxrl_offline.training.online import Explorer
-from jaxrl_offline.training.options import Options
 from jaxrl_offline.training.run import Run
 from jaxrl_offline.training.scoring import Entry, Scorer
+from jaxrl_offline.training.sources.simulator import Explorer
+from jaxrl_offline.training.writer import BackgroundWriter
 
 _SECONDS_PER_CHUNK = 1.0
 _SECONDS_BETWEEN_CHECKPOINTS = 60.0
@@ -53,15 +53,15 @@ class StackTrainer:
     def train(self, runs: list[Run]) -> None:
         """Trains until every run has ended, or saves them all once `stop` is set."""
         with self._precision(), contextlib.ExitStack() as held:
-            clerk = held.enter_context(contextlib.closing(Clerk()))
-            self._train(runs, clerk, held)
-            clerk.wait()
+            writer = held.enter_context(contextlib.closing(BackgroundWriter()))
+            self._train(runs, writer, held)
+            writer.wait()
 
     def _precision(self) -> contextlib.AbstractContextManager:
         """JAX's setting belongs to a thread, so each new one needs this."""
         return jax.default_matmul_precision(None if self.matmul_precision == "default" else self.matmul_precision)
 
-    def _train(self, runs: list[Run], clerk: Clerk, held: contextlib.ExitStack) -> None:
+    def _train(self, runs: list[Run], writer: BackgroundWriter, held: contextlib.ExitStack) -> None:
         loop = self.loop
         options = self.options
         idle = self.width - len(runs)
@@ -106,12 +106,12 @@ class StackTrainer:
                 runs[i].step = end
                 runs[i].steps_per_second = pace.rate
                 if not finite[i]:
-                    clerk.wait()
+                    writer.wait()
                     runs[i].mark_diverged()
             stopping = self.stop.is_set()
             chores = self._chores_at(end, stopping, time.monotonic() - saved_at, explorer)
             if chores.log or chores.save:
-                self._hand_in(clerk, chores, {i: runs[i] for i in np.flatnonzero(active & finite).tolist()}, carries)
+                self._hand_in(writer, chores, {i: runs[i] for i in np.flatnonzero(active & finite).tolist()}, carries)
             if chores.log:
                 ahead = np.array([run.waiting for run in runs] + [False] * idle) & ~active
                 carries = loop.reset_metrics(carries, no_metrics, ahead)
@@ -164,13 +164,13 @@ class StackTrainer:
         online = (explorer.metrics(), explorer.to_save()) if explorer else ({}, {})
         return _Chores(step, log, evaluate, due or stopping or final or keep, keep, *online)
 
-    def _hand_in(self, clerk: Clerk, chores: _Chores, runs: dict[int, Run], carries: Carry) -> None:
+    def _hand_in(self, writer: BackgroundWriter, chores: _Chores, runs: dict[int, Run], carries: Carry) -> None:
         calls_back = chores.log and self.callback is not None
         needs_state = chores.evaluate or chores.save or calls_back
         snapshot = carries if needs_state else carries._replace(state=None)
-        clerk.hand_in(functools.partial(self._do, chores, runs, snapshot), needs_state)
+        writer.submit(functools.partial(self._do, chores, runs, snapshot), needs_state)
         if calls_back:  # its answer decides whether the next step is taken
-            clerk.wait()
+            writer.wait()
 
     def _do(self, chores: _Chores, runs: dict[int, Run], carries: Carry) -> None:
         on_host = unstack(carries)

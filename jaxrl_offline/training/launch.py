@@ -10,19 +10,21 @@ from typing import Any
 
 import jax
 
-from jaxrl_offline import files
+from jaxrl_offline._util import files
+from jaxrl_offline._util.progress import progress_bar
 from jaxrl_offline.agents import registry
-from jaxrl_offline.data.sources import Source, load_dataset
-from jaxrl_offline.progress import progress_bar
-from jaxrl_offline.training import online, placement, preflight, request, stages
+from jaxrl_offline.io.sources import Source, load_dataset
+from jaxrl_offline.runs import request
+from jaxrl_offline.runs.folder import Result
+from jaxrl_offline.runs.resuming import check_seeds_unchanged, describe_run, seeds_in
+from jaxrl_offline.training import placement, preflight, stages
 from jaxrl_offline.training.chunks import StackTrainer
-from jaxrl_offline.training.description import check_seeds_unchanged, describe_run, seeds_in
-from jaxrl_offline.training.folder import Result
 from jaxrl_offline.training.loop import Loop
 from jaxrl_offline.training.monitoring import Callback, Progress
 from jaxrl_offline.training.problem import Problem, as_before
 from jaxrl_offline.training.run import Run
 from jaxrl_offline.training.scoring import Scorer
+from jaxrl_offline.training.sources import simulator
 
 
 def train(
@@ -47,7 +49,7 @@ def train(
     config, chosen = request.resolve(definition, config, options)
     problem = Problem.create(*as_before(load_dataset(data), chosen, seeds_in(out)))
     preflight.check_size(definition, config, problem)
-    online.check(definition, config, problem)
+    simulator.check(definition, config, problem)
     preflight.check_rewards(definition, config, problem)
     runs = [Run(definition, config, seed, out / f"seed-{seed}", problem) for seed in chosen.seeds]
     check_seeds_unchanged(out, describe_run(definition, config, problem, problem.options), definition, config)

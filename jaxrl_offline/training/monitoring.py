@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from jaxrl_offline.training.policy import Policy
+from jaxrl_offline.policy.trained import Policy
 from jaxrl_offline.training.problem import Problem
 
 _BLOWN_UP = 10

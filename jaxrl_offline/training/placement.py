@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend import core
 
-from jaxrl_offline import machine
+from jaxrl_offline._util import machine
 from jaxrl_offline.agents import Agent, Replay
 from jaxrl_offline.nn.separate import free_bytes
 from jaxrl_offline.training import lean_scan, loop

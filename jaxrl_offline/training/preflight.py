@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_offline import machine, settings
+from jaxrl_offline import settings
+from jaxrl_offline._util import machine
 from jaxrl_offline.agents import Replay, registry
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.training import placement

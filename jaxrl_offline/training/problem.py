@@ -11,17 +11,18 @@ import numpy as np
 
 from jaxrl_offline import tasks
 from jaxrl_offline.agents import Replay, Spec
-from jaxrl_offline.data import Dataset, Discrete, Schema, last_rows, magnitudes, matching, operations
+from jaxrl_offline.data import Dataset, Discrete, Schema, matching, operations
+from jaxrl_offline.data.checks import magnitudes
 from jaxrl_offline.data.scaling import IGNORED, Scaler, mean_and_scale
 from jaxrl_offline.data.spaces import Space
-from jaxrl_offline.data.support import Support
 from jaxrl_offline.envs import simulators
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.training import spaces
-from jaxrl_offline.training.exposure import Exposure
-from jaxrl_offline.training.folder import RunFolder
-from jaxrl_offline.training.options import Options
-from jaxrl_offline.training.warm_start import WarmStart
+from jaxrl_offline.policy.support import Support
+from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.leakage.fingerprints import TrainingFingerprint
+from jaxrl_offline.runs.options import Options
+from jaxrl_offline.runs.warm_start import WarmStart
+from jaxrl_offline.training import last_rows, spaces
 
 _log = logging.getLogger(__name__)
 
@@ -94,8 +95,8 @@ class Problem:
         return self.options.reward_scale or self.spec.reward_unit, self.options.reward_shift
 
     @functools.cached_property
-    def exposure(self) -> Exposure:
-        return Exposure.of(self.data, self.held_out, self.warm_start.folders if self.warm_start else [])
+    def exposure(self) -> TrainingFingerprint:
+        return TrainingFingerprint.of(self.data, self.held_out, self.warm_start.folders if self.warm_start else [])
 
     @functools.cached_property
     def schema(self) -> Schema | None:

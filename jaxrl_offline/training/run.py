@@ -14,20 +14,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl_offline import arrays, files
+from jaxrl_offline._util import arrays, files
 from jaxrl_offline.agents import registry
 from jaxrl_offline.agents.code_hash import files_of
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.training import checkpoints, monitoring, trackers
-from jaxrl_offline.training.description import check_code, check_length, check_unchanged, describe_machine, describe_run
-from jaxrl_offline.training.exposure import Provenance
-from jaxrl_offline.training.folder import RunFolder, Status
-from jaxrl_offline.training.journal import Journal
-from jaxrl_offline.training.locking import locked
+from jaxrl_offline.policy.trained import Policy
+from jaxrl_offline.runs import checkpoints, trackers
+from jaxrl_offline.runs.folder import RunFolder, Status
+from jaxrl_offline.runs.journal import Journal
+from jaxrl_offline.runs.leakage.fingerprints import Provenance
+from jaxrl_offline.runs.locking import locked
+from jaxrl_offline.runs.resuming import check_code, check_length, check_unchanged, describe_machine, describe_run
+from jaxrl_offline.training import monitoring
 from jaxrl_offline.training.loop import Carry
-from jaxrl_offline.training.online import Explorer
-from jaxrl_offline.training.policy import Policy
 from jaxrl_offline.training.problem import Problem
+from jaxrl_offline.training.sources.simulator import Explorer
 
 _log = logging.getLogger(__name__)
 

@@ -20,9 +20,11 @@ from typing import Any, NamedTuple
 import gymnasium
 import jax
 
-from jaxrl_offline import arrays, envs, machine, tasks
+from jaxrl_offline import envs, tasks
+from jaxrl_offline._util import arrays, machine
 from jaxrl_offline.agents import registry
-from jaxrl_offline.training.policy import Policy, load_policy
+from jaxrl_offline.policy.loading import load_policy
+from jaxrl_offline.policy.trained import Policy
 from jaxrl_offline.training.problem import Problem
 
 _MOST_WORKERS = 16

@@ -13,8 +13,8 @@ from jaxrl_offline.data.spaces import Space
 from jaxrl_offline.envs import simulators
 from jaxrl_offline.envs.simulators import Interface, Simulator
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.training.options import Options
-from jaxrl_offline.training.warm_start import WarmStart
+from jaxrl_offline.runs.options import Options
+from jaxrl_offline.runs.warm_start import WarmStart
 
 _log = logging.getLogger(__name__)
 

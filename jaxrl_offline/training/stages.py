@@ -9,7 +9,7 @@ from typing import Any
 import filelock
 import numpy as np
 
-from jaxrl_offline import arrays
+from jaxrl_offline._util import arrays
 from jaxrl_offline.agents import Stage, registry
 from jaxrl_offline.data import Dataset, operations
 from jaxrl_offline.errors import InputError

@@ -1,0 +1,39 @@
+from . import agents, data, divergences, dynamics, envs, estimators, linear, nn, ope, reports, sweeps, training
+from .data import Dataset
+from .envs import collect, evaluate, make_env
+from .errors import InputError
+from .experiments.benchmarks.recipes import generate
+from .io.sources import load_dataset, save_dataset
+from .policy.loading import load_policy
+from .policy.trained import Policy
+from .runs.frames import results_frame
+from .training import train
+
+__version__: str
+
+__all__ = [
+    "Dataset",
+    "InputError",
+    "Policy",
+    "agents",
+    "collect",
+    "data",
+    "divergences",
+    "dynamics",
+    "envs",
+    "estimators",
+    "evaluate",
+    "generate",
+    "linear",
+    "load_dataset",
+    "load_policy",
+    "make_env",
+    "nn",
+    "ope",
+    "reports",
+    "results_frame",
+    "save_dataset",
+    "sweeps",
+    "train",
+    "training",
+]

@@ -1,1 +1,0 @@
-"""Forwards from `jaxrl_offline.reports`."""

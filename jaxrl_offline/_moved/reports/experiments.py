@@ -1,3 +1,0 @@
-from jaxrl_offline.experiments import EXPERIMENTS, find
-
-__all__ = ["EXPERIMENTS", "find"]

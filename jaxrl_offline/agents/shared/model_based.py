@@ -1,0 +1,259 @@
+"""What the model-based agents share: the fit of the dynamics, short rollouts in it, mixed batches and the actor's step.
+
+This is MBPO's scheme (Janner, Fu, Zhang and Levine 2019), by default with endings that are learned.
+The model is fitted in standard units, so to an agent its "user's units" are the ones that its networks see.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxrl_offline import dynamics, nn
+from jaxrl_offline.agents import losses
+from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Replay, Spec, Stage
+from jaxrl_offline.data import Dataset
+from jaxrl_offline.dynamics import mbpo, mbpo_fitting
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.settings import share_of_run, static
+
+_ROLLOUTS_AT_ONCE = 512
+_LEAST_MODEL_STEPS = 25
+_WIDEST_BY_DEFAULT = 200
+
+Model = dynamics.Ensemble | mbpo.Model
+
+
+@struct.dataclass(kw_only=True)
+class Settings(nn.NetworkSettings):
+    """A base for a `Config` with `hidden` and the settings of soft actor-critic."""
+
+    model: Literal["default", "mbpo"] = static("default")
+    """The default suits any data. mbpo is the model of the published runs, for which their penalties were tuned."""
+    termination: mbpo.Termination | None = static(None)
+    """With --model mbpo, the body whose rule ends a rollout. Unset: nothing ends."""
+    model_members: int = static(7, at_least=3, at_most=100)
+    """Networks in the ensemble of the dynamics."""
+    model_hidden: tuple[int, ...] | None = static(None, at_least=1)
+    """Widths of each one's hidden layers. Unset: four, as wide as --hidden but at most 200."""
+    model_steps: int | None = share_of_run(0.5, at_most=100_000)
+    """The most gradient steps of each. Unset: half as many as the run's, up to 100,000."""
+    model_seed: int = static(0, at_least=0)
+    """The model does not follow a run's seed, so that all seeds share one."""
+    rollout_length: int = static(5, at_least=1)
+    """Steps in the model from a logged state."""
+    rollouts: int | None = share_of_run(0.5, at_most=50_000)
+    """Rollouts in each round. Unset: half as many as the run has steps, up to 50,000."""
+    rollout_every: int = static(1000, at_least=1)
+    """Steps between rounds."""
+    rounds_kept: int = static(5, at_least=1)
+    """Batches are drawn from this many of the latest rounds."""
+    decay_steps: int | None = share_of_run(1.0)
+    """Steps over which the actor's learning rate falls along a cosine to zero; 0 keeps it. Unset: the whole run."""
+
+
+class Rollouts(NamedTuple):
+    steps: Batch
+    """With the axes (round, row) first. `terminal` is the chance of an ending."""
+    uncertainty: Array
+    rounds: Array
+    """How many have been made."""
+    key: Array
+
+
+class State(NamedTuple):
+    step: Array
+    actor: nn.Learner
+    critic: nn.Learner
+    target_critic: nn.Params
+    log_alpha: nn.Learner
+    model: Model
+    rollouts: Rollouts
+
+    @property
+    def alpha(self) -> Array:
+        return jnp.exp(self.log_alpha.params)
+
+    @property
+    def capped_alpha(self) -> Array:
+        """OfflineRL-Kit's MOPO and MOBILE cap the entropy weight, and not the parameter behind it."""
+        return jnp.minimum(self.alpha, 1.0)
+
+
+class Mixed(NamedTuple):
+    batch: Batch
+    is_real: Array
+    uncertainty: Array
+    """0 on real rows."""
+
+
+Uncertainty = Callable[[Any, dynamics.Prediction], Array]
+"""(the model, every member's prediction) -> a number for each row"""
+
+
+def mixed(key: Array, logged: Batch, rollouts: Rollouts, real_share: Any) -> Mixed:
+    """The logged batch, with all but its first rows replaced by uniform ones from the rounds that have been made."""
+    count = len(logged.reward)
+    kept, rows = rollouts.uncertainty.shape
+    place = jnp.divmod(jax.random.randint(key, (count,), 0, jnp.minimum(rollouts.rounds, kept) * rows), rows)
+    is_real = jnp.arange(count) + 0.5 < count * real_share
+
+    def mix(real: Array, imagined: Array) -> Array:
+        return jax.vmap(jnp.where)(is_real, real, imagined[place])
+
+    batch = jax.tree.map(mix, Batch(*logged[:5]), rollouts.steps)
+    return Mixed(batch, is_real, mix(jnp.zeros(count), rollouts.uncertainty))
+
+
+def roll_out(
+    key: Array, model: Model, policy: Callable, starts: Array, uncertainty: Uncertainty | None
+) -> tuple[Batch, Array]:
+    """Steps and their uncertainty, shaped (length, rollouts) as `starts` is, by a random elite for each.
+
+    A rollout begins at the first of its `starts`. If it ends, it begins again at the next, so no row is past an end.
+    """
+
+    def step(carry: tuple[Array, Array], inputs: tuple[Array, Array]) -> tuple[Any, tuple[Batch, Array]]:
+        (observation, has_ended), (key, start) = carry, inputs
+        action_key, member_key, noise_key, ending_key = jax.random.split(key, 4)
+        observation = jnp.where(has_ended[:, None], start, observation)
+        [action] = policy(observation).draw(action_key, 1).action
+        predictions = model.predict_all(observation, action)
+        member = jax.random.randint(member_key, has_ended.shape, 0, model.elites)
+        chosen = jax.tree.map(lambda x: x[member, jnp.arange(len(member))], predictions)
+        following, reward, ending = model.outcome(noise_key, observation, chosen)
+        transition = Batch(observation, action, reward, following, ending)
+        doubt = uncertainty(model, predictions) if uncertainty else jnp.zeros(len(member))
+        return (following, jax.random.bernoulli(ending_key, ending)), (transition, doubt)
+
+    before = starts[0], jnp.ones(starts.shape[1], bool)
+    return jax.lax.scan(step, before, (jax.random.split(key, len(starts)), starts))[1]
+
+
+def with_critic(state: State, critic: nn.Learner, target_rate: Any) -> State:
+    """The state after the critics' step, which their targets follow."""
+    return state._replace(critic=critic, target_critic=nn.polyak(state.target_critic, critic.params, target_rate))
+
+
+def improve(
+    key: Array, config: Any, actor: nn.Network, critics: nn.Network, state: State, batch: Batch, alpha: Array
+) -> tuple[State, Metrics]:
+    """The steps of the actor and of its entropy weight in soft actor-critic (Haarnoja et al. 2018)."""
+    draw_key, dropout_key = jax.random.split(key)
+
+    def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
+        [action], [log_prob] = actor(params, batch.observation, key=dropout_key).draw(draw_key, 1)
+        q = critics(state.critic.params, batch.observation, action).min(axis=0)
+        return losses.soft_actor_loss(q, log_prob, alpha)
+
+    new_actor, metrics = state.actor.minimize(
+        actor_loss, config.actor_lr * losses.cosine_decay(state.step, config.decay_steps)
+    )
+    target_entropy = -batch.action.shape[-1]
+    log_alpha = losses.tune_temperature(state.log_alpha, metrics["actor/entropy"], target_entropy, config.actor_lr)
+    new_state = state._replace(step=state.step + 1, actor=new_actor, log_alpha=log_alpha)
+    return new_state, metrics | {"model/reward": batch.reward.mean()}
+
+
+def _model_stage(config: Any, spec: Spec) -> tuple[Callable[[], Model], Stage]:
+    """A function that gives a model of the right shapes, and the fit that replaces it."""
+    sizes = spec.observation_size, spec.action_size
+    fit = dynamics.Config(
+        members=config.model_members,
+        hidden=config.model_hidden or (min(max(config.hidden), _WIDEST_BY_DEFAULT),) * 4,
+        steps=(steps := max(config.model_steps, _LEAST_MODEL_STEPS)),
+        batch_size=256,
+    )
+    settings = dataclasses.asdict(fit) | {"seed": config.model_seed}
+
+    def untrained() -> Model:
+        if config.model == "default":
+            return dynamics.Ensemble.blank(*sizes, fit.hidden, fit.members)
+        key = jax.random.key(config.model_seed)
+        return mbpo.Model.untrained(key, *sizes, fit.hidden, fit.members, config.termination)
+
+    def fit_mbpo(path: Path, data: Dataset, progress: bool) -> Model:
+        return mbpo_fitting.load_or_fit(path, data, cast(mbpo.Model, untrained()), steps, config.model_seed, progress)
+
+    def fit_default(path: Path, data: Dataset, progress: bool) -> Model:
+        unfinished = path.with_suffix(".unfinished.npz")
+        model = dynamics.load_or_fit(path, data, fit, config.model_seed, progress=progress, checkpoint=unfinished)
+        unfinished.unlink(missing_ok=True)
+        if (members := model.ensemble.members) < fit.members:
+            raise InputError(
+                f"{data.source}: each member of the model holds out episodes of its own, and there are only "
+                f"{members} independent ones. Use --model-members {members}"
+            )
+        return model.ensemble
+
+    if config.model == "mbpo":
+        return untrained, Stage("model", settings | {"model": "mbpo"}, fit_mbpo)
+    if config.termination:
+        raise InputError("--termination is for --model mbpo. The default model learns where episodes end")
+    return untrained, Stage("model", settings, fit_default)
+
+
+def agent(
+    config: Any,
+    spec: Spec,
+    actor: nn.Network,
+    critics: nn.Network,
+    update: Callable,
+    uncertainty: Uncertainty | None = None,
+) -> Agent:
+    """Puts the model and its rounds of rollouts around an `update` of a `State`. The config is resolved."""
+    untrained_model, stage = _model_stage(config, spec)
+    blocks = max(1, -(-config.rollouts // _ROLLOUTS_AT_ONCE))
+    width = max(1, config.rollouts // blocks)
+
+    def init(key: Array) -> State:
+        actor_key, critic_key, rollout_key = jax.random.split(key, 3)
+        critic_params = critics.init(critic_key)
+        rows = config.rounds_kept, blocks * width * config.rollout_length
+        observation, number = jnp.zeros((*rows, spec.observation_size)), jnp.zeros(rows)
+        empty = Batch(observation, jnp.zeros((*rows, spec.action_size)), number, observation, number)
+        return State(
+            step=jnp.zeros((), jnp.int32),
+            actor=nn.Learner.create(actor.init(actor_key)),
+            critic=nn.Learner.create(critic_params),
+            target_critic=critic_params,
+            log_alpha=nn.Learner.create(jnp.zeros((), jnp.float32)),
+            model=untrained_model(),
+            rollouts=Rollouts(empty, number, jnp.zeros((), jnp.int32), jax.random.key_data(rollout_key)),
+        )
+
+    def refresh(state: State, replay: Replay) -> State:
+        """A new round takes the place of the oldest."""
+
+        def block(key: Array) -> tuple[Batch, Array]:
+            start_key, rollout_key = jax.random.split(key)
+            rows = jax.vmap(lambda key: replay.draw_rows(key, width))(
+                jax.random.split(start_key, config.rollout_length)
+            )
+            starts = replay.take(rows).observation
+            return roll_out(rollout_key, state.model, lambda x: actor(state.actor.params, x), starts, uncertainty)
+
+        steps, warnings, rounds, key = state.rollouts
+        round_key = jax.random.fold_in(jax.random.wrap_key_data(key), rounds)
+        new = jax.lax.map(block, jax.random.split(round_key, blocks))
+        oldest = rounds % config.rounds_kept
+        steps, warnings = jax.tree.map(lambda x, y: x.at[oldest].set(jax.lax.collapse(y, 0, 3)), (steps, warnings), new)
+        return state._replace(rollouts=Rollouts(steps, warnings, rounds + 1, key))
+
+    return Agent.from_policy(
+        init,
+        update,
+        lambda state, observation: actor(state.actor.params, observation),
+        spec,
+        q_values=lambda state, observation, action: critics(state.critic.params, observation, action),
+        refresh=refresh,
+        refresh_every=config.rollout_every,
+        stage=stage,
+        derived_fields=("model", "rollouts"),
+        policy_fields=("actor", "critic"),
+    )

@@ -1,0 +1,18 @@
+from . import samplers
+from .dataset import Dataset
+from .operations import best_episodes, join, select_episodes, split, subsample
+from .schema import Schema
+from .spaces import Box, Discrete
+
+__all__ = [
+    "Box",
+    "Dataset",
+    "Discrete",
+    "Schema",
+    "best_episodes",
+    "join",
+    "samplers",
+    "select_episodes",
+    "split",
+    "subsample",
+]

@@ -1,0 +1,63 @@
+"""Hashes of rows and episodes, and the episodes that are copies of each other."""
+
+import numpy as np
+
+from jaxrl_offline.data.dataset import Dataset
+
+_ROWS_AT_ONCE = 16_384
+_FEWEST_COPIES = 10
+# An episode that fills more of a log is a small world's usual one.
+_LARGEST_SHARE_OF_COPIES = 0.02
+_COPIES_FOR_EACH_NEAR_MISS = 9
+
+
+def episode_hashes(data: Dataset, rewards: bool = True) -> np.ndarray:
+    """64 bits for each episode, from its exact observations, actions and rewards."""
+    return _of_episodes(row_hashes(data, 0, rewards), data)
+
+
+def _of_episodes(rows: np.ndarray, data: Dataset) -> np.ndarray:
+    return np.add.reduceat(mixed(rows + data.time_of_step.astype(np.uint64)), data.episode_starts)
+
+
+def copies(data: Dataset) -> np.ndarray | None:
+    """A number for each episode that its copies share, or None if episodes are equal only by chance.
+
+    Chance also makes episodes that differ in nothing but their last action or reward, and copying does not.
+    """
+    rows = row_hashes(data, 0, rewards=True)
+    hashes = _of_episodes(rows, data)
+    _, first, number, count = np.unique(hashes, return_index=True, return_inverse=True, return_counts=True)
+    if np.sum(count > 1) < _FEWEST_COPIES or count.max() > _LARGEST_SHARE_OF_COPIES * len(number):
+        return None
+    last = data.episode_ends - 1
+    rows[last] = hashes_of(data.steps.observation[last])
+    _, alike, variants = np.unique(_of_episodes(rows, data)[first], return_inverse=True, return_counts=True)
+    only_copies = np.sum((count > 1) & (variants[alike] == 1))
+    return number if only_copies > _COPIES_FOR_EACH_NEAR_MISS * np.sum(variants > 1) else None
+
+
+def row_hashes(data: Dataset, rounded_bits: int, rewards: bool) -> np.ndarray:
+    steps = data.steps
+    fields = [steps.observation, steps.action, *[steps.reward] * rewards]
+    hashes = np.empty(len(steps.reward), np.uint64)
+    for first in range(0, len(hashes), _ROWS_AT_ONCE):
+        rows = slice(first, first + _ROWS_AT_ONCE)
+        hashes[rows] = hashes_of(np.column_stack([field[rows] for field in fields]), rounded_bits)
+    return hashes
+
+
+def hashes_of(values: np.ndarray, rounded_bits: int = 0) -> np.ndarray:
+    """64 bits for each row."""
+    bits = (values.astype(np.float32) + np.float32(0)).view(np.uint32)  # -0 becomes 0
+    # To the nearest, so that round numbers lie in the middle of their bins.
+    words = ((bits + (1 << rounded_bits) // 2) >> rounded_bits).astype(np.uint64)
+    multipliers = mixed(np.arange(1, words.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
+    return mixed(words @ multipliers)
+
+
+def mixed(x: np.ndarray) -> np.ndarray:
+    """SplitMix64's finaliser (Steele, Lea and Flood 2014). Stored runs depend on it."""
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))

@@ -1,0 +1,1 @@
+"""Published benchmarks: their settings, datasets and tables."""

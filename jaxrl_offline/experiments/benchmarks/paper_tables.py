@@ -1,0 +1,235 @@
+"""The sweeps that fill D4RL's and OGBench's tables, and every way in which a run departs from the published one."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxrl_offline import settings, sweeps, tasks
+from jaxrl_offline.agents import registry
+from jaxrl_offline.data.names import short_name
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.experiments.benchmarks import presets, recipes
+from jaxrl_offline.io.sources import load_dataset
+from jaxrl_offline.reports.records import Record
+from jaxrl_offline.runs.folder import RunFolder, offline_steps
+from jaxrl_offline.runs.options import Options, Sweepable
+from jaxrl_offline.runs.resuming import settings_of
+
+
+def ogbench_datasets(typed: Sequence[str]) -> list[str]:
+    """A log's name stands for its five tasks."""
+    datasets = []
+    for name in (x.lower().removeprefix("ogbench:").removesuffix("-v0") for x in typed):
+        datasets += [name] if "singletask" in name else [f"{name}-singletask-task{i}" for i in range(1, 6)]
+    return [presets.dataset_name(name) for name in datasets]
+
+
+def preset_for(agent: str, dataset: str) -> presets.Preset:
+    """By the agent's stored name. One that is not built in keeps its defaults."""
+    return presets.preset(agent, dataset) if is_built_in(agent) else presets.defaults(dataset)
+
+
+def is_built_in(method: str) -> bool:
+    return method in registry.BUILT_IN or method in presets.VARIANTS
+
+
+def name_in_table(typed: str) -> str:
+    return typed.lower() if typed.lower() in presets.VARIANTS else registry.name_of(registry.find(typed))
+
+
+def method_of(description: dict[str, Any]) -> str:
+    """A run's agent, or the variant that its settings make it."""
+    agent, config = description["agent"], description["config"]
+    goes_online = description["options"]["online_steps"]
+    if agent == "cql" and config.get("calibrate") and goes_online:
+        return "cal-ql"
+    return "rlpd" if agent == "ensemble" and config["target"] == "pair" and goes_online else agent
+
+
+def stored_runs(out: Path) -> list[RunFolder]:
+    return [RunFolder(file.parent) for file in sorted(out.glob("**/seed-*/config.json"))]
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """Where the datasets come from. By default they are downloaded."""
+
+    data_dir: Path | None = None
+    """A folder of the benchmark's own files."""
+    mirror: str | None = None
+    """The address of a folder with the benchmark's files, to download from in place of its own host."""
+    regenerate: bool = False
+    """Make the datasets by their published recipes, in OUT/data. They have the same distribution, not the same rows."""
+    policies: Path | None = None
+    """With --regenerate, the folder of DAPG's policies, which Adroit's expert sets need."""
+
+    def sources(self, datasets: Sequence[str], out: Path) -> dict[str, str]:
+        if self.regenerate and self.data_dir:
+            raise InputError("--regenerate and --data-dir each give the data. Choose one")
+        if self.policies and not self.regenerate:
+            raise InputError("--policies needs --regenerate")
+        if not self.regenerate:
+            return {dataset: _source(dataset, self.data_dir) for dataset in datasets}
+        logs = {dataset: recipes.find(log_of(dataset)) for dataset in datasets}
+        recipes.check_policies(logs.values(), self.policies, out / "data")
+        return {dataset: str(recipes.file_in(out / "data", log, self.policies)) for dataset, log in logs.items()}
+
+
+def log_of(dataset: str) -> str:
+    """The name of a dataset's file, which OGBench's tasks share."""
+    return dataset if dataset in presets.ROWS else tasks.ogbench_names(presets.task_of(dataset))[1] or dataset
+
+
+def plan(
+    agents: Sequence[str],
+    datasets: Sequence[str],
+    origin: Origin,
+    out: Path,
+    search: sweeps.Search,
+    **options: Any,
+) -> list[sweeps.Job]:
+    """Each agent with its preset on each dataset."""
+    names = {agent: name_in_table(agent) for agent in agents}
+    chosen = {(dataset, agent): preset_for(names[agent], dataset) for dataset in datasets for agent in agents}
+    sources = origin.sources(datasets, out)
+    for dataset, source in sources.items():
+        if source.endswith(".hdf5") and (recipe := load_dataset(source).regenerated) not in (None, dataset):
+            raise InputError(f"{source} was generated as {recipe}, so it is not {dataset}")
+    earlier = {run["agent"] for run in map(RunFolder.description, stored_runs(out)) if has_earlier_preset(run)}
+    given = {name: value for name, value in options.items() if value is not None}
+    jobs = []
+    for (dataset, agent), preset in chosen.items():
+        folder = out / "revised" if names[agent] in earlier else out
+        keywords = preset.keywords | given
+        if origin.mirror:
+            keywords["reading"] = {"mirror": origin.mirror}
+        if sources[dataset].endswith(".npz"):  # five tasks share the file, and so its name
+            folder /= dataset
+            keywords["reading"] = {"ogbench_task": dataset}
+        if names[agent] in presets.VARIANTS:
+            folder /= names[agent]
+        jobs += sweeps.plan(
+            presets.VARIANTS.get(names[agent], agent), sources[dataset], folder, preset.config, search, **keywords
+        )
+    return jobs
+
+
+def _source(dataset: str, folder: Path | None) -> str:
+    task = presets.task_of(dataset)
+    if folder is None:
+        return task.name if task.family == "ogbench" else f"d4rl:{dataset}"
+    if task.family == "ogbench":
+        wanted = f"{log_of(dataset)}.npz"
+        found = [folder / wanted] if (folder / wanted).is_file() else []
+    else:
+        wanted = f"{dataset}.hdf5"
+        files = {_identify(file.name): file for file in sorted(folder.glob("*.hdf5"))}
+        found = [files[dataset, version] for version in ("v2", "v1", "v0") if (dataset, version) in files]
+    if not found:
+        raise InputError(f"{folder} has no {wanted}. Name the ones that it has with --datasets")
+    return str(found[0])
+
+
+def _identify(file_name: str) -> tuple[str | None, str]:
+    """The table's dataset and the file's version. D4RL's v0 files name none."""
+    match = re.fullmatch(r"(.*?)(?:-(v\d))?", tasks.dataset_in_file(file_name), re.DOTALL)
+    assert match is not None
+    return next((name for name in presets.ROWS if name[:-3] == match[1]), None), match[2] or "v0"
+
+
+def place_of(description: dict[str, Any]) -> tuple[str | None, str]:
+    """A run's row in the tables, if it has one, and the version of its data."""
+    data = description["data"]
+    if labelled := data["reading"].get("ogbench_task"):
+        return presets.dataset_name(labelled), "v0"
+    if data["source"].startswith("ogbench:") and (task := tasks.find(data["source"])):
+        return presets.dataset_name(task.name), "v0"
+    return _identify(f"{short_name(data['source'])}.hdf5")
+
+
+def has_preset(agent: str, dataset: str | None) -> bool:
+    try:
+        return dataset is not None and bool(preset_for(agent, dataset))
+    except InputError:
+        return False
+
+
+def has_earlier_preset(description: dict[str, Any]) -> bool:
+    """Version 0.1.0, whose runs have format 1, could not make most of today's presets."""
+    dataset, _ = place_of(description)
+    if description["format_version"] > 1 or not dataset or not has_preset(description["agent"], dataset):
+        return False
+    return bool(_changed(description, dataset))
+
+
+def _wanted(description: dict[str, Any], dataset: str) -> dict[str, Any]:
+    preset = preset_for(method_of(description), dataset)
+    options = Options(**preset.options)
+    wanted = {name: getattr(options, name) for name in (*vars(Sweepable()), "holdout", "init_from", "online_steps")}
+    wanted["reward_scale"] = options.reward_scale or 1.0
+    if agent := registry.BUILT_IN.get(description["agent"]):
+        wanted |= vars(settings.resolve(agent.Config(**preset.config), description["spec"]["steps"]))
+    return wanted
+
+
+def _changed(description: dict[str, Any], dataset: str) -> dict[str, Any]:
+    used = settings_of(description)
+    used["reward_scale"] *= description["spec"].get("reward_unit", 1.0)
+    used |= {name.removeprefix("run_"): value for name, value in used.items() if name.startswith("run_")}
+    return {name: used[name] for name, value in _wanted(description, dataset).items() if used[name] != value}
+
+
+def as_in_preset(description: dict[str, Any]) -> set[str]:
+    """The settings in which a run follows its preset."""
+    dataset, _ = place_of(description)
+    assert dataset is not None
+    usual = _wanted(description, dataset).keys() - _changed(description, dataset).keys()
+    is_whole = offline_steps(description) == preset_for(method_of(description), dataset).steps
+    return usual | {"steps"} if is_whole and description["options"]["online_steps"] else usual
+
+
+def _published_rows(dataset: str) -> int | None:
+    recipe = recipes.RECIPES.get(log_of(dataset))
+    return recipe.rows if recipe else presets.ROWS.get(dataset)
+
+
+def averaged_score(run: Record) -> float | None:
+    """The mean of the evaluations that the source averages, if it averages any and the run has them all."""
+    dataset, _ = place_of(run.description)
+    assert dataset is not None
+    steps = preset_for(method_of(run.description), dataset).scored_at
+    if run.value is None or run.result.step != max(steps, default=None):
+        return None
+    scores = [row[run.metric] for row in run.folder.metrics(run.metric) if row["step"] in steps]
+    return sum(scores) / len(steps) if len(scores) == len(steps) else None
+
+
+def departures(run: Record) -> list[str]:
+    """Every reason for which a run cannot be set against the published score."""
+    dataset, version = place_of(run.description)
+    assert dataset is not None
+    preset = preset_for(method_of(run.description), dataset)
+    known = presets.published(method_of(run.description), dataset)
+    published_version = known.version if known else dataset[-2:]
+    steps = offline_steps(run.description)
+    rows = run.description["spec"]["transitions"]
+    is_whole = run.description["data"]["source"] == f"d4rl:{dataset}" or version != dataset[-2:]
+    share = 1 if is_whole else rows / (_published_rows(dataset) or rows)
+    env = run.description["env"]
+    recipe = run.description["data"]["regenerated"]
+    changed = _changed(run.description, dataset)
+    earlier = has_earlier_preset(run.description)
+    reasons = {
+        f"{steps:,} of {preset.steps:,} steps": steps != preset.steps,
+        f"{share:.1%} of the data": abs(share - 1) > 0.02,
+        f"data generated as {recipe}": recipe not in (None, log_of(dataset)),
+        f"{version} data, published on {published_version}": version != published_version,
+        f"scored in {env}": tasks.find(env or "") != tasks.find(preset.env),
+        "earlier preset, with " * earlier + " ".join(settings.assignments(changed)): bool(changed),
+        "scored at its last step alone": bool(preset.scored_at and run.value is not None and steps == preset.steps)
+        and averaged_score(run) is None,
+        "bfloat16": run.description["bfloat16"],
+    }
+    return [reason for reason, holds in reasons.items() if holds]

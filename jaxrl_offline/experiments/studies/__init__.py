@@ -1,0 +1,1 @@
+"""Experiments in which the truth is known. Each has a `Settings`, and a `run(settings)` that gives a `Report`."""

@@ -1,0 +1,118 @@
+"""OGBench's logs (Park et al. 2025), with the rewards and masks of one of their single tasks."""
+
+import contextlib
+import dataclasses
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from jaxrl_offline import tasks
+from jaxrl_offline._util import files, npz
+from jaxrl_offline.data import checks
+from jaxrl_offline.data.checks.limits import check_fits
+from jaxrl_offline.data.dataset import Dataset
+from jaxrl_offline.errors import InputError, first_line, require_extra
+from jaxrl_offline.io import d4rl, download
+from jaxrl_offline.io.reading import Reading
+
+_HOST = "https://rail.eecs.berkeley.edu/datasets/ogbench"
+_NEEDED = ("observations", "actions", "terminals", "qpos")
+_REGENERATED = "metadata/regenerated"
+
+
+def read_named(name: str, reading: Reading) -> Dataset:
+    task = _task(name)
+    env_id, log = tasks.ogbench_names(task)
+    if log is None:
+        example = env_id.replace("-singletask", "-navigate-singletask" if "maze" in env_id else "-play-singletask")
+        raise InputError(f"{task.name} names a simulator but none of its logs. A dataset is named like {example}")
+    url = f"{(reading.mirror or _HOST).rstrip('/')}/{log}.npz"
+    data = download.cached("ogbench", url, Path("~/.ogbench/data"), lambda path: read(path, name))
+    return dataclasses.replace(data, source=task.name)
+
+
+def _task(name: str) -> tasks.Task:
+    task = tasks.require("ogbench:" + name.lower().removeprefix("ogbench:"))
+    if task.words[0] == "visual":
+        raise InputError(f"{task.name}: its observations are images, which are not supported yet")
+    require_extra("ogbench", "ogbench", task.name)
+    import gymnasium
+    import ogbench  # noqa: F401  # registers the environments
+
+    if (env_id := tasks.ogbench_names(task)[0]) not in gymnasium.registry:
+        raise InputError(f"OGBench has no environment {env_id}")
+    return task
+
+
+def read(path: Path, task_name: str) -> Dataset:
+    """A flag marks an episode's final observation, and is no terminal. A row that solves the task is one."""
+    task = _task(task_name)
+    env_id, log = tasks.ogbench_names(task)
+    world = env_id.partition("singletask")[0]
+    if path.stem.endswith(("-v0", "-v0-val")) and not path.stem.startswith(world):
+        raise InputError(f"{path} is named as a log of another world than {task.name}")
+    if not zipfile.is_zipfile(path):
+        raise d4rl.DamagedFile(f"{path}: not a whole .npz file")
+    with zipfile.ZipFile(path) as file:
+        check_fits(path, sum(member.file_size for member in file.infolist()))
+    arrays = npz.read(path)
+    regenerated = str(arrays[_REGENERATED]) if _REGENERATED in arrays else None
+    if regenerated and not regenerated.startswith(log or world):
+        raise InputError(f"{path} was generated as {regenerated}, which is not the log of {task.name}")
+    if missing := [name for name in _NEEDED if name not in arrays]:
+        raise InputError(f"{path}: one of OGBench's files has the arrays {', '.join(missing)}, and this lacks them")
+
+    checker = checks.FieldChecker(str(path), rows=len(arrays["observations"]))
+    final = checker.flags(arrays["terminals"], "terminals")
+    final[-1:] = True
+    for name in "actions", "qpos":
+        checker.vectors(arrays[name], name)
+    reward, solved = _labels(arrays, task, path)
+    rows = np.flatnonzero(~final)
+    data = Dataset.from_arrays(
+        arrays["observations"][rows],
+        arrays["actions"][rows],
+        reward[rows],
+        terminals=solved[rows],
+        timeouts=final[rows + 1],
+        next_observations=arrays["observations"][rows + 1],
+        env=task.name,
+        source=str(path),
+        resets="timeouts",
+    )
+    notes = () if solved.any() else (f"No row solves {task.name}.",)
+    return dataclasses.replace(data, notes=notes, regenerated=regenerated)
+
+
+def write(arrays: dict[str, np.ndarray], path: Path, regenerated: str) -> None:
+    """OGBench's own layout, with the name of the recipe as one more array."""
+    with files.replacing(path) as file:
+        np.savez(file, **arrays | {_REGENERATED: regenerated})  # type: ignore[arg-type]
+
+
+@contextlib.contextmanager
+def seeded_globally(seed: int) -> Iterator[None]:
+    """OGBench draws from NumPy's global generator. The user's is put back afterwards."""
+    users = np.random.get_state()
+    np.random.set_state(np.random.RandomState(np.random.MT19937(seed)).get_state())
+    try:
+        yield
+    finally:
+        np.random.set_state(users)
+
+
+def _labels(arrays: dict[str, np.ndarray], task: tasks.Task, path: Path) -> tuple[np.ndarray, np.ndarray]:
+    import gymnasium
+    from ogbench.relabel_utils import relabel_dataset
+
+    env_id = tasks.ogbench_names(task)[0]
+    with seeded_globally(0), gymnasium.make(env_id) as env:
+        if (shape := arrays["observations"].shape[1:]) != env.observation_space.shape:
+            raise InputError(f"{path} has observations of shape {shape}, but {env_id} {env.observation_space.shape}")
+        try:
+            relabel_dataset(env_id, env, arrays)
+        except (KeyError, ValueError, IndexError) as error:
+            raise InputError(f"{path} cannot be labelled for {env_id}: {first_line(error)}") from None
+    return np.sign(arrays["rewards"]) if task.is_sparse else arrays["rewards"], arrays["masks"] == 0

@@ -1,0 +1,202 @@
+"""Choosing the reader or writer for whatever a user names as data."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl_offline._util import files
+from jaxrl_offline.data import clusters
+from jaxrl_offline.data.checks import boundaries
+from jaxrl_offline.data.dataset import Dataset
+from jaxrl_offline.data.names import ARRAY_FILES, SCHEMES, TABLES
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.io import lerobot
+from jaxrl_offline.io.reading import Reading
+
+Source = Any
+"""A path, a name such as d4rl:hopper-medium-v2, a mapping of arrays, a DataFrame or a Dataset."""
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def load_dataset(source: Source, **choices: Any) -> Dataset:
+    """Reads and checks logged episodes. The keywords, such as `reward_column`, are the fields of `Reading`.
+
+    `source` is a file in D4RL's layout (.hdf5, .npz), a d3rlpy dump, a step table (.csv, .xlsx, .jsonl, .parquet,
+    a folder of Parquet parts, a DataFrame), a TFDS, Minari or LeRobot folder, a name (d4rl:NAME, ogbench:NAME,
+    tfds:NAME, minari:ID), or a mapping with D4RL's fields.
+    """
+    choices |= {name: (x,) for name, x in choices.items() if name.endswith(("columns", "keys")) and isinstance(x, str)}
+    reading = Reading(**choices)
+    data = source if isinstance(source, Dataset) else _with_starts(_read(source, reading), reading)
+    return _as_chosen(data, reading, data.reading if data is source else {})
+
+
+def _as_chosen(data: Dataset, reading: Reading, earlier: dict[str, Any]) -> Dataset:
+    chosen = earlier | {name: value for name, value in vars(reading).items() if value and name != "mirror"}
+    if chosen == data.reading:
+        return data
+    data = dataclasses.replace(data, reading=chosen)
+    if not reading.cluster:
+        return data
+    if clusters.are_waived(data):
+        return dataclasses.replace(data, episode_clusters=None, clusters_found_by=None)
+    if data.episode_clusters is None:
+        raise InputError(f"{data.source}: --cluster names a column of a step table, and this is no table")
+    return dataclasses.replace(data, clusters_found_by=None)
+
+
+def load_with_rules(source: Source, columns: Sequence[str], **choices: Any) -> tuple[Dataset, dict[str, Any]]:
+    """A step table, and the actions in its columns of these names or wildcards, in the order of its steps."""
+    from jaxrl_offline.io.tables.steps import read
+
+    if not columns:
+        return load_dataset(source, **choices), {}
+    if not is_table(source):
+        raise InputError(f"{source}: --candidates names columns of a step table, and this is no table")
+    data, rules = read.read_with_rules(source, Reading(**choices), columns)
+    started = _with_starts(data, Reading(**choices))
+    if len(started.usable) < len(data.usable):
+        raise InputError(f"{data.source}: --candidates needs every row. {started.notes[-1]}")
+    return _as_chosen(started, Reading(**choices), {}), rules
+
+
+def is_table(source: Source) -> bool:
+    if not isinstance(source, str | os.PathLike):
+        return hasattr(source, "iloc")
+    path = files.path(source)
+    if path.is_dir():
+        from jaxrl_offline.io.tables.files.sources import parquet_parts
+
+        return not (_prepared_in(path) or _minari_in(path) or lerobot.is_folder(path)) and bool(parquet_parts(path))
+    from jaxrl_offline.io import rllib
+
+    return Path(path.name.lower().removesuffix(".gz")).suffix in TABLES and not rllib.holds_batches(path)
+
+
+def _with_starts(data: Dataset, reading: Reading) -> Dataset:
+    data = data.with_observed_masks()
+    if reading.resets == "flags":
+        return dataclasses.replace(data, episode_runs_on=None)
+    if reading.resets == "timeouts" and data.episode_runs_on is None:
+        runs_on = np.append(False, data.steps.terminal[data.episode_ends[:-1] - 1])
+        return dataclasses.replace(data, episode_runs_on=runs_on if runs_on.any() else None)
+    return boundaries.with_true_starts(data)
+
+
+def _read(source: Source, reading: Reading) -> Dataset:
+    from jaxrl_offline.io import d4rl, ogbench, rllib
+
+    if isinstance(source, Mapping):
+        return d4rl.from_mapping(source, "data", reading)
+    if not isinstance(source, str | os.PathLike):
+        return _read_table(source, reading)
+    scheme, _, name = str(source).partition(":")
+    if name and scheme.lower() in SCHEMES:
+        return _read_named(scheme.lower(), name, reading)
+
+    path = files.path(source)
+    if not path.exists():
+        raise InputError(f"{path}: no such file")
+    if path.is_file() and path.stat().st_size < 1024 and path.read_bytes().startswith(_LFS_POINTER):
+        raise InputError(f"{path} is a Git LFS pointer, and not the data. Fetch them with: git lfs pull")
+    if rllib.holds_batches(path):
+        return rllib.read(path, reading)
+    if reading.ogbench_task:
+        return ogbench.read(path, reading.ogbench_task)
+    if is_table(path):
+        return _read_table(path, reading)
+    if path.is_dir():
+        return _read_folder(path, reading)
+    if path.suffix.lower() not in ARRAY_FILES:
+        raise InputError(f"{path}: a dataset's name ends in {', '.join([*ARRAY_FILES, *TABLES])}")
+    return (d4rl.read_npz if path.suffix.lower() == ".npz" else d4rl.read_hdf5)(path, reading)
+
+
+def _read_table(source: Any, reading: Reading) -> Dataset:
+    from jaxrl_offline.io.tables.steps import read
+
+    return read.read(source, reading)
+
+
+def _read_named(scheme: str, name: str, reading: Reading) -> Dataset:
+    from jaxrl_offline.io import download, minari, ogbench, rlds
+
+    if scheme == "d4rl":
+        return download.read_named(name, reading)
+    if scheme == "ogbench":
+        return ogbench.read_named(name, reading)
+    if scheme == "tfds":
+        return rlds.read_named(name, reading)
+    if not (folder := minari.folder_of(name) / "data").is_dir():
+        raise InputError(f"minari:{name} is not in {minari.folder_of('')}. Fetch it with: minari download {name}")
+    return minari.read(folder, f"minari:{name}")
+
+
+def _read_folder(path: Path, reading: Reading) -> Dataset:
+    from jaxrl_offline.io import minari, rlds
+
+    if lerobot.is_folder(path):
+        return lerobot.read(path, reading)
+    prepared = _prepared_in(path)
+    if len(prepared) > 1 and prepared[0] != path:
+        raise InputError(f"{path} holds {len(prepared)} TFDS datasets. Name one, such as {prepared[-1]}")
+    if prepared:
+        return rlds.read_folder(prepared[0], reading)
+    if folder := _minari_in(path):
+        return minari.read(folder, str(path))
+    raise InputError(
+        f"{path}: this folder holds neither TFDS's dataset_info.json, Minari's data/metadata.json nor Parquet files"
+    )
+
+
+def _prepared_in(path: Path) -> list[Path]:
+    return [x.parent for depth in range(4) for x in sorted(path.glob("*/" * depth + "dataset_info.json"))]
+
+
+def _minari_in(path: Path) -> Path | None:
+    return next((folder for folder in (path / "data", path) if (folder / "metadata.json").is_file()), None)
+
+
+def _place_of(name: str | os.PathLike) -> Path:
+    scheme, _, rest = str(name).partition(":")
+    if rest and scheme.lower() == "minari":
+        from jaxrl_offline.io import minari
+
+        return minari.folder_of(rest)
+    return files.path(name)
+
+
+def check_destination(destination: str | os.PathLike, overwrite: bool, sources: Sequence[str] = ()) -> Path:
+    """The file to write, or Minari's folder."""
+    path = _place_of(destination)
+    is_file = path.suffix.lower() in ARRAY_FILES
+    if path.suffix and not is_file:
+        raise InputError(f"{path}: a dataset is saved as {', '.join(ARRAY_FILES)}, as a Minari folder or as minari:ID")
+    if not is_file:
+        from jaxrl_offline.io import minari
+
+        minari.check_replaceable(path)
+    files.check_output(path if is_file else path / "data", overwrite, map(_place_of, sources))
+    return path
+
+
+def save_dataset(data: Dataset, path: str | os.PathLike, overwrite: bool = False) -> None:
+    """Writes D4RL's layout to a .hdf5 or .npz file, or Minari's to a folder or to minari:ID."""
+    place = check_destination(path, overwrite)
+    if place.suffix:
+        from jaxrl_offline.io import d4rl
+
+        write = d4rl.write_npz if place.suffix.lower() == ".npz" else d4rl.write_hdf5
+        with files.replacing(place) as file:
+            write(data, file)
+    else:
+        from jaxrl_offline.io import minari
+
+        minari.write(
+            data, place, str(path)[len("minari:") :] if str(path).lower().startswith("minari:") else place.name
+        )

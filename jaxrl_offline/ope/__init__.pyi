@@ -1,0 +1,5 @@
+from .bandit.analysis import BanditAnalysis, analyze_bandit
+from .policy.ranking import Ranking, rank_policies
+from .verdict import Verdict
+
+__all__ = ["BanditAnalysis", "Ranking", "Verdict", "analyze_bandit", "rank_policies"]

@@ -1,0 +1,1 @@
+"""From a log with one decision in each row to a verdict."""

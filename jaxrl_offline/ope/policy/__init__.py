@@ -1,0 +1,1 @@
+"""From logged episodes to a ranking of policies and a verdict."""

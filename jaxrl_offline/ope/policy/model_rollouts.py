@@ -1,0 +1,185 @@
+"""Rollouts of a policy in a learned model, which notice when they leave the data."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl_offline._util import machine
+from jaxrl_offline.dynamics import Ensemble
+from jaxrl_offline.envs import acting
+
+SHAKEN_LANES = 2
+"""The first members run again with all of their variance as noise, to show how much their own error matters."""
+
+NEGLIGIBLE_WEIGHT = 1e-3
+
+
+class Plan(NamedTuple):
+    """What all candidates share, down to the noise."""
+
+    ensemble: Ensemble
+    starts: Any
+    key: Any
+    discount: Any
+    steps: Any
+    worst_reward: Any
+    """What each step earns once a rollout is lost."""
+    tolerance: Any
+    """A rollout is lost when its log disagreements, over the usual, sum to this in any stretch (Page 1954)."""
+    smoothing: Any = None
+    """The deviation of the noise on continuous actions, and their lower and upper bounds."""
+
+
+class Returns(NamedTuple):
+    """Discounted sums, each (lanes, starts). There is a lane for each member, and then the shaken ones."""
+
+    plain: Any
+    pessimistic: Any
+    """With the worst reward once lost."""
+    steps: Any
+    out_of_distribution_steps: Any
+    weight_left: Any
+
+
+class _State(NamedTuple):
+    time: Any
+    observation: Any
+    memory: Any
+    strain: Any
+    returns: Returns
+
+
+def roll_out(policies: Sequence[Callable[..., Any]], plan: Plan, done: Callable[[int], None]) -> list[Returns]:
+    """Each policy that JAX can trace runs as one compiled loop. Any other is called from Python at each step."""
+    plan = jax.device_put(plan)
+    with ThreadPoolExecutor(machine.cores()) as pool:
+        jobs = [_launch(_Actor(policy), plan, pool) for policy in policies]
+        found = []
+        for job in jobs:
+            found.append(Returns(*(np.asarray(x, np.float64) for x in job())))
+            done(1)
+    return found
+
+
+def _launch(actor: "_Actor", plan: Plan, pool: ThreadPoolExecutor) -> Callable[[], Returns]:
+    def compiled(plan: Plan) -> Returns:
+        first = _start(actor, plan)
+        return jax.lax.while_loop(lambda x: _goes_on(plan, x), lambda x: _step(actor, plan, x), first).returns
+
+    def stepwise() -> Returns:
+        state = _start(actor, plan)
+        while _goes_on(plan, state):
+            state = _step(actor, plan, state)
+        return state.returns
+
+    if not actor.can_be_traced(plan):
+        return stepwise
+    with jax.default_matmul_precision("highest"):
+        lowered = jax.jit(compiled).lower(plan)
+    return pool.submit(lambda: jax.device_get(lowered.compile()(plan))).result
+
+
+@dataclasses.dataclass(frozen=True)
+class _Actor:
+    policy: Any
+
+    def start(self, episodes: int) -> Any:
+        return self.policy.start(episodes) if acting.has_memory(self.policy) else None
+
+    def act(self, memory: Any, observation: Any, key: Array) -> tuple[Any, Any]:
+        if not isinstance(observation, jax.core.Tracer):
+            observation = np.array(observation)
+        if acting.has_memory(self.policy):
+            return self.policy.step(memory, observation, None, key)
+        return self.policy(observation, **({"key": key} if acting.takes_key(self.policy) else {})), None
+
+    def observe(self, memory: Any, action: Array, reward: Array) -> Any:
+        return self.policy.observe(memory, action, reward) if acting.has_memory(self.policy) else None
+
+    def can_be_traced(self, plan: Plan) -> bool:
+        """Tracing would freeze noise that it draws by other means than a key, so it must also repeat itself."""
+
+        def act(observation: Any) -> Any:
+            return self.act(self.start(len(observation)), observation, plan.key)[0]
+
+        if not np.array_equal(act(plan.starts), act(plan.starts)):
+            return False
+        try:
+            jax.eval_shape(lambda observation: jnp.asarray(act(observation)), plan.starts)
+        except Exception:  # NumPy, PyTorch and the rest each refuse a tracer in their own way
+            return False
+        return True
+
+
+def _start(actor: _Actor, plan: Plan) -> _State:
+    shape = plan.ensemble.members + SHAKEN_LANES, len(plan.starts)
+    zeros = jnp.zeros(shape, jnp.float32)
+    observation = jnp.broadcast_to(plan.starts, (*shape, plan.starts.shape[1]))
+    return _State(
+        jnp.int32(0), observation, actor.start(zeros.size), zeros, Returns(zeros, zeros, zeros, zeros, zeros + 1)
+    )
+
+
+@jax.jit
+def _goes_on(plan: Plan, state: _State) -> Array:
+    return (state.time < plan.steps) & (state.returns.weight_left.mean() > NEGLIGIBLE_WEIGHT)
+
+
+def _step(actor: _Actor, plan: Plan, state: _State) -> _State:
+    for_policy, for_model = jax.random.split(jax.random.fold_in(plan.key, state.time))
+    answer, memory = actor.act(state.memory, jax.lax.collapse(state.observation, 0, 2), for_policy)
+    state, action, reward = _advance(plan, state._replace(memory=None), jnp.asarray(answer), for_model)
+    return state._replace(memory=actor.observe(memory, action, reward))
+
+
+@jax.jit
+def _advance(plan: Plan, state: _State, answer: Array, key: Array) -> tuple[_State, Array, Array]:
+    ensemble = plan.ensemble
+    for_action, for_successor = jax.random.split(key)
+
+    def of_lane(lane: Array, observation: Array, answer: Array) -> tuple[Array, ...]:
+        action = _action(plan, for_action, answer)
+        own, other = (
+            ensemble.predict(ensemble.member(member % ensemble.members), observation, action, state.time)
+            for member in (lane, lane + 1)
+        )
+        noise = jnp.where(lane < ensemble.members, ensemble.chance, 1)
+        following = ensemble.successor(for_successor, observation, own, noise)
+        return action, following, ensemble.reward(own), own.ending, ensemble.disagreement(own, other)
+
+    by_lane = answer.reshape(*state.strain.shape, *answer.shape[1:])
+    action, following, reward, ending, doubt = jax.vmap(of_lane)(jnp.arange(len(by_lane)), state.observation, by_lane)
+    strain = jnp.maximum(state.strain + jnp.log(doubt / ensemble.usual_disagreement), 0)
+    out_of_distribution = jnp.maximum(state.strain, strain) > plan.tolerance
+    sums = state.returns
+    weight = sums.weight_left
+    sums = Returns(
+        plain=sums.plain + weight * reward,
+        pessimistic=sums.pessimistic
+        + weight * jnp.where(out_of_distribution, jnp.minimum(reward, plan.worst_reward), reward),
+        steps=sums.steps + weight,
+        out_of_distribution_steps=sums.out_of_distribution_steps + weight * out_of_distribution,
+        weight_left=weight * plan.discount * (1 - ending),
+    )
+    state = _State(state.time + 1, following, None, jnp.where(out_of_distribution, jnp.inf, strain), sums)
+    return state, jax.lax.collapse(action, 0, 2), reward.ravel()
+
+
+def _action(plan: Plan, key: Array, answer: Array) -> Array:
+    """From a policy's actions or probabilities."""
+    if plan.ensemble.actions:
+        return answer.astype(jnp.int32) if answer.ndim == 1 else jax.random.categorical(key, jnp.log(1.0 * answer))
+    action = answer.reshape(len(answer), -1).astype(jnp.float32)
+    if plan.smoothing is None:
+        return action
+    deviation, low, high = plan.smoothing
+    action = jnp.clip(action, low, high)
+    return action + deviation * jax.random.truncated_normal(
+        key, (low - action) / deviation, (high - action) / deviation
+    )

@@ -1,0 +1,1 @@
+"""A trained policy: loading it, acting, recommending actions for a table, and exporting."""

@@ -1,0 +1,234 @@
+"""A trained policy that takes and returns the user's own units."""
+
+import contextvars
+import copy
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxrl_offline import settings
+from jaxrl_offline._util import arrays
+from jaxrl_offline.agents import Agent, Spec
+from jaxrl_offline.data import Dataset, layout, matching
+from jaxrl_offline.data.names import listed
+from jaxrl_offline.data.scaling import Scaler
+from jaxrl_offline.data.schema import Schema, Translation
+from jaxrl_offline.envs.acting import SteppedPolicy
+from jaxrl_offline.envs.simulators import Interface
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.policy import arguments, functions
+from jaxrl_offline.policy.support import Support
+from jaxrl_offline.runs.leakage import fingerprints
+from jaxrl_offline.runs.leakage.fingerprints import Provenance
+from jaxrl_offline.runs.leakage.overlap import Identity
+
+CONSULTED: contextvars.ContextVar[list["Policy"]] = contextvars.ContextVar("consulted")
+"""While it is set, every policy that is asked about observations adds itself."""
+
+_LACKS = {"probs": "probabilities of discrete actions", "log_prob": "density", "q_values": "Q-function"}
+
+
+class Policy(SteppedPolicy):
+    """`policy(observation)` gives the action for one observation or a batch, and the same one every time.
+
+    An agent that acts with noise draws it afresh from `key=`: one key, or one for each row. One that keeps a memory
+    goes through episodes with `start`, `step` and `observe`.
+
+    One that was trained on dict or tuple observations takes them in that form, or flattened as its data were.
+    One that was trained on a table takes a DataFrame or a row of one, matches its columns by name, and answers with
+    the actions' labels. Given arrays, it answers with their numbers.
+    With discrete actions, `legal` is an optional mask of the actions allowed. Methods return NumPy arrays, or
+    traced ones when they are called inside a JAX transformation.
+    """
+
+    def __init__(
+        self,
+        make: Callable[[Any, Spec], Agent],
+        config: Any,
+        spec: Spec,
+        state: Any,
+        scaler: Scaler,
+        parts: layout.Layout | None = None,
+        reward_transform: tuple[float, float] = (1.0, 0.0),
+        provenance: Provenance | None = None,
+        schema: Schema | None = None,
+        support: Support | None = None,
+    ) -> None:
+        self.schema = schema
+        self.support = support
+        self.spec = spec
+        self.state = state
+        self.scaler = scaler
+        actions = scaler.action_count or spec.action_size
+        self.interface = Interface(len(scaler.observation_mean), scaler.states, actions, spec.discrete, parts)
+        self._translation: Translation | None = None
+        self._agent = make(config, spec)
+        self._deploy = functools.partial(functions.Deployed, make, spec, config)
+        self._reward_transform = reward_transform
+        self.provenance = provenance
+        # Shared by the copies from `with_state`, which then trace the agent only once.
+        self._traits: dict[str, bool] = {}
+
+    @property
+    def deployed(self) -> functions.Deployed:
+        """As one tree of arrays, for the library's own compiled functions."""
+        return self._deploy(self.state, self.scaler)
+
+    @property
+    def uses_noise(self) -> bool:
+        """Whether a key changes its actions."""
+        if "noise" not in self._traits:
+            self._traits["noise"] = functions.uses_noise(self.deployed)
+        return self._traits["noise"]
+
+    @property
+    def masked(self) -> bool:
+        """Whether its training data had masks of the legal actions."""
+        return self.provenance is not None and self.provenance.description["data"]["masked"]
+
+    @property
+    def has_memory(self) -> bool:
+        return self._agent.memory is not None
+
+    def __call__(self, observation: ArrayLike, legal: ArrayLike | None = None, *, key: Any = None) -> np.ndarray:
+        action = self.step(None, observation, legal, key)[0]
+        if self.schema and self.schema.labels and arguments.has_names(observation, self.schema):
+            return self.schema.labelled(action)
+        return action
+
+    def predict(self, frame: Any) -> Any:
+        """The DataFrame, followed by the columns that the command predict writes."""
+        from jaxrl_offline.policy import prediction
+
+        return prediction.predict_frame(self, frame)
+
+    def offers(self, name: str) -> bool:
+        """Whether its agent has probs, log_prob, q_values or a distribution."""
+        return getattr(self._agent, name) is not None
+
+    def for_data(self, data: Dataset) -> "Policy":
+        """The same policy, taking arrays in the columns of these data."""
+        if self.schema is None or data.schema is None:
+            return self
+        if not self.schema.has_actions_of(data.schema):
+            raise InputError(
+                f"{data.source} has the actions {listed(data.schema.labels or data.schema.actions)}, but a policy has "
+                f"{listed(self.schema.labels or self.schema.actions)}. Match them with jo.training.candidates"
+            )
+        other = copy.copy(self)
+        other.interface = self.interface._replace(observation_size=len(data.schema.features))
+        other._translation = None
+        if not data.schema.has_values_of(self.schema):
+            other._translation = data.schema.translation_to(self.schema, data.source, "the policy")
+        return other
+
+    def start(self, episodes: int | None = None) -> Any:
+        """The memory before the first step, of one episode or of a batch of them. None if the agent keeps none."""
+        if not self.has_memory:
+            return None
+        return functions.start(self.deployed, () if episodes is None else (episodes,))
+
+    def step(self, memory: Any, observation: Any, legal: Any = None, key: Any = None) -> tuple[np.ndarray, Any]:
+        """The action, and the memory to hand to `observe`."""
+        observation, legal = self._inputs(observation, legal)
+        key = arguments.keys(key, observation.shape[:-1])
+        if not (self.has_memory or self.uses_noise):
+            return _on_host(functions.act_on_batch(self.deployed, observation, legal)), None
+        action, memory = functions.act_by_row(self.deployed, memory, observation, legal, key)
+        return _on_host(action), memory if self.has_memory else None
+
+    def observe(self, memory: Any, action: Any, reward: Any) -> Any:
+        """The memory for the next step, given the action that was really taken and its reward."""
+        if not self.has_memory:
+            return None
+        scale, shift = self._reward_transform
+        reward = scale * jax.numpy.asarray(reward, np.float32) + shift
+        return functions.observe(self.deployed, memory, self._action(action), reward)
+
+    def probs(self, observation: ArrayLike, legal: ArrayLike | None = None) -> np.ndarray:
+        """The probability of each discrete action. Calling the policy takes the likeliest."""
+        return self._ask("probs", observation, legal)
+
+    def sample(self, observation: ArrayLike, legal: Any = None, *, key: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Actions drawn from the stochastic policy with one key, and their log probabilities or densities.
+
+        An action that had to be clipped to its bounds has no density, and gets NaN.
+        """
+        if not self.offers("distribution"):
+            raise InputError(
+                "This agent's policy has no distribution to sample. Add noise with --noise, or train bc --stochastic"
+            )
+        inputs = self._inputs(observation, legal)
+        action, log_prob = functions.sample(self.deployed, *inputs, arguments.keys(key, ()))
+        return _on_host(action), _on_host(log_prob)
+
+    def log_prob(self, observation: ArrayLike, action: ArrayLike, legal: ArrayLike | None = None) -> np.ndarray:
+        """The log probability, or density in the user's units, under the stochastic policy that the agent trained."""
+        return self._ask("log_prob", observation, legal, action)
+
+    def q_values(self, observation: ArrayLike, action: ArrayLike) -> np.ndarray:
+        """Every critic's value, critic first, after --reward-scale and --reward-shift. No estimate of the return."""
+        return self._ask("q_values", observation, None, action)
+
+    def q_mean_and_std(self, observation: ArrayLike, action: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """The critics' mean, and their standard deviation as a measure of uncertainty."""
+        q = self.q_values(observation, action)
+        return q.mean(axis=0), q.std(axis=0)
+
+    def leakage_warnings(self, identity: Identity) -> list[str]:
+        if self._translation is not None:
+            identity = Identity(matching.in_schema(identity.data, self.schema, "the policy"))
+        return (
+            fingerprints.leakage_warnings(self.provenance.record_for(identity.data), identity)
+            if self.provenance
+            else []
+        )
+
+    def with_state(self, state: Any) -> "Policy":
+        """The same agent with other parameters, without compiling again."""
+        other = copy.copy(self)
+        other.state = jax.device_put(arrays.without_training_state(state, self._agent.policy_fields))
+        return other
+
+    def with_settings(self, **changes: Any) -> "Policy":
+        """The same parameters under other settings for acting, such as dt's target_return or ifql's act_samples."""
+        make, spec, config = self._deploy.args
+        for name in changes.keys() - set(self._agent.acting_settings):
+            raise InputError(f"This agent does not act by {settings.flag(name)}, so that cannot change after training")
+        other = copy.copy(self)
+        changed = settings.config_of(type(config), dataclasses.replace(config, **changes))
+        other._deploy = functools.partial(functions.Deployed, make, spec, changed)
+        return other
+
+    def _ask(self, name: str, observation: Any, legal: Any, *action: Any) -> np.ndarray:
+        if not self.offers(name):
+            raise InputError(f"This agent's policy has no {_LACKS[name]}")
+        observation, legal = self._inputs(observation, legal)
+        return _on_host(functions.ask(self.deployed, name, observation, legal, *map(self._action, action)))
+
+    def _inputs(self, observation: Any, legal: Any) -> tuple[Any, Any]:
+        CONSULTED.get([]).append(self)
+        if self.schema and arguments.has_names(observation, self.schema):
+            actions = self.interface.action_size if self.interface.discrete and legal is None else None
+            observation, in_columns = arguments.by_name(observation, self.schema, actions)
+            legal = in_columns if legal is None else legal
+        else:
+            observation = arguments.observations(observation, self.interface)
+            observation = self._translation(observation) if self._translation else observation
+        if legal is None and self.interface.discrete and (columns := layout.mask_columns(self.interface.layout)):
+            legal = observation[..., columns]
+        return observation, arguments.masks(legal, self.interface, self.scaler.logged_actions)
+
+    def _action(self, action: Any) -> Any:
+        if self.schema and self.schema.labels and arguments.is_text(action):
+            action = self.schema.numbers_of(action, "This policy")
+        return arguments.actions(action, self.interface)
+
+
+def _on_host(values: Any) -> Any:
+    return values if isinstance(values, jax.core.Tracer) else np.array(values)[()]

@@ -1,0 +1,1 @@
+"""Off-policy estimates as text, JSON, plots and pages."""

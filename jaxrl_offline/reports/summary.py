@@ -1,0 +1,81 @@
+"""What a dataset holds, in plain numbers."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxrl_offline.data.checks import boundaries
+from jaxrl_offline.data.checks.successors import jumps
+from jaxrl_offline.data.dataset import Dataset
+from jaxrl_offline.data.names import listed
+
+_VAST = 10
+
+
+def summarize(data: Dataset) -> dict[str, Any]:
+    """Counts, ranges and oddities, ready for JSON."""
+    steps = data.steps
+    last = data.episode_ends - 1
+    jumped = jumps(steps.next_observation[:-1], steps.observation[1:])
+    if data.states is None:
+        jumped |= _leaps(steps.observation)
+    jumped[last[:-1]] = False
+    terminals = int(steps.terminal[last].sum())
+    return {
+        "source": data.source,
+        "env": data.env,
+        "regenerated": data.regenerated,
+        "transitions": len(data),
+        "rows_without_successor": int((~data.usable).sum()),
+        "episodes": len(last),
+        "starts": len(last) - (0 if data.episode_runs_on is None else int(data.episode_runs_on.sum())),
+        "terminals": terminals,
+        "timeouts": len(last) - terminals,
+        "observation_size": steps.observation.shape[1],
+        "observation_parts": data.layout and dict(data.layout),
+        "action_size": steps.action[0].size,
+        "observation_names": data.schema and data.schema.features,
+        "action_space": _actions(data),
+        "action_labels": data.schema and data.schema.labels,
+        "action_min": np.atleast_1d(steps.action.min(axis=0)).tolist(),
+        "action_max": np.atleast_1d(steps.action.max(axis=0)).tolist(),
+        "length": _spread(data.episode_lengths),
+        "return": _spread(data.episode_returns),
+        "reward": _spread(steps.reward),
+        "has_behavior_probabilities": data.behavior_log_prob is not None,
+        "unflagged_jumps": int(jumped.sum()),
+        "first_jump_row": int(jumped.argmax()) if jumped.any() else None,
+        "reference_returns": data.reference_returns,
+        "notes": (*data.notes, *boundaries.notes_on(data)),
+    }
+
+
+def _actions(data: Dataset) -> str | None:
+    if data.schema and data.schema.labels:
+        return f"{data.action_space}: {listed(data.schema.labels)}"
+    if (logged := data.logged_actions) is not None:
+        return f"{len(logged)} discrete actions: {listed(logged)}"
+    return None if data.action_space is None else str(data.action_space)
+
+
+def _leaps(observation: np.ndarray) -> np.ndarray:
+    """Steps in which most coordinates move far more than usual, or one vastly more, as at an unflagged reset."""
+    votes = np.zeros(len(observation) - 1, int)
+    vast = np.zeros(len(votes), bool)
+    voters = 0
+    for column in observation.T if len(votes) else ():
+        change = np.abs(np.diff(column))
+        if usual := np.quantile(change, 0.75, method="lower"):
+            votes += change > max(5 * usual, 0.5 * column.std())
+            vast |= change > max(_VAST * np.quantile(change, 0.95, method="lower"), 0.5 * column.std())
+            voters += 1
+    return vast | (votes > voters / 2)
+
+
+def _spread(values: np.ndarray) -> dict[str, float]:
+    return {
+        "mean": float(values.mean(dtype=np.float64)),
+        "std": float(values.std(dtype=np.float64)),
+        "min": float(values.min()),
+        "max": float(values.max()),
+    }

@@ -1,0 +1,201 @@
+"""Which episodes a run learned from and which it held out, so that it is never judged on the former unawares."""
+
+import dataclasses
+import functools
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl_offline._util import arrays
+from jaxrl_offline.data import Dataset, clusters, hashing, select_episodes
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.io.sources import load_dataset
+from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.leakage import overlap
+from jaxrl_offline.runs.leakage.cases import Cases
+from jaxrl_offline.runs.leakage.overlap import Identity, RowFingerprint, Sketch
+
+
+@dataclasses.dataclass
+class TrainingFingerprint:
+    traces: list[RowFingerprint]
+    """Of its own training data first, and then of those of the runs that it started from. Each has two, with and
+    without the rewards, since a log that is read with another reward has still been seen."""
+    held_out: np.ndarray
+    """The numbers of the held-out episodes, in the file that it was given."""
+    held_out_hashes: np.ndarray
+    digest: np.ndarray
+    """Of all the episodes of that file, in any order."""
+    complete: bool = True
+    """False if it started from a run that has no record."""
+    held_out_without_rewards: np.ndarray | None = None
+    """Hashes too. Earlier records lack them."""
+    cases: Sequence[Cases] = ()
+    """Its own first, as with the traces. Earlier records lack them."""
+    _saved: Path | None = None
+
+    @classmethod
+    def of(cls, data: Dataset, held_out: np.ndarray, started_from: Sequence[RunFolder] = ()) -> "TrainingFingerprint":
+        hashes = hashing.episode_hashes(data)
+        seen = select_episodes(data, ~held_out, None) if held_out.any() else data
+        has_repeats = len(np.unique(hashes)) < len(hashes)  # without any, the rows need no second hashing
+        # A log is known by the rows that it has only once.
+        if has_repeats and (copies := hashing.copies(seen)) is not None:
+            seen = select_episodes(seen, np.sort(np.unique(copies, return_index=True)[1]), None)
+        traces = [RowFingerprint.of(seen), RowFingerprint.of(seen, rewards=False)]
+        earlier = [cls.read(folder) for folder in started_from]
+        inherited = {trace.rows.hashes.tobytes(): trace for x in earlier if x for trace in x.traces}
+        complete = all(x and x.complete for x in earlier)
+        places = np.flatnonzero(held_out).astype(np.uint32)
+        bare = hashing.episode_hashes(data, rewards=False)[held_out] if held_out.any() else None
+        inherited_cases = {own.probes.tobytes(): own for x in earlier if x for own in x.cases}
+        cases = [*Cases.all_of(data, ~held_out), *inherited_cases.values()]
+        known_by = places, hashes[held_out], np.asarray(hashes.sum())
+        return cls([*traces, *inherited.values()], *known_by, complete, bare, cases)
+
+    @classmethod
+    def read(cls, folder: RunFolder, at_hand: Dataset | None = None) -> "TrainingFingerprint | None":
+        """A run of format 1 has no record, and then its dataset stands in if it is at hand or still in its place."""
+        if not folder.episodes_file.exists():
+            return _of_training_data(folder.description()["data"], at_hand)
+        found = folder.episodes_file.stat()
+        return cls._read(folder.episodes_file.resolve(), found.st_ino, found.st_mtime_ns)
+
+    @classmethod
+    @functools.lru_cache(maxsize=4)  # a run's checkpoints share it
+    def _read(cls, file: Path, *version: int) -> "TrainingFingerprint":
+        stored = arrays.read(file)
+
+        def sketch(name: str) -> Sketch:
+            return Sketch(stored[f"{name}/hashes"], stored[f"{name}/counts"])
+
+        count = sum(name.endswith("rows/hashes") for name in stored)
+        traces = [RowFingerprint(sketch(f"traces/{i}/rows"), sketch(f"traces/{i}/passages")) for i in range(count)]
+        known_by = stored["held_out"], stored["held_out_hashes"], stored["digest"]
+        count = sum(name.endswith("/probes") for name in stored)
+        cases = [Cases(*(stored[f"cases/{i}/{name}"] for name in Cases._fields)) for i in range(count)]
+        return cls(traces, *known_by, bool(stored["complete"]), stored.get("held_out_without_rewards"), cases)
+
+    def save(self, path: Path) -> None:
+        """The runs of one process share a single file on disk, since a large log's record can reach megabytes."""
+        if self._saved is None or not self._saved.exists():
+            arrays.save(path, {name: value for name, value in vars(self).items() if name != "_saved"})
+            self._saved = path
+            return
+        try:
+            os.link(self._saved, path)
+        except OSError:
+            shutil.copyfile(self._saved, path)
+
+    def is_in(self, identity: Identity) -> bool:
+        """Whether a dataset holds any of what the run learned from."""
+        if self.digest == identity.hashes.sum() or any(map(identity.overlaps, self.traces)):
+            return True
+        if self.people_among(identity.data).any():
+            return True
+        return any(identity.once(own.probes.tobytes(), own.are_in) for own in self.cases)
+
+    def people_among(self, data: Dataset) -> np.ndarray:
+        """A mask of the episodes whose people the run learned from."""
+        known = np.zeros(len(data.episode_ends), bool)
+        for own in self.cases:
+            if own.are_people and not clusters.are_waived(data):
+                known |= own.among(data.steps.observation[data.episode_starts])
+        return known
+
+    def cases_among(self, observation: np.ndarray) -> np.ndarray:
+        """A mask of the rows that are exactly training cases."""
+        return np.any([np.zeros(len(observation), bool), *(own.among(observation) for own in self.cases)], axis=0)
+
+    def judges_among(self, identity: Identity) -> np.ndarray | None:
+        """A mask of the episodes that may judge the run, if the dataset holds others too and it can tell them apart."""
+        if (known := self.people_among(identity.data)).any():
+            return ~known
+        return self.held_out_among(identity) if len(self.held_out) and self.is_in(identity) else None
+
+    def trained_among(self, data: Dataset) -> np.ndarray:
+        """A mask of the episodes that may have trained the run."""
+        known = np.logical_or.reduceat(self.cases_among(data.steps.observation), data.episode_starts)
+        if known.all() or not self.is_in(Identity(select_episodes(data, ~known, None))):
+            return known
+        return known | ~self.held_out_among(Identity(data)) if len(self.held_out) else np.ones_like(known)
+
+    def held_out_among(self, identity: Identity) -> np.ndarray:
+        """A mask of the dataset's episodes that the run held out."""
+        bare = self.held_out_without_rewards
+        if (
+            self._are_in_place(self.held_out_hashes, identity.hashes)
+            or (bare is not None and self._are_in_place(bare, identity.hashes_without_rewards))
+            or (self.cases and self.cases[0].are_in_place(identity.data))
+        ):
+            return np.isin(np.arange(len(identity.hashes)), self.held_out)
+        found = overlap.find_episodes(self.held_out_hashes, identity.hashes)
+        if bare is None or found.any():
+            return found
+        # Episodes that differ only in their rewards can no longer be told apart, so they are left out.
+        hashes, place, count = np.unique(identity.hashes_without_rewards, return_inverse=True, return_counts=True)
+        return (np.isin(hashes, bare) & (count == 1))[place]
+
+    def _are_in_place(self, wanted: np.ndarray, hashes: np.ndarray) -> bool:
+        return len(hashes) > self.held_out.max(initial=0) and bool((hashes[self.held_out] == wanted).all())
+
+
+@dataclasses.dataclass(frozen=True)
+class Provenance:
+    """What a policy keeps of its run's record, since the folder may later be deleted or hold another run."""
+
+    record: TrainingFingerprint | None
+    description: dict[str, Any]
+
+    @classmethod
+    def read(cls, folder: RunFolder, description: dict[str, Any]) -> "Provenance":
+        return cls(TrainingFingerprint.read(folder) if folder.episodes_file.exists() else None, description)
+
+    def record_for(self, data: Dataset | None) -> TrainingFingerprint | None:
+        return self.record or _of_training_data(self.description["data"], data)
+
+
+def _of_training_data(described: dict[str, Any], at_hand: Dataset | None) -> TrainingFingerprint | None:
+    if at_hand is not None and at_hand.fingerprint == described["fingerprint"]:
+        return TrainingFingerprint.of(at_hand, np.zeros(len(at_hand.episode_ends), bool))
+    source = Path(described["source"]).absolute()
+    return _of_file(source, source.stat().st_mtime_ns, described["fingerprint"]) if source.exists() else None
+
+
+@functools.lru_cache(maxsize=4)  # the runs of a sweep share their data
+def _of_file(source: Path, modified: int, fingerprint: str) -> TrainingFingerprint | None:
+    try:
+        data = load_dataset(source).as_read_by([fingerprint])
+    except InputError:
+        return None
+    return (
+        TrainingFingerprint.of(data, np.zeros(len(data.episode_ends), bool))
+        if data.fingerprint == fingerprint
+        else None
+    )
+
+
+def leakage_warnings(
+    exposure: TrainingFingerprint | None, identity: Identity, assume_unseen: bool = False
+) -> list[str]:
+    """Why a dataset cannot judge a run that has this record, or none."""
+    if exposure and exposure.people_among(identity.data).any():
+        return [
+            "it was trained on the people that it is judged on, going by their fixed features. "
+            "Judge it on others, or if it will serve only these, pass --cluster none"
+        ]
+    if exposure and exposure.is_in(identity):
+        return [
+            "it was trained on episodes that it is judged on, which flatters it. "
+            "Train with --holdout, or judge on a log that it has not seen"
+        ]
+    if (exposure and exposure.complete) or assume_unseen:
+        return []
+    return [
+        "it may have been trained on these episodes, as it has no full record of its training data. "
+        "If it never saw them, pass --assume-unseen"
+    ]

@@ -1,0 +1,130 @@
+"""Recognising logged data in another file, which may have been converted, shuffled, cut or extended."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxrl_offline.data.dataset import Dataset
+from jaxrl_offline.data.hashing import episode_hashes, mixed, row_hashes
+
+_SKETCH_SIZE = 16_384
+# Rows of few distinct values repeat by chance, but this many in a row do not.
+_PASSAGE = 64
+# Eleven bits of each mantissa are compared, so that most rows survive a text file with six decimals.
+_ROUNDED_BITS = 12
+
+
+def find_episodes(wanted: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    """A mask of the `hashes` that are `wanted`. Equal episodes are interchangeable, so only as many as asked for."""
+    wanted = np.sort(wanted)
+    shuffled = np.random.default_rng(0).permutation(len(hashes))
+    order = shuffled[np.argsort(hashes[shuffled], kind="stable")]
+    ranked = hashes[order]
+    earlier_copies = np.arange(len(ranked)) - np.searchsorted(ranked, ranked)
+    copies_wanted = np.searchsorted(wanted, ranked, side="right") - np.searchsorted(wanted, ranked)
+    found = np.zeros(len(hashes), bool)
+    found[order] = earlier_copies < copies_wanted
+    return found
+
+
+class Sketch(NamedTuple):
+    """The smallest distinct hashes and how often each occurs: a sample that is the same in every file (Broder 1997)."""
+
+    hashes: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, hashes: np.ndarray) -> "Sketch":
+        distinct, counts = np.unique(hashes, return_counts=True)
+        return cls(distinct[:_SKETCH_SIZE].copy(), counts[:_SKETCH_SIZE].copy())
+
+    def counts_beside(self, other: "Sketch") -> np.ndarray:
+        """Both sketches' counts, (2, hashes), over the range of hashes that both cover."""
+        every = np.union1d(self.hashes, other.hashes)
+        for sketch in self, other:
+            if len(sketch.hashes) == _SKETCH_SIZE:
+                every = every[every <= sketch.hashes[-1]]
+        counts = np.zeros((2, len(every)))
+        for own, sketch in zip(counts, (self, other), strict=True):
+            own[np.isin(every, sketch.hashes)] = sketch.counts[np.isin(sketch.hashes, every)]
+        return counts
+
+
+class RowFingerprint(NamedTuple):
+    """Half a megabyte at most, by which a dataset's rows are known again."""
+
+    rows: Sketch
+    passages: Sketch
+
+    @classmethod
+    def of(cls, data: Dataset, rewards: bool = True) -> "RowFingerprint":
+        rows = row_hashes(data, _ROUNDED_BITS, rewards)
+        passages = rows
+        for doubling in range(_PASSAGE.bit_length() - 1):
+            passages = mixed(passages[: -(2**doubling)] * np.uint64(3) + passages[2**doubling :])
+        return cls(Sketch.of(rows), Sketch.of(passages))
+
+    def overlaps(self, other: "RowFingerprint") -> bool:
+        """Whether the two share more than independent logs of one world would."""
+        return self.shares_rare_rows(other) or _too_alike(self.rows.counts_beside(other.rows))
+
+    def shares_rare_rows(self, other: "RowFingerprint") -> bool:
+        rows = self.rows.counts_beside(other.rows)
+        passages = self.passages.counts_beside(other.passages)
+        # One chance repeat of a few more rows gives a whole run of equal passages.
+        return _share_rare_items(rows, least=3) or _share_rare_items(passages, least=32)
+
+
+class Identity:
+    """What a dataset is known by, worked out when first asked for."""
+
+    def __init__(self, data: Dataset) -> None:
+        self.data = data
+        self._answers: dict[bytes, bool] = {}
+
+    def once(self, key: bytes, question: Callable[[Dataset], bool]) -> bool:
+        """The runs of a sweep all ask the same."""
+        if key not in self._answers:
+            self._answers[key] = question(self.data)
+        return self._answers[key]
+
+    @functools.cached_property
+    def hashes(self) -> np.ndarray:
+        return episode_hashes(self.data)
+
+    @functools.cached_property
+    def trace(self) -> RowFingerprint:
+        return RowFingerprint.of(self.data)
+
+    @functools.cached_property
+    def hashes_without_rewards(self) -> np.ndarray:
+        return episode_hashes(self.data, rewards=False)
+
+    @functools.cached_property
+    def trace_without_rewards(self) -> RowFingerprint:
+        return RowFingerprint.of(self.data, rewards=False)
+
+    def overlaps(self, trace: RowFingerprint) -> bool:
+        """With a trace of either kind. Without rewards, counts are no sign: a balanced design repeats them."""
+        return trace.overlaps(self.trace) or trace.shares_rare_rows(self.trace_without_rewards)
+
+
+def _share_rare_items(counts: np.ndarray, least: int) -> bool:
+    """Items that the first log holds once turn up in a new one at a rate that its pairs predict (Good 1953)."""
+    own, theirs = counts
+    repeats = np.count_nonzero(theirs[own == 1])
+    by_chance = 2 * (np.sum(own == 2) + 1) * theirs.sum() / max(own.sum(), 1)
+    return bool(repeats >= least and repeats > 1.5 * by_chance + 4 * np.sqrt(by_chance))
+
+
+def _too_alike(counts: np.ndarray) -> bool:
+    """The lower tail of Pearson's test: the counts of common rows agree better than two samples can."""
+    common = counts[:, counts.sum(axis=0) * counts.sum(axis=1).min() > 5 * counts.sum()]
+    if common.shape[1] < 2 or not common.sum(axis=1).all():
+        return False
+    expected = np.outer(common.sum(axis=1), common.sum(axis=0)) / common.sum()
+    from scipy import special  # slow to import, and training does not need it
+
+    return bool(special.chdtr(common.shape[1] - 1, np.sum((common - expected) ** 2 / expected)) < 1e-4)

@@ -1,0 +1,133 @@
+"""The settings of a run that do not belong to its agent."""
+
+import dataclasses
+from typing import Literal
+
+from jaxrl_offline import settings
+from jaxrl_offline.data.checks.limits import MAX_EPISODES
+from jaxrl_offline.errors import InputError, require_extra
+from jaxrl_offline.settings import static
+
+_MOST_STEPS = 2_000_000_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Recording:
+    """Logging, evaluation, saving and stacking, none of which changes what is learned."""
+
+    log_every: int = static(1000, at_least=1)
+    """Steps between rows of metrics, each the mean since the last."""
+    eval_every: int | None = static(None, at_least=1)
+    """Steps between evaluations. Unset: a twentieth of the run, and at least 10,000. The end is always evaluated."""
+    eval_episodes: int = static(10, at_least=1, at_most=MAX_EPISODES)
+    """Episodes in each evaluation."""
+    checkpoint_every: int | None = static(None, at_least=1)
+    """Steps between checkpoints. Unset: once a minute."""
+    keep_every: int | None = static(None, at_least=1)
+    """Also keep the policy of every Nth step, for --step in evaluate, export and ope policy."""
+    stack: int | None = static(None, at_least=1)
+    """Runs under one vmap on each device. Unset: as many as fit on a GPU or TPU, and one on a CPU."""
+    tensorboard: bool = False
+    """Also write each run's metrics for TensorBoard, into its folder."""
+    wandb: str | None = None
+    """Also send the metrics to this Weights & Biases project."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Preprocessing:
+    """What training sees of the data."""
+
+    reward_scale: float | None = static(None, above=0)
+    """Training sees this times the reward, plus --reward-shift. Reported returns stay in the data's units. Unset: 1,
+    but rewards that differ by under 0.1 or over 30 are brought to differ by 1, unless they are shifted."""
+    reward_shift: float = static(0.0)
+    """Added to every reward after scaling. AntMaze papers use -1."""
+    standardize: bool = True
+    """Give each observation value mean 0 and deviation 1 over the training data."""
+    std_offset: float = static(0.0, at_least=0)
+    """Added to each deviation before dividing by it. TD3+BC's authors and CORL add 0.001."""
+    best_share: float = static(1.0, above=0, at_most=1)
+    """Train on this share of the episodes, those with the highest returns."""
+    last_rows: Literal["drop", "keep", "end"] | None = None
+    """For rows that were cut off with no successor: leave them out, let each be its own successor, or make them
+    terminal. Unset: end if they hold most of the reward, or else keep if they are over 2% of the rows."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FineTuning:
+    """How a run learns during its --online-steps."""
+
+    offline_share: float = static(0.5, at_least=0, at_most=1)
+    """Share of each batch that comes from the log during --online-steps. The rest is what the run has gathered."""
+    updates_per_step: int = static(1, at_least=1, at_most=1000)
+    """Gradient steps after each of --online-steps."""
+    explore_noise: float = static(0.1, at_least=0, at_most=1)
+    """During --online-steps, for a policy with no randomness of its own: the deviation of the noise on its actions,
+    as a share of half their range, or the chance of a uniform discrete one."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Sweepable(FineTuning, Preprocessing):
+    """The options that a sweep can vary like an agent's settings."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options(Sweepable, Recording):
+    """Length, seeds, data, evaluation and saving."""
+
+    env: str | None = None
+    """Simulator to evaluate in: a Gymnasium id, a task such as d4rl:hopper or ogbench:NAME, or none. Unset: the
+    one that the data name, if any. In Python, also a function that makes an environment."""
+    steps: int = static(1_000_000, at_least=0, at_most=_MOST_STEPS)
+    """Gradient steps on the log alone. A larger number extends a finished run."""
+    online_steps: int = static(0, at_least=0)
+    """Then go on for this many steps in the simulator, learning from them too. A larger number extends a run."""
+    seeds: tuple[int, ...] = static((0,), at_least=0, below=2**32)
+    """One run for each."""
+    action_low: tuple[float, ...] | None = None
+    """Lower action bounds, one or one for each dimension. Unset: from the simulator, else from the data."""
+    action_high: tuple[float, ...] | None = None
+    """Upper action bounds, likewise."""
+    num_actions: int | None = static(None, at_least=1)
+    """Declares the actions discrete. Unset: from the simulator, else from the data."""
+    bfloat16: bool = False
+    """Train with the products between hidden layers in bfloat16, which is faster where the hardware has it."""
+
+    matmul_precision: Literal["default", "high", "highest"] | None = None
+    """Of float32 products on a GPU or TPU. Unset: what a resumed run had, or else JAX's current setting."""
+    holdout: float = static(0.0, at_least=0, below=1)
+    """Keep this share of the episodes out of training, for ope policy. With --cluster, whole clusters are kept."""
+    holdout_by: Literal["random", "time"] = "random"
+    """time holds out the episodes that began last."""
+    holdout_seed: int = static(0, at_least=0)
+    """Fixes the random choice, which all seeds and agents share."""
+    init_from: str | None = None
+    """Start from the weights and normalisers of this run, or of each seed's own among these runs."""
+
+    @property
+    def total_steps(self) -> int:
+        """Gradient steps, offline and online."""
+        return self.steps + self.online_steps * self.updates_per_step
+
+    def check(self) -> None:
+        settings.check(self)
+        if not self.total_steps:
+            raise InputError("--steps must be at least 1, not 0, unless there are --online-steps")
+        if self.total_steps > _MOST_STEPS:
+            raise InputError(
+                f"--online-steps brings the run to {self.total_steps:,} gradient steps, past {_MOST_STEPS:,}"
+            )
+        for name, default in vars(FineTuning()).items():
+            if not self.online_steps and getattr(self, name) != default:
+                raise InputError(f"{settings.flag(name)} needs --online-steps")
+        if self.holdout_by != "random" and not self.holdout:
+            raise InputError("--holdout-by needs a --holdout, such as 0.2")
+        if len(set(self.seeds)) < len(self.seeds):
+            raise InputError("--seeds names a seed twice")
+        for tracker in "tensorboard", "wandb":
+            if getattr(self, tracker):
+                require_extra(tracker, tracker, f"--{tracker}")
+
+
+LEARNING_OPTIONS = (*vars(Sweepable()), "holdout", "holdout_by", "holdout_seed", "init_from")
+"""Beside the agent's settings, the simulator and the action space, these make one run differ from another."""

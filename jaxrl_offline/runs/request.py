@@ -1,0 +1,86 @@
+"""The settings that a caller asks for: an agent's config, the options, or those of a stored run."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+from jaxrl_offline import settings
+from jaxrl_offline._util import files
+from jaxrl_offline.agents import registry
+from jaxrl_offline.envs import simulators
+from jaxrl_offline.errors import InputError, suggestion
+from jaxrl_offline.runs.folder import RunFolder, find_runs, offline_steps
+from jaxrl_offline.runs.options import Options
+
+_PRECISIONS = {"bfloat16": "default", "tensorfloat32": "high", "float32": "highest"}
+
+
+def resolve(agent: registry.Definition, config: Any, keywords: dict[str, Any]) -> tuple[Any, Options]:
+    """A checked config and options. A keyword is one of `Options`, or else one of the agent's settings."""
+    options = Options()
+    if isinstance(config, str | os.PathLike):
+        stored = StoredSettings.read(config)
+        config = stored.config_for(agent)
+        options = stored.options(env_given="env" in keywords)
+    config = settings.config_of(agent.Config, config)
+    for name in keywords.keys() - vars(options).keys() - vars(config).keys():
+        raise InputError(f"There is no setting {name!r}. {suggestion(name, [*vars(options), *vars(config)])}")
+    of_run = {name: value for name, value in keywords.items() if name in vars(options)}
+    of_agent = {name: tuple(x) if isinstance(x, list) else x for name, x in keywords.items() if name not in of_run}
+    options = dataclasses.replace(options, **of_run)
+    if options.init_from is not None:
+        options = dataclasses.replace(options, init_from=str(Path(options.init_from)))
+    options.check()
+    return settings.config_of(agent.Config, dataclasses.replace(config, **of_agent)), options
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredSettings:
+    """What --config repeats."""
+
+    folder: RunFolder
+    description: dict[str, Any]
+    seeds: tuple[int, ...]
+
+    @classmethod
+    def read(cls, path: str | os.PathLike) -> "StoredSettings":
+        """From a config.json under any name, a run, or the folder of one setting's seeds."""
+        place = files.path(path)
+        if place.is_file():
+            folders = [RunFolder(place.parent)]
+            folders[0].config_file = place
+        else:
+            folders = find_runs(place)
+        if len({folder.path.parent for folder in folders}) > 1:
+            raise InputError(f"--config {path} holds runs of several settings. Name one, such as {folders[0].path}")
+        return cls(folders[0], folders[0].description(), tuple(folder.description()["seed"] for folder in folders))
+
+    @property
+    def agent(self) -> str:
+        name = self.description["agent"]
+        if name not in registry.BUILT_IN:
+            raise InputError(f"{self.folder.config_file} is a run of the agent {name}. Name its file before the flags")
+        return name
+
+    def config_for(self, agent: registry.Definition) -> Any:
+        """Settings that followed the run's length do so again."""
+        if (name := registry.name_of(agent)) != self.description["agent"]:
+            raise InputError(f"{self.folder.config_file} holds settings of {self.description['agent']}, not of {name}")
+        fields = self.description["config"] | dict.fromkeys(self.description.get("scheduled", ()))
+        return settings.from_json(agent.Config, fields, str(self.folder.config_file))
+
+    def options(self, env_given: bool) -> Options:
+        description = self.description
+        if description["env"] and not env_given:
+            simulators.refuse_import(description["env"], self.folder.config_file)
+        precision = description["matmul_precision"]
+        fields = description["options"] | {
+            "env": description["env"] or "none",
+            "steps": offline_steps(description),
+            "seeds": self.seeds,
+            "eval_episodes": description["eval_episodes"],
+            "bfloat16": description["bfloat16"],
+            "matmul_precision": _PRECISIONS.get(precision, precision),
+        }
+        return settings.from_json(Options, fields, str(self.folder.config_file))

@@ -1,0 +1,1 @@
+"""Where the loop gets its rows from."""
