@@ -74,7 +74,8 @@ def estimate(fits: Fits) -> Estimates:
     warnings: list[list[str]] = [[] for _ in out_of_distribution]
     for policy in np.flatnonzero(out_of_support):
         warnings[policy].append(
-            f"its rollouts leave the data for {out_of_distribution[policy]:.0%} of their steps, which are given the worst reward"
+            f"its rollouts leave the data for {out_of_distribution[policy]:.0%} of their steps, "
+            "which are given the worst reward"
         )
     for policy in np.flatnonzero(weight_left.mean(axis=(1, 2)) > _MAX_WEIGHT_LEFT) if not inputs.horizon else ():
         warnings[policy].append(f"its rollouts have not ended after {_steps(inputs):,} steps. Give a --horizon")
