@@ -60,7 +60,7 @@ def compiled_for_gpus(name, problem, runs, gpus):
         own = placed((configs, seeds, carries, np.ones(runs, bool)), own_place)
         shared = placed((problem.replay, np.zeros(2, np.int32)), shared_place)
         program = loop.compiled(functools.partial(loop._advance, length=loop.scan_length), own, shared)
-        bound = placement.bytes_per_run(agent, config.batch_size, problem.replay).device
+        bound = placement.bytes_per_run(agent, config, problem.replay).device
     return program, loop.scan_length, bound
 
 

@@ -44,7 +44,7 @@ def main(rows: tuple[int, ...] = (1_000_000, 10_000_000), table_rows: int = 1_00
             data = synthetic_dataset(size)
             path = Path(scratch, f"data{suffix}")
             save(data, path)
-            arrays = sum(field.nbytes for field in data.steps) / 1e9
+            arrays = sum(field.nbytes for field in vars(data.steps).values()) / 1e9
             _, peak, [seconds] = fresh_process("-c", LOAD, path)
             results.append((suffix, f"{size:,}", float(seconds), arrays, peak - idle, (peak - idle) / arrays))
     print(f"17 observations and 6 actions in each row. Memory is the peak above the {idle:.2f} GB of the imports.\n")

@@ -61,7 +61,7 @@ class Stepper:
         agent = self._agent
         key = jax.random.key(0)
         state = jax.eval_shape(agent.init, key)
-        batch = agent.sample(key, self._problem.replay, self._config.batch_size)
+        batch = agent.sample(key, self._problem.replay, self._config)
         with mock.patch.object(fast_paths, "_JOINED_COLUMNS", 0):
             of_round = _flops_of(agent.refresh, state, self._problem.replay) if agent.stage else 0
             return _flops_of(agent.update, key, state, batch) + of_round / agent.refresh_every

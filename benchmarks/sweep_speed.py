@@ -45,7 +45,7 @@ def time_sweep(folder: Path) -> None:
 def time_table(folder: Path) -> None:
     """Copies of one run, as 10 datasets x 20 settings x 5 seeds, each with the 1,000 rows of 1M steps."""
     run = find_runs(folder / "sweep")[0]
-    description = run.description()
+    description = run.record.to_json()
     rows = run.metrics()
     metrics = "".join(json.dumps(rows[-(i % 50 == 0)] | {"step": 1000 * i}) + "\n" for i in range(1, 1001))
     for i, (dataset, setting, seed) in enumerate(itertools.product(range(10), range(20), range(5))):

@@ -101,7 +101,8 @@ def one_update(module, spec=SPEC, state=None, batch=None, drawn=lambda batch: ba
 
     `drawn` turns the batch into what the agent's sampler would give.
     """
-    agent = module.make(module.Config(hidden=(6, 5), **settings), spec)
+    config = module.Config(hidden=(6, 5), **settings)
+    agent = module.make(config, spec)
     rng, noise = np.random.default_rng(0), []
 
     def random_like(path, leaf):
@@ -119,6 +120,7 @@ def one_update(module, spec=SPEC, state=None, batch=None, drawn=lambda batch: ba
         last=np.float32([0, 1, 0, 1, 0]),
         row=np.array([3, 0, 4, 1, 1]),
     )._replace(**batch or {})
+    batch = batch._replace(discount=getattr(config, "discount", 1) * (1 - batch.terminal), weight=np.ones(ROWS, "f"))
 
     def recorded(draw, key, shape):
         noise.append(np.float32({jax.random.normal: rng.normal, jax.random.uniform: rng.uniform}[draw](size=shape)))

@@ -60,7 +60,7 @@ def test_true_resets_are_left_alone(env):
     data = jo.collect(env, 12)
     last = np.isin(np.arange(len(data)), data.episode_ends - 1)
     for successors in None, np.roll(data.steps.observation, -1, axis=0):
-        again = jo.Dataset.from_arrays(*data.steps[:3], data.steps.terminal, last, successors)
+        again = jo.Dataset.from_arrays(*data.steps.as_transitions()[:3], data.steps.terminal, last, successors)
         assert again.episode_runs_on is None and len(again.usable) == len(data)
 
 

@@ -76,7 +76,7 @@ def test_a_chunks_filler_is_not_imitated(tmp_path):
     data = jo.Dataset.from_arrays(np.zeros(2000), np.full((2000, 1), 0.5), np.ones(2000), rng.random(2000) < 0.2)
     bounds = {"action_low": (-1,), "action_high": (1,)}
     chunk = samplers.chunks(jax.random.key(0), Problem.create(data, Options(**bounds)).replay, 500, 5, 0.9)
-    np.testing.assert_array_equal(chunk.logged, chunk.action == 0.5)
+    np.testing.assert_array_equal(chunk.action_weight, chunk.action == 0.5)
     config = {"hidden": (32, 32), "chunk": 5, "actor_lr": 0.01, "act_samples": 1}
     jo.train("ifql", data, tmp_path, config, steps=600, **bounds)
     policy = jo.load_policy(tmp_path)

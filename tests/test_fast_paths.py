@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import jaxrl_offline as jo
 from jaxrl_offline import nn
 from jaxrl_offline.agents import Batch, cql
-from jaxrl_offline.nn import fast_paths, many_actions, precision
+from jaxrl_offline.nn import critic_gradients, fast_paths, precision
 
 
 @pytest.fixture(params=["cpu", "accelerator"])
@@ -103,7 +103,7 @@ def test_a_bfloat16_run_follows_the_exact_one_and_is_kept_apart_from_it(cli, dat
 def test_drawn_actions_stand_for_each_critics_own_weights(seed, count, spread):
     logits, values = normal_like([np.empty((2, 1, 7)), np.empty(7)], seed, scale=1)
     weights, offsets = np.asarray(jax.nn.softmax(spread * logits)), (np.arange(20_000) + 0.5) / 20_000
-    drawn, factors = many_actions.draw_by_weight(np.repeat(weights, len(offsets), axis=1), offsets, count)
+    drawn, factors = critic_gradients.draw_by_weight(np.repeat(weights, len(offsets), axis=1), offsets, count)
     mean = np.sum(factors * values[drawn], axis=-1).mean(axis=-1)
     np.testing.assert_allclose(mean, weights[:, 0] @ values, atol=2e-3)
 
@@ -115,7 +115,7 @@ def test_the_sampled_gradient_has_the_exact_ones_mean_for_each_critic(settings):
     # Critics that disagree, so that drawing by their mean weights needs its correction.
     state = state._replace(critic=nn.Learner.create(normal_like(state.critic.params, scale=0.8)))
     observation, action, following = normal_like([np.empty((5, 3)), np.empty((5, 2)), np.empty((5, 3))], seed=1)
-    batch = Batch(observation, action, np.ones(5), following, np.zeros(5), np.zeros(5), np.arange(5))
+    batch = Batch(observation, action, np.ones(5), following, np.zeros(5), np.full(5, config.discount), np.ones(5))
 
     def gradients_and_metrics(samples, draws):
         update = cql.make(config.replace(gradient_samples=samples), oracle.SPEC).update

@@ -61,7 +61,7 @@ def test_every_format_gives_the_same_hopper_transitions(samples, name):
     with h5py.File(samples / "source.hdf5") as file:
         source = {field: file[field][()] for field in file if isinstance(file[field], h5py.Dataset)}
     assert len(data) == SAMPLES[name] and contents(samples) == before
-    for ours, field in zip(data.steps[:3], ("observations", "actions", "rewards"), strict=True):
+    for ours, field in zip(data.steps.as_transitions()[:3], ("observations", "actions", "rewards"), strict=True):
         np.testing.assert_array_equal(ours, source[field])
     np.testing.assert_array_equal(data.steps.terminal, source["terminals"])
     np.testing.assert_array_equal(data.episode_ends - 1, np.flatnonzero(source["terminals"] | source["timeouts"]))

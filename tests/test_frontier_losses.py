@@ -23,7 +23,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp, softmax
 
 from jaxrl_offline import dynamics, nn
-from jaxrl_offline.agents import Batch, combo, cql, dt, ensemble, fql, ifql, mobile, mopo, optidice
+from jaxrl_offline.agents import combo, cql, dt, ensemble, fql, ifql, mobile, mopo, optidice
 from jaxrl_offline.agents.shared import model_based
 from jaxrl_offline.data import samplers
 
@@ -178,7 +178,11 @@ def test_mobile(least_reward, floor):
 
 
 KNOWN, LEFT = np.float32([1, 1, 0, 1, 1]), np.float32([0.9, 0, 0.8, 0.7, 0.9])
-FLOW = {"activation": "relu", "drawn": lambda batch: samplers.Chunk(*batch[:4], LEFT, KNOWN), "flow_steps": 3}
+FLOW = {
+    "activation": "relu",
+    "drawn": lambda batch: batch._replace(discount=LEFT, weight=KNOWN, action_weight=1.0),
+    "flow_steps": 3,
+}
 
 
 def check_flow_and_critic(update, noise, time, next_values):
@@ -339,7 +343,7 @@ def test_decision_transformer_learns_and_acts():
     settings = {"heads": 2, "context": 3, "dropout": None, "return_scale": 0.5, "target_return": 2.0}
 
     def windows(batch):
-        return samplers.Window(Batch(*(x[places] for x in batch[:7])), valid, places + 7)
+        return samplers.Window(jax.tree.map(lambda x: x[places], batch), valid, places + 7)
 
     update = one_update(dt, drawn=windows, max_gradient_norm=0.01, **settings)
     state, batch = update.before, update.batch

@@ -11,6 +11,7 @@ import jaxrl_offline as jo
 from jaxrl_offline import dynamics, nn
 from jaxrl_offline.agents import Batch
 from jaxrl_offline.agents.shared import model_based
+from jaxrl_offline.data.steps import Transitions
 from jaxrl_offline.dynamics import fitting
 
 TINY = {"hidden": (4,), "batch_size": 8, "model_members": 3, "model_hidden": (4,), "model_steps": 25, "rollouts": 3}
@@ -32,10 +33,12 @@ FLAGS = (
 
 def test_batches_come_only_from_rounds_that_have_been_made():
     marks = np.float32(np.arange(1, 13).reshape(3, 4))
-    logged = Batch(*[np.zeros(4000, np.float32)] * 5)
+    logged = Batch(*[np.zeros(4000, np.float32)] * 6)
     for rounds, made in (1, 4), (2, 8), (7, 12):
-        rollouts = model_based.Rollouts(Batch(*[jax.numpy.asarray(marks)] * 5), jax.numpy.asarray(marks), rounds, None)
-        batch, is_real, doubt = model_based.mixed(jax.random.key(0), logged, rollouts, 0.25)
+        rollouts = model_based.Rollouts(
+            Transitions(*[jax.numpy.asarray(marks)] * 5), jax.numpy.asarray(marks), rounds, None
+        )
+        batch, is_real, doubt = model_based.mixed(jax.random.key(0), logged, rollouts, 0.25, 0.9)
         assert is_real.sum() == 1000 and not batch.reward[:1000].any() and (doubt == batch.observation).all()
         assert np.bincount(np.int32(batch.reward[1000:]))[1:] == pytest.approx([3000 / made] * made, rel=0.2)
 

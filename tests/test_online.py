@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 import jaxrl_offline as jo
 from jaxrl_offline.agents import Agent, Replay, cql
 from jaxrl_offline.data import samplers
-from jaxrl_offline.data.dataset import Transitions
 from jaxrl_offline.data.scaling import Scaler
+from jaxrl_offline.data.steps import Transitions
 from jaxrl_offline.reports.curves import draw_curves
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.training.sources.experience import Experience
@@ -152,7 +152,9 @@ def test_gathered_rows_read_as_if_they_had_been_logged(endings):
     scaler = Scaler.fit(log)
     experience = Experience(Replay.create(log, scaler), 14, 0.5)
     for row in range(5, 17):
-        experience.add(Transitions(*(x[row] for x in whole.steps)), (None, None), endings[row] != "goes on")
+        experience.add(
+            Transitions(*(x[row] for x in whole.steps.as_transitions())), (None, None), endings[row] != "goes on"
+        )
     resumed = Experience(Replay.create(log, scaler), 14, 0.5, experience.rows)
     expected = read_everything(Replay.create(whole, scaler))
     for own in experience, resumed:

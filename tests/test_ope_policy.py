@@ -86,7 +86,7 @@ def test_auto_takes_the_model_where_it_predicts_better_and_says_so(cli, follower
 
 def test_auto_keeps_fqe_where_noise_hides_any_difference(follower):
     reward = follower.steps.reward + np.random.default_rng(1).normal(size=1800).astype(np.float32)
-    noisy = dataclasses.replace(follower, steps=follower.steps._replace(reward=reward))
+    noisy = dataclasses.replace(follower, steps=follower.steps.replace(reward=reward))
     policies = {str(action): constant(action) for action in (-0.5, 0.5, 5.0)}
     ranking = rank_policies(policies, noisy, SHORT, dynamics=SMALL)
     up = ranking.policies[0]

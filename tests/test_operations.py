@@ -81,7 +81,7 @@ def test_rows_are_known_again_and_fresh_ones_are_not(world):
 
     seen = draw(0)
     trace = RowFingerprint.of(seen)
-    rounded = dataclasses.replace(seen, steps=seen.steps._replace(observation=seen.steps.observation.round(6)))
+    rounded = dataclasses.replace(seen, steps=seen.steps.replace(observations=seen.steps.observations.round(6)))
     for copy in rounded, reordered(seen, rng), select_episodes(seen, np.arange(100)), join(draw(1), seen):
         assert trace.overlaps(RowFingerprint.of(copy))
     assert not any(trace.overlaps(RowFingerprint.of(draw(seed))) for seed in range(1, 11))

@@ -153,5 +153,5 @@ def test_a_simulator_that_a_name_implies_gives_its_bounds_and_the_run_repeats(cl
         tmp_path / "a",
     )
     cli("train", "bc", "--config", tmp_path / "a/seed-0/config.json", "--out", tmp_path / "b")
-    first, again = (jo.training.RunFolder(tmp_path / name / "seed-0").description() for name in "ab")
+    first, again = (jo.training.RunFolder(tmp_path / name / "seed-0").record.to_json() for name in "ab")
     assert first["action_space"] == again["action_space"] == {"low": [-1] * 3, "high": [1] * 3}

@@ -62,7 +62,7 @@ def test_the_precision_is_obeyed_and_recorded(fields, tmp_path):
     with jax.default_matmul_precision("highest"):
         runs += jo.train(Probe, fields, tmp_path / "c", steps=1)
     assert [last_row(run)["precise"] for run in runs] == [0, 1, 1]
-    assert [RunFolder(run.path).description()["matmul_precision"] for run in runs] == ["default", "highest", "highest"]
+    assert [RunFolder(run.path).record.options.matmul_precision for run in runs] == ["default", "highest", "highest"]
 
 
 def test_checkpoints_are_the_policies_of_their_steps(cli, data_file, fields, tmp_path):
@@ -158,7 +158,7 @@ def test_an_edited_agent_is_refused_its_old_runs_and_a_comment_changes_nothing(c
     cli("evaluate", first.path, "--agent", Path(first.path, "code/mine.py"), "--episodes", 1)
     [after] = jo.train(agent, fields, tmp_path / "runs/after", **options)
     assert len(cli.json("table", tmp_path / "runs")["rows"]) == 2
-    assert RunFolder(after.path).description()["versions"]["gymnasium"] == gymnasium.__version__
+    assert RunFolder(after.path).record.versions["gymnasium"] == gymnasium.__version__
 
 
 def test_values_far_past_the_rewards_are_a_divergence(cli, fields, tmp_path):

@@ -47,7 +47,7 @@ def test_n_step(endings, n, discount):
         rows = rest_of_episode(endings, row)[:n]
         found = batch.reward[i], batch.next_observation[i, 0], batch.discount[i]
         assert found == pytest.approx(as_one(endings, rows, discount), abs=1e-5)
-        assert (batch.observation[i, 0], batch.steps[i]) == (row, len(rows))
+        assert batch.observation[i, 0] == row
 
 
 @given(ENDINGS)
@@ -105,7 +105,7 @@ def test_a_chunk_sees_a_terminal_reward_in_any_slot_and_has_no_weight_past_a_tim
     first = chunks.observation[:, 0]
     expected = {1: (2.75, 0.125, 1), 2: (4.5, 0, 1), 3: (5, 0, 1), 4: (4, 0, 1), 6: (11.5, 0.125, 1), 7: (11, 0.25, 0)}
     for start, values in expected.items():
-        found = np.column_stack([chunks.reward, chunks.discount, chunks.known])[first == start]
+        found = np.column_stack([chunks.reward, chunks.discount, chunks.weight])[first == start]
         np.testing.assert_allclose(found, [values] * len(found), atol=1e-6)
     np.testing.assert_allclose(chunks.action[first == 2] - [0.2, 0.3, 0.4], 0, atol=1e-6)
     assert chunks.action[first == 4].std(axis=0) == pytest.approx([0, 3**-0.5, 3**-0.5], abs=0.1)
@@ -117,3 +117,11 @@ def test_first_rows_and_cal_qls_floor():
     # The second episode goes on at its mean of 6.5, which is worth 13.
     expected = [3 + 4 / 2, 4, 7 + 8 / 2 + 13 / 4, 8 + 13 / 2]
     np.testing.assert_allclose(cql.logged_value(replay, np.array([2, 3, 6, 7]), 0.5, 4), expected, rtol=1e-6)
+
+
+def test_every_sampler_of_transitions_gives_the_same_batch_for_one_step():
+    replay = logged(".T.C")._replace(discount=0.9)
+    single = samplers.uniform(KEY, replay, 32)
+    assert set(single.discount.tolist()) == {0, np.float32(0.9)} and (single.weight == 1).all()
+    for batch in samplers.n_step(KEY, replay, 32, 1, 0.9), samplers.chunks(KEY, replay, 32, 1, 0.9):
+        jax.tree.map(np.testing.assert_allclose, batch._replace(action_weight=None), single)

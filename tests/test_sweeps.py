@@ -178,7 +178,7 @@ def test_the_memory_bound_covers_what_xla_allocates(fields):
     allocated = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
     assert (
         allocated
-        < 4 * placement.bytes_per_run(awac.make(config, problem.spec), 256, problem.replay).device
+        < 4 * placement.bytes_per_run(awac.make(config, problem.spec), config, problem.replay).device
         < 20 * allocated
     )
 
@@ -282,9 +282,9 @@ def test_a_transformer_is_planned_by_what_it_holds_at_once(fields):
     agent = dt.make(config, problem.spec)
 
     def step(state):
-        return agent.update(jax.random.key(0), state, agent.sample(jax.random.key(0), problem.replay, 64))
+        return agent.update(jax.random.key(0), state, agent.sample(jax.random.key(0), problem.replay, config))
 
     memory = jax.jit(step).lower(jax.eval_shape(agent.init, jax.random.key(0))).compile().memory_analysis()
-    planned = placement.bytes_per_run(agent, 64, problem.replay)
+    planned = placement.bytes_per_run(agent, config, problem.replay)
     assert memory.temp_size_in_bytes < planned.device < 10 * memory.temp_size_in_bytes
     assert planned.host == pytest.approx(memory.output_size_in_bytes, rel=0.01)

@@ -15,7 +15,6 @@ import jaxrl_offline as jo
 from jaxrl_offline import settings
 from jaxrl_offline._util import arrays
 from jaxrl_offline.agents import Batch, Replay, Spec, registry
-from jaxrl_offline.data.samplers import Chunk
 from jaxrl_offline.data.scaling import Scaler
 from jaxrl_offline.experiments.benchmarks import presets
 
@@ -29,13 +28,15 @@ COMBINED = {
 }
 
 
-class RowFingerprint:
+class Trace:
     def __init__(self, shared, name, **changes):
         self.arrays = dict(np.load(shared / f"reference/traces/{name}.npz"))
         self.settings = json.loads(self.arrays["settings"].item())
         definition = registry.find(self.settings["agent"])
         config = settings.config_of(definition.Config, self.settings["config"] | changes)
-        self.agent = definition.make(config, Spec(**self.settings["spec"]))
+        self.discount = getattr(config, "discount", 1)
+        sizes = dict(self.settings["spec"])
+        self.agent = definition.make(config, Spec(sizes.pop("observation_size"), **sizes))
 
     def under(self, prefix):
         return {name.removeprefix(prefix): x for name, x in self.arrays.items() if name.startswith(prefix)}
@@ -56,7 +57,9 @@ class RowFingerprint:
 
     def batch(self, step):
         fields = {name: x[step] for name, x in self.under("batch/").items()}
-        return (Chunk if "known" in fields else Batch)(**fields)
+        if "known" in fields:
+            return Batch(weight=fields.pop("known"), terminal=None, action_weight=1.0, **fields)
+        return Batch(discount=self.discount * (1 - fields["terminal"]), weight=np.ones_like(fields["reward"]), **fields)
 
     def updates(self, state):
         """The state and the metrics after each step."""
@@ -100,7 +103,7 @@ def in_trace(name):
 
 @pytest.mark.parametrize("name", TRACES)
 def test_an_agent_takes_its_sources_steps(shared, name):
-    trace = RowFingerprint(shared, name)
+    trace = Trace(shared, name)
     # `aligned` is the source's update with the one change of order that the preset admits.
     order = "aligned" if name == "awac" else "published"
     for step, (state, metrics) in enumerate(trace.updates(trace.first_state())):
@@ -115,7 +118,7 @@ def test_awacs_presets_admit_its_other_order():
 
 
 def test_awr_fits_its_values_and_then_its_policy_to_new_advantages(shared):
-    trace = RowFingerprint(shared, "awr", value_steps=STEPS)
+    trace = Trace(shared, "awr", value_steps=STEPS)
     log = trace.under("log/")
     flags = log["terminal"], log["last"] & ~log["terminal"]
     data = jo.Dataset.from_arrays(

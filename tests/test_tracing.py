@@ -13,6 +13,7 @@ from jax.extend import core
 import jaxrl_offline as jo
 from jaxrl_offline import settings
 from jaxrl_offline.agents import registry
+from jaxrl_offline.agents.interface import with_discount_of
 from jaxrl_offline.runs.options import Options
 from jaxrl_offline.training import loop
 from jaxrl_offline.training.problem import Problem
@@ -66,18 +67,28 @@ def program(name, discrete, changes, rows=60):
     return run, jax.tree.map(lambda x: x[0], loop.stack([config])), own.replay
 
 
+def expected_refusal(name, discrete, changes):
+    """The words with which a branch that has no meaning for this kind of action is refused."""
+    divergence = changes.get("divergence", "kl")
+    if name == "brac" and discrete and (divergence == "mmd" or "wasserstein" in divergence):
+        return "discrete actions have no distance"
+    if name == "brac" and divergence == "support" and not discrete:
+        return "needs discrete actions"
+    if name == "brac" and changes.get("estimator") == ("sampled" if discrete else "exact"):
+        return "has no .* estimate"
+    return "needs continuous actions" if name == "cql" and discrete and changes.get("scale_rewards") else None
+
+
 @pytest.mark.parametrize("name", registry.BUILT_IN)
 def test_every_static_branch_traces(name):
     for changes in branches(name):
-        traced = 0
         for discrete in [False, True][: 1 + (name in DISCRETE)]:
-            try:
-                arguments = program(name, discrete, changes)
-            except jo.InputError:
-                continue  # the branch is for the other kind of action
-            carry, _ = jax.eval_shape(*arguments)
-            traced += bool(carry.metric_sums)
-        assert traced or changes.get("estimator") == "dual", changes
+            if refusal := expected_refusal(name, discrete, changes):
+                with pytest.raises(jo.InputError, match=refusal):
+                    program(name, discrete, changes)
+            else:
+                carry, _ = jax.eval_shape(*program(name, discrete, changes))
+                assert carry.metric_sums, changes
 
 
 def reused_keys(jaxpr, uses=None, names=None):
@@ -141,7 +152,7 @@ def test_no_key_is_used_twice(name, discrete):
     agent = definition.make(settings.resolve(definition.Config(hidden=(4,), **changes), 10), own.spec)
     key = jax.random.key(0)
     state = jax.eval_shape(agent.init, key)
-    batch = jax.eval_shape(lambda: agent.sample(key, own.replay, 256))
+    batch = jax.eval_shape(lambda: agent.sample(key, own.replay, config))
     assert most_uses(agent.init, key) == most_uses(agent.update, key, state, batch) == 1
     if agent.refresh:
-        assert most_uses(agent.refresh, state, agent.view_of(own.replay)) <= 1
+        assert most_uses(agent.refresh, state, with_discount_of(config, own.replay)) <= 1

@@ -209,7 +209,7 @@ def test_a_newer_or_damaged_run_is_refused_by_file(fields, tmp_path):
     os.truncate(run / "policy.npz", 100)
     with pytest.raises(jo.InputError, match=r"policy\.npz: cannot be read"):
         jo.load_policy(run, FRAGILE)
-    (run / "config.json").write_text(json.dumps(RunFolder(run).description() | {"format_version": 999}))
+    (run / "config.json").write_text(json.dumps(RunFolder(run).record.to_json() | {"format_version": 999}))
     with pytest.raises(jo.InputError, match=r"config\.json: written by a newer"):
         jo.load_policy(run, FRAGILE)
 

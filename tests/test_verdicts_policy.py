@@ -99,7 +99,7 @@ def test_a_run_with_no_record_is_doubted_until_vouched_for(tmp_path):
 
     assert "trained on episodes" in warnings(data, True)
     assert "--assume-unseen" in warnings(part, False) and not warnings(part, True)
-    moved = run.description()
+    moved = json.loads(run.config_file.read_text())
     moved["data"]["source"] = str(STORED / "dataset-v1.hdf5")
     run.config_file.write_text(json.dumps(moved))
     assert "trained on episodes" in warnings(jo.data.join(jo.data.select_episodes(data, [1, 2]), part), True)

@@ -1,6 +1,5 @@
 """Trees of arrays as .npz files whose entries are named by tree path. Nothing is pickled."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +10,17 @@ from jaxrl_offline._util import files, npz
 from jaxrl_offline.errors import InputError
 
 
-def _name(path: jax.tree_util.KeyPath) -> str:
+def name_of(path: jax.tree_util.KeyPath) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
 def named(tree: Any) -> dict[str, Any]:
-    return {_name(key): leaf for key, leaf in jax.tree.leaves_with_path(tree)}
+    return {name_of(key): leaf for key, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def replaced(tree: Any, leaves: dict[str, Any]) -> Any:
     """The tree with these named leaves in place of its own."""
-    return jax.tree.map_with_path(lambda key, leaf: leaves.get(_name(key), leaf), tree)
+    return jax.tree.map_with_path(lambda key, leaf: leaves.get(name_of(key), leaf), tree)
 
 
 def save(path: Path, tree: Any) -> None:
@@ -38,32 +37,17 @@ def load(path: Path, template: Any) -> Any:
 
 
 def filled(template: Any, stored: dict[str, np.ndarray], path: Path) -> Any:
-    template = _without_absent_norms(template, stored)
     for name, leaf in named(template).items():
         if name not in stored or stored[name].shape != np.shape(leaf):
             raise InputError(f"{path}: does not match the run's settings: no {name} of shape {np.shape(leaf)}")
     return replaced(template, stored)
 
 
-def _without_absent_norms(template: Any, stored: dict[str, np.ndarray]) -> Any:
-    """Discrete critics in runs of format 1 have no layer norm, whatever their agent asked for, and go on without."""
-
-    def is_network(node: Any) -> bool:
-        return isinstance(node, dict) and "norm_0" in node and "kernel_0" in node
-
-    def prune(key: jax.tree_util.KeyPath, node: Any) -> Any:
-        if not is_network(node) or f"{_name(key)}/norm_0/scale" in stored:
-            return node
-        return {name: part for name, part in node.items() if not re.fullmatch(r"norm_\d+", name)}
-
-    return jax.tree.map_with_path(prune, template, is_leaf=is_network)
-
-
 def without_training_state(state: Any, fields: tuple[str, ...] | None) -> Any:
     """The state with None in place of optimisers and of any top-level field that is not named."""
 
     def keep(key: jax.tree_util.KeyPath, leaf: Any) -> Any:
-        parts = _name(key).split("/")
+        parts = name_of(key).split("/")
         return leaf if "optimizer" not in parts and (fields is None or parts[0] in fields) else None
 
     return jax.tree.map_with_path(keep, state)

@@ -107,9 +107,9 @@ def make(config: Config, spec: Spec) -> Agent:
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
             next_value = value(next_key, state, batch.next_observation)
-            target = losses.td_target(batch.reward, batch.terminal, next_value, config.discount)
+            target = losses.bellman_target(batch.reward, batch.discount, next_value)
             q = critics(params, batch.observation, batch.action, key=critic_dropout)
-            return losses.critic_regression(q, target)
+            return losses.critic_regression(q, target, batch.weight)
 
         def prior_loss(params: nn.Params) -> tuple[Array, Metrics]:
             kept = state.kept[batch.row]
@@ -121,7 +121,7 @@ def make(config: Config, spec: Spec) -> Agent:
             policy = actor(params, batch.observation, key=actor_dropout)
             prior = actor(state.prior.params, batch.observation)
             kl = policy.kl(prior).mean()
-            q = critics(state.critic.params, batch.observation, policy.draw(actor_key, 1).action[0]).min(axis=0)
+            q = critics(state.critic.params, batch.observation, policy.sample(actor_key)).min(axis=0)
             loss = multiplier * (kl - config.epsilon) - q.mean()
             return loss, {"actor/loss": loss, "actor/kl": kl, "actor/multiplier": multiplier}
 

@@ -86,9 +86,9 @@ def make(config: Config, spec: Spec) -> Agent:
 
         def critic_loss(params: nn.Params) -> tuple[Array, tuple[Metrics, Array]]:
             next_value = value(next_key, state.actor.params, state.target_critic, batch.next_observation)
-            target = losses.td_target(batch.reward, batch.terminal, next_value, config.discount)
+            target = losses.bellman_target(batch.reward, batch.discount, next_value)
             q = critics(params, batch.observation, batch.action, key=critic_dropout)
-            loss, metrics = losses.critic_regression(q, target)
+            loss, metrics = losses.critic_regression(q, target, batch.weight)
             return loss, (metrics, q.min(axis=0))
 
         critic, (critic_metrics, q) = state.critic.minimize(critic_loss, config.critic_lr)
@@ -116,6 +116,5 @@ def make(config: Config, spec: Spec) -> Agent:
         lambda state, observation: actor(state.actor.params, observation),
         spec,
         q_values=lambda state, observation, action: critics(state.critic.params, observation, action),
-        masks_apart=True,
         policy_fields=("actor", "critic"),
     )

@@ -23,6 +23,8 @@ __all__ = ["Config", "State", "make"]
 _POLICY_STEPS = 1000
 _POLICY_STEPS_PER_VALUE_STEP = 5
 _OVERSHOOT_WEIGHT = 5.0  # nothing else keeps an unsquashed mean within the bounds
+_STD_OFFSET = 1e-5  # keeps standardised advantages finite when they are all equal
+_MOMENTUM = 0.9
 
 
 @struct.dataclass
@@ -69,18 +71,20 @@ def make(config: Config, spec: Spec) -> Agent:
     else:
         actor = nn.mlp((spec.observation_size,), nn.actor_layers(config), spec.action_size)
     critic = nn.state_value(spec.observation_size, nn.critic_layers(config))
-    rule = optax.trace(decay=0.9) if config.optimizer == "sgd" else optax.scale_by_adam()
+    rule = optax.trace(decay=_MOMENTUM) if config.optimizer == "sgd" else optax.scale_by_adam()
     # An iteration passes over all the data, so its length grows with them, and the cost of a step does not.
     policy_steps = config.iteration_steps or max(_POLICY_STEPS, spec.transitions // config.batch_size)
     value_steps = config.value_steps or max(_POLICY_STEPS, policy_steps) // _POLICY_STEPS_PER_VALUE_STEP
+
+    # As in the authors' code, the network predicts values on the scale of one reward, which suits its learning rate.
+    value_unit = 1 - config.discount
 
     def policy(params: nn.Params, observation: Array, key: Array | None = None) -> Any:
         output = actor(params, observation, key=key)
         return output if spec.discrete else nn.Normal(output, jnp.log(config.action_std))
 
     def value(params: nn.Params, observation: Array, key: Array | None = None) -> Array:
-        # The network predicts on the scale of one reward, for which the learning rate is meant.
-        return critic(params, observation, key=key) / (1 - config.discount)
+        return critic(params, observation, key=key) / value_unit
 
     def init(key: Array) -> State:
         actor_key, critic_key, fit_key = jax.random.split(key, 3)
@@ -107,7 +111,7 @@ def make(config: Config, spec: Spec) -> Agent:
             def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
                 values = value(params, batch.observation, dropout_key)
                 error, metrics = losses.critic_regression(values[None], returns[batch.row])
-                return 0.5 * (1 - config.discount) ** 2 * error, metrics  # on the network's own scale
+                return 0.5 * value_unit**2 * error, metrics  # half the squared error of the network's own output
 
             return learner.minimize(critic_loss, config.critic_lr, rule)
 
@@ -119,7 +123,7 @@ def make(config: Config, spec: Spec) -> Agent:
         fitted, metrics = fit_values(fit_key, state.critic, replay)
         values = replay.map(lambda batch: value(fitted.params, batch.observation))
         advantages = lambda_returns(fitted.params, replay) - values
-        standardized = (advantages - advantages.mean()) / (advantages.std() + 1e-5)
+        standardized = (advantages - advantages.mean()) / (advantages.std() + _STD_OFFSET)
         return State(state.actor, fitted, standardized, metrics, jax.random.key_data(next_key))
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
@@ -143,6 +147,5 @@ def make(config: Config, spec: Spec) -> Agent:
         refresh=refresh,
         refresh_every=policy_steps,
         derived_fields=("critic_metrics",),
-        masks_apart=True,
         policy_fields=("actor",),
     )

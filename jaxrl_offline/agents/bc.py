@@ -56,7 +56,6 @@ def make(config: Config, spec: Spec) -> Agent:
             update,
             lambda state, observation: actor(state.actor.params, observation),
             spec,
-            masks_apart=True,
             needs_rewards=False,
         )
     return Agent(

@@ -24,9 +24,11 @@ __all__ = ["Config", "State", "make", "soft_clipped_value", "vae_loss"]
 
 _KERNELS = {"laplacian": divergences.laplacian_kernel, "gaussian": divergences.gaussian_kernel}
 # These are the authors', who took the VAE from BCQ (Fujimoto et al. 2019).
-_POSTERIOR_LOG_STDS = -4.0, 15.0
+_POSTERIOR_LOG_STDS = -4.0, 15.0  # clipped for numerical stability
+_KL_WEIGHT = 0.5
 _LATENT_LIMIT = 0.5  # keeps the decoded actions near the data's modes
-_LOG_MULTIPLIERS = -5.0, 10.0
+_LOG_MULTIPLIERS = -5.0, 10.0  # the range of the log of the dual multiplier
+_MMD_OFFSET = 1e-6  # keeps the gradient of the square root finite at 0
 
 
 @struct.dataclass
@@ -84,7 +86,7 @@ def vae_loss(action: Array, reconstruction: Array, posterior: nn.Normal) -> Arra
     """Squared error plus half the KL to N(0, I), each averaged over dimensions (Fujimoto et al. 2019)."""
     chex.assert_equal_shape([action, reconstruction])
     kl = 0.5 * (posterior.mean**2 + jnp.exp(2 * posterior.log_std) - 1) - posterior.log_std
-    return jnp.mean((reconstruction - action) ** 2) + 0.5 * kl.mean()
+    return jnp.mean((reconstruction - action) ** 2) + _KL_WEIGHT * kl.mean()
 
 
 def soft_clipped_value(q: Array, min_weight: ArrayLike) -> Array:
@@ -121,7 +123,7 @@ def make(config: Config, spec: Spec) -> Agent:
         def behavior_loss(params: nn.Params) -> tuple[Array, Metrics]:
             mean, log_std = jnp.split(encoder(params["encoder"], batch.observation, batch.action), 2, axis=-1)
             posterior = nn.Normal(mean, jnp.clip(log_std, *_POSTERIOR_LOG_STDS))
-            latent = posterior.draw(vae_key, 1).action[0]
+            latent = posterior.sample(vae_key)
             loss = vae_loss(batch.action, jnp.tanh(decoder(params["decoder"], batch.observation, latent)), posterior)
             return loss, {"vae/loss": loss}
 
@@ -131,9 +133,9 @@ def make(config: Config, spec: Spec) -> Agent:
             following = actor(state.actor.params, batch.next_observation).draw(backup_key, config.backup_samples)
             next_q = critics(state.target_critic, batch.next_observation, following.action)
             next_value = soft_clipped_value(next_q, config.min_weight)
-            target = losses.td_target(batch.reward, batch.terminal, next_value, config.discount)
+            target = losses.bellman_target(batch.reward, batch.discount, next_value)
             q = critics(params, batch.observation, batch.action, key=critic_dropout)
-            return losses.critic_regression(q, target)
+            return losses.critic_regression(q, target, batch.weight)
 
         critic, critic_metrics = state.critic.minimize(critic_loss, config.critic_lr)
 
@@ -150,7 +152,7 @@ def make(config: Config, spec: Spec) -> Agent:
             policy = actor(params, batch.observation, key=actor_dropout)
             own = policy.unsquashed.draw(actor_key, config.mmd_samples).action
             squared = divergences.mmd_squared(behavior, own, _KERNELS[config.kernel], config.bandwidth)
-            mmd = jnp.sqrt(jnp.maximum(squared, 0) + 1e-6).mean()
+            mmd = jnp.sqrt(jnp.maximum(squared, 0) + _MMD_OFFSET).mean()
             q = policy_value(jnp.tanh(own[0]))
             loss = multiplier * (mmd - config.mmd_threshold) - jnp.where(state.step < warmup_steps, 0, q)
             return loss, {"actor/loss": loss, "actor/mmd": mmd, "actor/multiplier": multiplier}

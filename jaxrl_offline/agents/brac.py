@@ -208,7 +208,7 @@ def make(config: Config, spec: Spec) -> Agent:
                     return loss, loss
                 _, gain, cost = _distance(config)
                 witness = functools.partial(model.apply, params, batch.observation)
-                own = policy.draw(draw_key, 1).action[0]
+                own = policy.sample(draw_key)
                 loss = jnp.mean(cost(witness(batch.action)) - gain(witness(own)))
                 loss += config.gradient_penalty * divergences.gradient_penalty(mix_key, witness, own, batch.action)
                 return loss, loss
@@ -245,11 +245,11 @@ def make(config: Config, spec: Spec) -> Agent:
             there = distance(next_key, state.model.params, following, batch.next_observation, batch.next_action)
             # A witness needs the logged next action. Where the log was cut off, the last distance stands in.
             next_value -= alpha * (jnp.where(batch.last, here, there) if by_witness else there)
-        target = losses.td_target(reward, batch.terminal, next_value, config.discount)
+        target = losses.bellman_target(reward, batch.discount, next_value)
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
             q = critics(params, batch.observation, batch.action, key=critic_dropout)
-            return losses.critic_regression(q, target)
+            return losses.critic_regression(q, target, batch.weight)
 
         critic, critic_metrics = state.critic.minimize(critic_loss, config.critic_lr)
         new_model, model_loss = fit_model(model_key, state.model, policy, batch)
@@ -271,6 +271,5 @@ def make(config: Config, spec: Spec) -> Agent:
         lambda state, observation: actor(state.actor.params, observation),
         spec,
         q_values=lambda state, observation, action: critics(state.critic.params, observation, action),
-        masks_apart=True,
         policy_fields=("actor", "critic"),
     )

@@ -3,7 +3,6 @@
 import ast
 import hashlib
 import inspect
-import platform
 from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType, FunctionType
@@ -18,20 +17,6 @@ def code_hash(agent: Definition) -> str | None:
         return None
     code = [_without_comments(file) for _, file in sorted(files_of(agent).items())]
     return hashlib.sha256(repr(code or list(_contents(agent.make, agent.make.__module__, set()))).encode()).hexdigest()
-
-
-def is_unchanged(agent: Definition, description: dict[str, Any]) -> bool | None:
-    """Since it trained this run. None where that cannot be told."""
-    if not (stored := description["agent_hash"]):
-        return None
-    stored = stored.rpartition("+")[2]
-    files = list(files_of(agent).values())
-    if stored == code_hash(agent):
-        return True
-    if files and description["format_version"] < 3:  # these hashed the file's bytes, comments and all
-        return stored == hashlib.sha256(files[0].read_bytes()).hexdigest() or None
-    has_same_bytecode = description["versions"]["python"].split(".")[:2] == list(platform.python_version_tuple()[:2])
-    return False if files or has_same_bytecode else None
 
 
 def files_of(agent: Definition) -> dict[Path, Path]:

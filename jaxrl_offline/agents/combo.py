@@ -4,8 +4,6 @@ It needs no measure of uncertainty. CQL's penalty pushes values down at logged a
 at logged pairs. Each soft maximum covers all of a state's sampled actions.
 """
 
-import functools
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -14,10 +12,11 @@ from jax import Array
 
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
+from jaxrl_offline.agents.cql import propose, soft_maximum
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
 from jaxrl_offline.agents.shared import model_based
 from jaxrl_offline.agents.shared.model_based import State
-from jaxrl_offline.nn.many_actions import ManyActions, many_actions_grad, proposals
+from jaxrl_offline.nn.critic_gradients import critic_grad
 from jaxrl_offline.settings import real, resolve, static
 
 __all__ = ["Config", "State", "conservative_gap", "make"]
@@ -51,13 +50,13 @@ class Config(model_based.Settings):
     """Faster and unbiased: take the soft maximum's gradient through this many of its actions, such as 2. 0 is exact."""
 
 
-def conservative_gap(pushed_down: Array, q: Array, real_weight: Array) -> Array:
+def conservative_gap(log_sum_exp: Array, q: Array, real_weight: Array) -> Array:
     """Each critic's mean soft maximum less its mean Q on real rows (Yu et al. 2021).
 
     `real_weight` is 0 on imagined rows, and has mean 1 over the whole batch.
     """
-    chex.assert_equal_shape([pushed_down, q])
-    return jnp.mean(pushed_down - real_weight * q, axis=-1)
+    chex.assert_equal_shape([log_sum_exp, q])
+    return jnp.mean(log_sum_exp - real_weight * q, axis=-1)
 
 
 def make(config: Config, spec: Spec) -> Agent:
@@ -66,29 +65,29 @@ def make(config: Config, spec: Spec) -> Agent:
     actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
     critics = nn.critics(spec.observation_size, spec.action_size, nn.critic_layers(config), count=2)
 
-    def critic_loss(q: Array, pushed_down: Array, of_rows: tuple[Array, Array]) -> tuple[Array, Metrics]:
-        target, real_weight = of_rows
-        td_loss, metrics = losses.critic_regression(q, target)
-        gap = conservative_gap(pushed_down, q, real_weight)
+    def critic_loss(q: Array, q_proposed: Array, constants: tuple[Array, ...]) -> tuple[Array, Metrics]:
+        target, weight, log_density, real_weight = constants
+        td_loss, metrics = losses.critic_regression(q, target, weight)
+        gap = conservative_gap(soft_maximum(q_proposed, log_density, config.temperature), q, real_weight)
         return td_loss + config.cql_weight * gap.sum(), metrics | {"critic/penalty": gap.mean()}
 
     def update(key: Array, state: State, logged: Batch) -> tuple[State, Metrics]:
         mix_key, proposal_key, gradient_key, actor_key = jax.random.split(key, 4)
         # With no real row, nothing would push any value up.
         real_share = jnp.maximum(config.real_share, 1 / len(logged.reward))
-        batch, is_real, _ = model_based.mixed(mix_key, logged, state.rollouts, real_share)
+        batch, is_real, _ = model_based.mixed(mix_key, logged, state.rollouts, real_share, config.discount)
         state, actor_metrics = model_based.improve(actor_key, config, actor, critics, state, batch, state.alpha)
 
         here = actor(state.actor.params, batch.observation)
         following = actor(state.actor.params, batch.next_observation)
-        actions, log_density, backed_up = proposals(proposal_key, batch.action, here, following, config.action_samples)
-        next_value = critics(state.target_critic, batch.next_observation, backed_up[0]).min(axis=0)
-        target = losses.td_target(batch.reward, batch.terminal, next_value, config.discount)
+        proposals, log_density, next_actions = propose(proposal_key, here, following, config.action_samples)
+        next_value = critics(state.target_critic, batch.next_observation, next_actions[0]).min(axis=0)
+        target = losses.bellman_target(batch.reward, batch.discount, next_value)
 
-        inputs = ManyActions(batch.observation, actions, log_density, (target, is_real / is_real.mean()))
-        pushed_down = functools.partial(losses.soft_maximum, temperature=config.temperature)
-        grads, metrics = many_actions_grad(
-            gradient_key, critic_loss, pushed_down, critics, state.critic.params, inputs, config.gradient_samples
+        constants = target, batch.weight, log_density, is_real / is_real.mean()
+        rows = batch.observation, batch.action, proposals, constants
+        grads, metrics = critic_grad(
+            gradient_key, critic_loss, critics, state.critic.params, *rows, config.gradient_samples
         )
         critic = state.critic.descend(grads, config.critic_lr)
         return model_based.with_critic(state, critic, config.target_rate), metrics | actor_metrics

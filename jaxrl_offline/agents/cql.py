@@ -12,6 +12,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -21,16 +22,15 @@ from jax.typing import ArrayLike
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Replay, Spec
-from jaxrl_offline.agents.losses import soft_maximum
 from jaxrl_offline.data import samplers
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.nn.critic_gradients import critic_grad
 from jaxrl_offline.nn.layers import only_layers
-from jaxrl_offline.nn.many_actions import ManyActions, many_actions_grad, proposals
 from jaxrl_offline.settings import real, static
 
-__all__ = ["Config", "DiscreteState", "State", "logged_value", "make", "soft_maximum"]
+__all__ = ["Config", "critic_loss", "logged_value", "make", "soft_maximum"]
 
-_MAX_LOG_MULTIPLIER = math.log(1e6)
+_MAX_LOG_MULTIPLIER = math.log(1e6)  # the authors' cap on the Lagrange multiplier
 _REWARDS_AHEAD = 1000
 
 
@@ -101,6 +101,65 @@ class DiscreteState(NamedTuple):
     log_multiplier: nn.Learner
 
 
+class Constants(NamedTuple):
+    """What the critics' loss holds constant, so that it cannot train the actor. Each field has the batch first."""
+
+    target: Array
+    weight: Array
+    log_density: Array
+    """The log density of each proposal."""
+    floor: Array | None
+    """With Cal-QL, the least that each proposal's Q counts as."""
+
+
+def critic_loss(
+    config: Config, multiplier: Array, q_logged: Array, q_proposed: Array, constants: Constants
+) -> tuple[Array, Metrics]:
+    """CQL(H), equation 4 of Kumar et al. 2020, summed over the critics:
+
+        (Q(s, a) - target)^2  +  multiplier * cql_weight * (log sum_b exp Q(s, b) - Q(s, a))
+
+    `q_logged` is Q(s, a), of shape (critics, batch), and `q_proposed` is Q(s, b), with the proposals last.
+    """
+    bellman_error, metrics = losses.critic_regression(q_logged, constants.target, constants.weight)
+
+    if constants.floor is not None:
+        q_proposed = jnp.maximum(q_proposed, constants.floor)
+    log_sum_exp = soft_maximum(q_proposed, constants.log_density, config.temperature)
+    gap = log_sum_exp - q_logged if config.penalty == "c1" else log_sum_exp
+    penalty = jnp.clip(gap, min=config.penalty_floor).mean(axis=-1)
+
+    loss = bellman_error + multiplier * config.cql_weight * penalty.sum()
+    return loss, metrics | {"critic/penalty": penalty.mean()}
+
+
+def soft_maximum(q: Array, log_density: Array, temperature: ArrayLike) -> Array:
+    """T log sum exp((Q - log density) / T), the importance-sampled log-sum-exp (Kumar et al. 2020, appendix F).
+
+    As in the authors' code the sum is not divided by the number of samples, which only shifts the value.
+    """
+    chex.assert_equal_shape_suffix([q, log_density], 2)
+    corrected = q - jax.lax.stop_gradient(log_density)
+    return jax.nn.logsumexp(corrected / temperature, axis=-1) * temperature
+
+
+def propose(key: Array, policy: nn.TanhNormal, next_policy: nn.TanhNormal, count: int) -> tuple[Array, Array, Array]:
+    """Draws `count` actions from each of three proposals: uniform, the policy at s, and the policy at s'.
+
+    Returns them and their log densities, with the batch first, and then `count` actions to back up at s', with the
+    draw first. A single backup action is independent of the proposals.
+    """
+    uniform_key, policy_key, next_key = jax.random.split(key, 3)
+    here = policy.draw(policy_key, count)
+    following = next_policy.draw(next_key, count + 1)
+    uniform = 2 * nn.noise(jax.random.uniform, uniform_key, here.action.shape) - 1
+    uniform_log_density = jnp.full_like(here.log_prob, -uniform.shape[-1] * math.log(2))
+
+    actions = jnp.concatenate([uniform, here.action, following.action[1:]])
+    log_density = jnp.concatenate([uniform_log_density, here.log_prob, following.log_prob[1:]])
+    return actions.swapaxes(0, 1), log_density.T, following.action[:count]
+
+
 def logged_value(replay: Replay, row: Array, discount: ArrayLike, longest_episode: int) -> Array:
     """The discounted return that followed each row, which is Cal-QL's floor (Nakamoto et al. 2023).
 
@@ -125,16 +184,6 @@ def _ascend_multiplier(config: Config, log_multiplier: nn.Learner, metrics: Metr
     excess = config.cql_weight * metrics["critic/penalty"] - config.lagrange_threshold
     raised = log_multiplier.descend(-multiplier * excess, config.critic_lr).clip(high=_MAX_LOG_MULTIPLIER)
     return raised, metrics | {"critic/multiplier": multiplier}
-
-
-def _conservative_loss(
-    config: Config, q_logged: Array, pushed_down: Array, target: Array, log_multiplier: nn.Learner
-) -> tuple[Array, Metrics]:
-    gap = pushed_down - q_logged if config.penalty == "c1" else pushed_down
-    penalty = jnp.clip(gap, min=config.penalty_floor).mean(axis=-1)
-    td_loss, metrics = losses.critic_regression(q_logged, target)
-    loss = td_loss + jnp.exp(log_multiplier.params) * config.cql_weight * penalty.sum()
-    return loss, metrics | {"critic/penalty": penalty.mean()}
 
 
 def make(config: Config, spec: Spec) -> Agent:
@@ -163,30 +212,34 @@ def _continuous(config: Config, spec: Spec) -> Agent:
             log_multiplier=nn.Learner.create(jnp.zeros((), jnp.float32)),
         )
 
-    def critic_inputs(key: Array, state: State, batch: Batch, floor: Array | None) -> ManyActions:
-        """Everything that the critics treat as constant, so the penalty cannot train the actor."""
-        count = config.action_samples
-        here = actor(state.actor.params, batch.observation)
-        following = actor(state.actor.params, batch.next_observation)
-        actions, log_density, backed_up = proposals(key, batch.action, here, following, count)
-        if not config.importance_sampling:
-            log_density = jnp.zeros(actions.shape[:2])
-        if floor is not None:
-            is_the_policys = jnp.arange(-log_density.shape[1], 0) >= -2 * count
-            floor = jnp.where(is_the_policys, scale * floor[:, None], -jnp.inf)
-
-        backed_up = following.mode()[None] if config.mean_backup else backed_up[: count if config.max_backup else 1]
-        next_q = critics(state.target_critic, batch.next_observation, backed_up)
+    def backup(state: State, batch: Batch, next_actions: Array) -> Array:
+        """The Bellman target. Like the authors' code, it has no entropy term."""
+        next_q = critics(state.target_critic, batch.next_observation, next_actions)
         next_value = next_q.min(axis=0).max(axis=0) if config.max_of_min else next_q.max(axis=1).min(axis=0)
-        target = losses.td_target(scale * batch.reward, batch.terminal, next_value, config.discount)
-        return ManyActions(batch.observation, actions, log_density, target, floor)
+        return losses.bellman_target(scale * batch.reward, batch.discount, next_value)
+
+    def critic_inputs(key: Array, state: State, batch: Batch, floor: Array | None) -> tuple[Array, Constants]:
+        count = config.action_samples
+        policy = actor(state.actor.params, batch.observation)
+        next_policy = actor(state.actor.params, batch.next_observation)
+        proposals, log_density, next_actions = propose(key, policy, next_policy, count)
+        if config.mean_backup:
+            next_actions = next_policy.mode()[None]
+        elif not config.max_backup:
+            next_actions = next_actions[:1]
+
+        if not config.importance_sampling:
+            proposals = jnp.hstack([batch.action[:, None], proposals])
+            log_density = jnp.zeros(proposals.shape[:2])
+        if floor is not None:
+            is_from_policy = jnp.arange(proposals.shape[1]) >= proposals.shape[1] - 2 * count
+            floor = jnp.where(is_from_policy, scale * floor[:, None], -jnp.inf)
+        return proposals, Constants(backup(state, batch, next_actions), batch.weight, log_density, floor)
 
     def update(key: Array, state: State, drawn: Any) -> tuple[State, Metrics]:
         batch, floor = drawn if config.calibrate else (drawn, None)
         critic_key, actor_key, gradient_key, actor_dropout = jax.random.split(key, 4)
         alpha = jnp.exp(state.log_alpha.params)
-        pushed_down = functools.partial(soft_maximum, temperature=config.temperature)
-        critic_loss = functools.partial(_conservative_loss, config, log_multiplier=state.log_multiplier)
 
         def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
             policy = actor(params, batch.observation, key=actor_dropout)
@@ -196,9 +249,17 @@ def _continuous(config: Config, spec: Spec) -> Agent:
                 gain = jnp.where(state.step < config.warmup_steps, policy.log_prob(batch.action), gain)
             return losses.soft_actor_loss(gain, log_prob[0], alpha)
 
-        inputs = critic_inputs(critic_key, state, batch, floor)
-        grads, metrics = many_actions_grad(
-            gradient_key, critic_loss, pushed_down, critics, state.critic.params, inputs, config.gradient_samples
+        proposals, constants = critic_inputs(critic_key, state, batch, floor)
+        grads, metrics = critic_grad(
+            gradient_key,
+            functools.partial(critic_loss, config, jnp.exp(state.log_multiplier.params)),
+            critics,
+            state.critic.params,
+            batch.observation,
+            batch.action,
+            proposals,
+            constants,
+            config.gradient_samples,
         )
         critic = state.critic.descend(grads, config.critic_lr)
         new_actor, actor_metrics = state.actor.minimize(actor_loss, config.actor_lr)
@@ -237,22 +298,24 @@ def _discrete(config: Config, spec: Spec) -> Agent:
 
     def policy(state: DiscreteState, observation: Array) -> nn.Categorical:
         q = critics(state.critic.params, observation).min(axis=0)
-        return nn.Categorical.of(q / config.temperature, nn.legal_actions(observation, spec.observation_size))
+        return nn.Categorical.of(q / config.temperature, nn.legal_actions(observation))
 
     def update(key: Array, state: DiscreteState, drawn: Any) -> tuple[DiscreteState, Metrics]:
         batch, floor = drawn if config.calibrate else (drawn, None)
         next_action = policy(state, batch.next_observation).mode()
         next_value = critics(state.target_critic, batch.next_observation, next_action).min(axis=0)
-        target = losses.td_target(batch.reward, batch.terminal, next_value, config.discount)
+        target = losses.bellman_target(batch.reward, batch.discount, next_value)
 
-        def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
+        # Every action is a proposal. An infinite density leaves an illegal one out of the sum.
+        legal = jnp.broadcast_to(nn.legal_actions(batch.observation), (len(target), spec.action_size))
+        floor = None if floor is None else floor[:, None]
+        constants = Constants(target, batch.weight, jnp.where(legal, 0, jnp.inf), floor)
+
+        def loss(params: nn.Params) -> tuple[Array, Metrics]:
             q = critics(params, batch.observation, key=key)
-            legal = nn.legal_actions(batch.observation, spec.observation_size)
-            counted = jnp.where(legal, q if floor is None else jnp.maximum(q, floor[:, None]), -jnp.inf)
-            pushed_down = config.temperature * jax.nn.logsumexp(counted / config.temperature, axis=-1)
-            return _conservative_loss(config, nn.pick(q, batch.action), pushed_down, target, state.log_multiplier)
+            return critic_loss(config, jnp.exp(state.log_multiplier.params), nn.pick(q, batch.action), q, constants)
 
-        critic, metrics = state.critic.minimize(critic_loss, config.critic_lr)
+        critic, metrics = state.critic.minimize(loss, config.critic_lr)
         log_multiplier, metrics = _ascend_multiplier(config, state.log_multiplier, metrics)
         target_critic = nn.polyak(state.target_critic, critic.params, config.target_rate)
         return DiscreteState(critic, target_critic, log_multiplier), metrics
@@ -264,6 +327,5 @@ def _discrete(config: Config, spec: Spec) -> Agent:
         spec,
         q_values=lambda state, observation, action: critics(state.critic.params, observation, action),
         sampler=_sampler(config, spec),
-        masks_apart=True,
         policy_fields=("critic",),
     )

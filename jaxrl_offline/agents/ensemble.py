@@ -89,6 +89,7 @@ def gradient_similarity(gradients: Array) -> Array:
 
 def _backed_up(key: Array, config: Config, q: Array) -> Array:
     if config.target == "pair":
+        # One draw of two numbers, since `choice` without replacement would sort all the critics at each step.
         first, gap = jax.random.randint(jax.random.fold_in(key, 2**32 - 1), (2,), 0, jnp.array([len(q), len(q) - 1]))
         return jnp.minimum(q[first], q[(first + 1 + gap) % len(q)])
     return {"min": q.min(axis=0), "mean": q.mean(axis=0), "independent": q}[config.target]
@@ -146,9 +147,9 @@ def _continuous(config: Config, spec: Spec) -> Agent:
             [action], [log_prob] = actor(new_actor.params, batch.next_observation).from_noise(next_noise)
             next_q = critics(state.target_critic, batch.next_observation, action)
             next_value = _backed_up(key, config, next_q) - jnp.exp(log_alpha.params) * log_prob
-            target = losses.td_target(batch.reward, batch.terminal, next_value, config.discount)
+            target = losses.bellman_target(batch.reward, batch.discount, next_value)
             q = critics(params, batch.observation, batch.action, key=critic_dropout)
-            loss, metrics = losses.critic_regression(q, target)
+            loss, metrics = losses.critic_regression(q, target, batch.weight)
             if config.edac:
                 metrics["critic/penalty"] = gradient_similarity(action_gradients(params, batch))
                 loss += config.edac_weight * metrics["critic/penalty"]
@@ -181,15 +182,15 @@ def _discrete(config: Config, spec: Spec) -> Agent:
 
     def policy(state: DiscreteState, observation: Array) -> nn.Categorical:
         gain = _pessimistic(config, critics(state.critic.params, observation))
-        return nn.Categorical.of(gain, nn.legal_actions(observation, spec.observation_size))
+        return nn.Categorical.of(gain, nn.legal_actions(observation))
 
     def update(key: Array, state: DiscreteState, batch: Batch) -> tuple[DiscreteState, Metrics]:
         next_q = critics(state.target_critic, batch.next_observation, policy(state, batch.next_observation).mode())
-        target = losses.td_target(batch.reward, batch.terminal, _backed_up(key, config, next_q), config.discount)
+        target = losses.bellman_target(batch.reward, batch.discount, _backed_up(key, config, next_q))
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
             q = critics(params, batch.observation, batch.action, key=key)
-            loss, metrics = losses.critic_regression(q, target)
+            loss, metrics = losses.critic_regression(q, target, batch.weight)
             return loss, metrics | {"critic/std": deviation(q).mean()}
 
         critic, metrics = state.critic.minimize(critic_loss, config.critic_lr)
@@ -201,6 +202,5 @@ def _discrete(config: Config, spec: Spec) -> Agent:
         policy,
         spec,
         q_values=lambda state, observation, action: critics(state.critic.params, observation, action),
-        masks_apart=True,
         policy_fields=("critic",),
     )

@@ -14,9 +14,8 @@ from jax import Array
 
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
-from jaxrl_offline.agents.interface import Agent, Metrics, Spec
+from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
 from jaxrl_offline.agents.shared import flows
-from jaxrl_offline.data.samplers import Chunk
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "State", "make"]
@@ -74,7 +73,7 @@ def make(config: Config, spec: Spec) -> Agent:
         noise = nn.noise(jax.random.normal, key, (*observation.shape[:-1], size))
         return jnp.clip(actor(state.actor.params, observation, noise), -1, 1)
 
-    def update(key: Array, state: State, batch: Chunk) -> tuple[State, Metrics]:
+    def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
         next_key, matching_key, noise_key, critic_dropout, flow_dropout, actor_dropout = jax.random.split(key, 6)
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
@@ -83,11 +82,11 @@ def make(config: Config, spec: Spec) -> Agent:
             )
             next_value = next_q.mean(axis=0) if config.target == "mean" else next_q.min(axis=0)
             q = critics(params, batch.observation, batch.action, key=critic_dropout)
-            return losses.critic_regression(q, batch.reward + batch.discount * next_value, batch.known)
+            return losses.critic_regression(q, batch.reward + batch.discount * next_value, batch.weight)
 
         def flow_loss(params: nn.Params) -> tuple[Array, Metrics]:
             velocity = functools.partial(flow.apply, params, batch.observation, key=flow_dropout)
-            loss = flows.matching_loss(matching_key, velocity, batch.action, batch.known, batch.logged)
+            loss = flows.matching_loss(matching_key, velocity, batch.action, batch.weight, batch.action_weight)
             return loss, {"flow/loss": loss}
 
         def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:

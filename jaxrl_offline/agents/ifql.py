@@ -13,9 +13,8 @@ from jax import Array
 
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
-from jaxrl_offline.agents.interface import Agent, Metrics, Spec
+from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
 from jaxrl_offline.agents.shared import flows
-from jaxrl_offline.data.samplers import Chunk
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "State", "make"]
@@ -67,23 +66,23 @@ def make(config: Config, spec: Spec) -> Agent:
             target_critic=critic_params,
         )
 
-    def update(key: Array, state: State, batch: Chunk) -> tuple[State, Metrics]:
+    def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
         matching_key, value_dropout, critic_dropout, flow_dropout = jax.random.split(key, 4)
 
         def value_loss(params: nn.Params) -> tuple[Array, Metrics]:
             q = critics(state.target_critic, batch.observation, batch.action).min(axis=0)
             difference = q - value(params, batch.observation, key=value_dropout)
-            loss = losses.expectile_loss(difference, config.expectile, batch.known)
+            loss = losses.expectile_loss(difference, config.expectile, batch.weight)
             return loss, {"value/loss": loss}
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
             target = batch.reward + batch.discount * value(state.value.params, batch.next_observation)
             q = critics(params, batch.observation, batch.action, key=critic_dropout)
-            return losses.critic_regression(q, target, batch.known)
+            return losses.critic_regression(q, target, batch.weight)
 
         def flow_loss(params: nn.Params) -> tuple[Array, Metrics]:
             velocity = functools.partial(flow.apply, params, batch.observation, key=flow_dropout)
-            loss = flows.matching_loss(matching_key, velocity, batch.action, batch.known, batch.logged)
+            loss = flows.matching_loss(matching_key, velocity, batch.action, batch.weight, batch.action_weight)
             return loss, {"flow/loss": loss}
 
         new_value, value_metrics = state.value.minimize(value_loss, config.critic_lr)

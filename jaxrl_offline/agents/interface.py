@@ -2,15 +2,17 @@
 
 Agents work in standard units: observations with mean 0 and deviation 1, and actions in [-1, 1].
 The training loop and `Policy` convert from and to the user's units. Discrete actions are integers, and a mask
-of the legal ones, where there is one, comes with the observation, so that `nn`'s networks apply it.
+of the legal ones, where there is one, comes with the observation as an `nn.Masked`, which `nn`'s networks apply.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
+from flax.core import FrozenDict
 from jax import Array
 
 from jaxrl_offline.data import Dataset
@@ -26,7 +28,8 @@ Metrics = dict[str, Array]
 class Spec:
     """The sizes of a problem."""
 
-    observation_size: int
+    observation: Any
+    """The shape of one observation, or a dict of shapes where it has several leaves. An int n stands for (n,)."""
     action_size: int
     """Dimensions of a continuous action, or the number of discrete ones."""
     discrete: bool = False
@@ -45,6 +48,19 @@ class Spec:
     """In transitions."""
     reward_unit: float = 1.0
     """What multiplies the rewards where --reward-scale is unset. Users give and get values without it."""
+
+    def __post_init__(self) -> None:
+        # A spec is a static argument of compiled functions, so it must be hashable.
+        given = self.observation
+        shapes = FrozenDict(given) if isinstance(given, Mapping) else tuple(np.atleast_1d(given).tolist())
+        object.__setattr__(self, "observation", shapes)
+
+    @property
+    def observation_size(self) -> int:
+        """The length of an observation that is one vector."""
+        if not isinstance(self.observation, tuple) or len(self.observation) != 1:
+            raise InputError(f"This agent needs observations that are vectors, not of shape {self.observation}")
+        return self.observation[0]
 
     def require_continuous(self, agent: str) -> None:
         if self.discrete:
@@ -105,8 +121,6 @@ class Agent:
     """(key, whole dataset) -> the batch for `update`, as from `data.samplers`. None draws uniform transitions."""
     memory: Memory | None = None
     """Takes the place of `act` wherever there are episodes."""
-    masks_apart: bool = False
-    """With legal actions, observations come as `nn.Masked`. If False, the mask fills further columns."""
     distribution: Callable[[Any, Array], Any] | None = None
     """(state, observations) -> the stochastic policy, as one of `nn`'s distributions, for `Policy.sample`"""
     cycle: tuple[Callable[[Array, Any, Any], tuple[Any, Metrics]], ...] = ()
@@ -119,14 +133,10 @@ class Agent:
     needs_rewards: bool = True
     """False lets it train on demonstrations that have none."""
 
-    def sample(self, key: Array, replay: Replay, batch_size: int) -> Any:
-        """A batch as the training loop draws it."""
-        replay = self.view_of(replay)
-        return self.sampler(key, replay) if self.sampler else replay.sample(key, batch_size)
-
-    def view_of(self, replay: Replay) -> Replay:
-        """The data with masks in the form that this agent takes."""
-        return replay._replace(masks_apart=self.masks_apart or None)
+    def sample(self, key: Array, replay: Replay, config: Any) -> Any:
+        """Draws a batch as the training loop does."""
+        replay = with_discount_of(config, replay)
+        return self.sampler(key, replay) if self.sampler else replay.sample(key, config.batch_size)
 
     @classmethod
     def from_memory(cls, init: Callable, update: Callable, memory: Memory, **others: Any) -> "Agent":
@@ -151,3 +161,8 @@ class Agent:
             probs=(lambda state, observation: policy(state, observation).probs) if spec.discrete else None,
             **others,
         )
+
+
+def with_discount_of(config: Any, replay: Replay) -> Replay:
+    """Runs share the data but may differ in their discounts, so each fills in its own."""
+    return replay._replace(discount=getattr(config, "discount", None))

@@ -104,10 +104,10 @@ def make(config: Config, spec: Spec) -> Agent:
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
             next_value = value(value_params, batch.next_observation)
-            target = losses.td_target(scale * batch.reward, batch.terminal, next_value, config.discount)
+            target = losses.bellman_target(scale * batch.reward, batch.discount, next_value)
             q = critics(params, batch.observation, batch.action, key=critic_dropout)
             in_users_units = losses.critic_regression(q / scale, target / scale)[1]
-            return losses.critic_regression(q, target)[0], in_users_units
+            return losses.critic_regression(q, target, batch.weight)[0], in_users_units
 
         actor_lr = config.actor_lr * losses.cosine_decay(state.step, decay_steps)
         new_actor, actor_metrics = state.actor.minimize(actor_loss, actor_lr)

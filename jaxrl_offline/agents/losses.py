@@ -11,22 +11,27 @@ from jaxrl_offline.nn import Learner
 
 __all__ = [
     "advantage_weights",
+    "bellman_target",
     "critic_regression",
     "expectile_loss",
     "lambda_returns",
     "soft_actor_loss",
-    "soft_maximum",
     "td_target",
     "tune_temperature",
     "weighted_likelihood",
 ]
 
 
-def td_target(reward: Array, terminal: Array, next_value: Array, discount: ArrayLike) -> Array:
-    """r + discount (1 - terminal) V(s'), held constant. `next_value` may have a leading ensemble axis."""
+def bellman_target(reward: Array, discount: Array, next_value: Array) -> Array:
+    """r + discount V(s'), held constant. Each row has its own discount, and `next_value` may lead with the critic."""
     chex.assert_rank(reward, 1)
-    chex.assert_equal_shape_suffix([reward, terminal, next_value], 1)
-    return jax.lax.stop_gradient(reward + discount * (1 - terminal) * next_value)
+    chex.assert_equal_shape_suffix([reward, discount, next_value], 1)
+    return jax.lax.stop_gradient(reward + discount * next_value)
+
+
+def td_target(reward: Array, terminal: Array, next_value: Array, discount: ArrayLike) -> Array:
+    """The Bellman target of single steps at a discount of your own: r + discount (1 - terminal) V(s')."""
+    return bellman_target(reward, (1 - terminal) * discount, next_value)
 
 
 def lambda_returns(
@@ -58,16 +63,6 @@ def expectile_loss(difference: Array, expectile: ArrayLike, weight: ArrayLike = 
     """mean(|expectile - 1{u < 0}| u^2) (Newey and Powell 1987)."""
     chex.assert_rank(difference, 1)
     return jnp.mean(weight * jnp.where(difference < 0, 1 - expectile, expectile) * difference**2)
-
-
-def soft_maximum(q: Array, log_density: Array, temperature: ArrayLike) -> Array:
-    """T logsumexp((Q - log density) / T) over sampled actions (Kumar et al. 2020, appendix F).
-
-    As in the authors' code the sum is not divided by the number of samples, which only shifts the value.
-    """
-    chex.assert_equal_shape_suffix([q, log_density], 2)
-    corrected = q - jax.lax.stop_gradient(log_density)
-    return jax.nn.logsumexp(corrected / temperature, axis=-1) * temperature
 
 
 def soft_actor_loss(q: Array, log_prob: Array, alpha: Array) -> tuple[Array, dict[str, Array]]:

@@ -79,21 +79,21 @@ def make(config: Config, spec: Spec) -> Agent:
 
     def update(key: Array, state: State, logged: Batch) -> tuple[State, Metrics]:
         mix_key, penalty_key, next_key, actor_key, critic_dropout = jax.random.split(key, 5)
-        batch, is_real, _ = model_based.mixed(mix_key, logged, state.rollouts, config.real_share)
-        doubt = jnp.where(is_real, 0, disagreement(penalty_key, state, batch))
+        batch, is_real, _ = model_based.mixed(mix_key, logged, state.rollouts, config.real_share, config.discount)
+        row_uncertainty = jnp.where(is_real, 0, disagreement(penalty_key, state, batch))
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
             noise = nn.noise(jax.random.normal, next_key, batch.action.shape)
             next_value = target_value(state, batch.next_observation, noise)
-            reward = batch.reward - config.penalty * doubt
-            target = losses.td_target(reward, batch.terminal, next_value, config.discount)
+            reward = batch.reward - config.penalty * row_uncertainty
+            target = losses.bellman_target(reward, batch.discount, next_value)
             q = critics(params, batch.observation, batch.action, key=critic_dropout)
-            return losses.critic_regression(q, jnp.maximum(target, floor))
+            return losses.critic_regression(q, jnp.maximum(target, floor), batch.weight)
 
         critic, metrics = state.critic.minimize(critic_loss, config.critic_lr)
         state = model_based.with_critic(state, critic, config.target_rate)
         alpha = state.capped_alpha if config.entropy_weight is None else jnp.asarray(config.entropy_weight)
         new_state, actor_metrics = model_based.improve(actor_key, config, actor, critics, state, batch, alpha)
-        return new_state, metrics | actor_metrics | {"model/uncertainty": doubt.mean()}
+        return new_state, metrics | actor_metrics | {"model/uncertainty": row_uncertainty.mean()}
 
     return model_based.agent(config, spec, actor, critics, update)

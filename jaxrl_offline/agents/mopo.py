@@ -63,22 +63,24 @@ def make(config: Config, spec: Spec) -> Agent:
 
     def update(key: Array, state: State, logged: Batch) -> tuple[State, Metrics]:
         mix_key, next_key, actor_key, critic_dropout = jax.random.split(key, 4)
-        batch, _, doubt = model_based.mixed(mix_key, logged, state.rollouts, config.real_share)
+        batch, _, row_uncertainty = model_based.mixed(
+            mix_key, logged, state.rollouts, config.real_share, config.discount
+        )
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
             [action], [log_prob] = actor(state.actor.params, batch.next_observation).draw(next_key, 1)
             next_value = critics(state.target_critic, batch.next_observation, action).min(axis=0)
             next_value -= state.capped_alpha * log_prob
-            reward = batch.reward - config.penalty * doubt
-            target = losses.td_target(reward, batch.terminal, next_value, config.discount)
+            reward = batch.reward - config.penalty * row_uncertainty
+            target = losses.bellman_target(reward, batch.discount, next_value)
             q = critics(params, batch.observation, batch.action, key=critic_dropout)
-            return losses.critic_regression(q, target)
+            return losses.critic_regression(q, target, batch.weight)
 
         critic, metrics = state.critic.minimize(critic_loss, config.critic_lr)
         state = model_based.with_critic(state, critic, config.target_rate)
         new_state, actor_metrics = model_based.improve(
             actor_key, config, actor, critics, state, batch, state.capped_alpha
         )
-        return new_state, metrics | actor_metrics | {"model/uncertainty": doubt.mean()}
+        return new_state, metrics | actor_metrics | {"model/uncertainty": row_uncertainty.mean()}
 
     return model_based.agent(config, spec, actor, critics, update, uncertainty)

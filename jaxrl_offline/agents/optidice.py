@@ -140,7 +140,7 @@ def make(config: Config, spec: Spec) -> Agent:
             observations = jax.tree.map(lambda *x: jnp.stack(x), starts, batch.observation, batch.next_observation)
             values = value(params["network"], observations, key=value_dropout)
             first, here, following = values + params["level"] / (1 - config.discount)
-            errors = reward + config.discount * (1 - batch.terminal) * following - here
+            errors = reward + batch.discount * following - here
             loss = (1 - config.discount) * first.mean() + config.alpha * conjugate(errors / config.alpha).mean()
             return loss, (loss, errors)
 
@@ -155,6 +155,5 @@ def make(config: Config, spec: Spec) -> Agent:
         lambda state, observation: actor(state.actor.params, observation),
         spec,
         sampler=sampler,
-        masks_apart=True,
         policy_fields=("actor",),
     )

@@ -8,17 +8,17 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Spec
 from jaxrl_offline.agents.shared import td3
-from jaxrl_offline.nn.layers import NetworkSettingsBase
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "make"]
 
 
 @struct.dataclass
-class Config(NetworkSettingsBase):
+class Config(nn.NetworkSettings):
     """ReBRAC: TD3 with cloning penalties in the actor and the backup, and layer norm."""
 
     hidden: tuple[int, ...] = static((256, 256, 256), at_least=1)

@@ -56,15 +56,15 @@ def parse(command: str, args: list[str], base: type, **groups: Any) -> tuple[str
     args = args[named:]
 
     groups = {"run": Options, "agent": agent.Config, **groups, "reading": Reading}
-    if early.config and not hasattr(agent.Config, "config"):
+    if early.config:
         if early.preset:
             raise InputError("--preset and --config each give all the settings. Choose one")
         stored = StoredSettings.read(early.config)
-        data = stored.description["data"]
+        data = stored.folder.record.data
         groups["run"] = stored.options(env_given=early.env is not None)
         groups["agent"] = stored.config_for(agent)
-        groups["reading"] = settings.from_json(Reading, data["reading"], early.config)
-        args = args if early.data else [*args, "--data", data["source"]]
+        groups["reading"] = settings.from_json(Reading, data.reading, early.config)
+        args = args if early.data else [*args, "--data", data.source]
     elif early.preset:
         preset = _preset(registry.name_of(agent), early.preset)
         groups["run"] = Options(**preset.keywords)
@@ -74,14 +74,18 @@ def parse(command: str, args: list[str], base: type, **groups: Any) -> tuple[str
             _log.info(f"Still different: {'; '.join(preset.differences)}.")
 
     if early.init_from and not early.config and early.data and sources.is_table(early.data):
-        groups["reading"] = Reading(**reading_of(find_runs(early.init_from)[0].description(), early.data))
+        groups["reading"] = Reading(**reading_of(find_runs(early.init_from)[0].record, early.data))
 
-    # An outside agent may have had a flag, such as --reward-scale, before the library did. It keeps it.
-    own = {field.name for field in dataclasses.fields(agent.Config)}
-    groups = {title: x if title == "agent" else console.without(x, own) for title, x in groups.items()}
-    arguments = console.with_groups(console.without(base, own), **groups)
+    _refuse_shared_flags(name, agent.Config, [base, *(x for title, x in groups.items() if title != "agent")])
+    arguments = console.with_groups(base, **groups)
     flags: Any = console.parse(arguments, f"{command} {name}", args, agent.Config.__doc__)
     return name, flags
+
+
+def _refuse_shared_flags(agent: str, config: type, groups: list[Any]) -> None:
+    taken = {field.name for group in groups for field in dataclasses.fields(group)}
+    if shared := [field.name for field in dataclasses.fields(config) if field.name in taken]:
+        raise InputError(f"{agent}: {settings.flag(shared[0])} is a flag of the command. Rename it in the Config")
 
 
 def _preset(agent: str, typed: str) -> presets.Preset:

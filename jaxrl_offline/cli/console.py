@@ -39,16 +39,12 @@ def with_groups(base: type, **groups: Any) -> type:
     return dataclasses.make_dataclass("Arguments", fields, bases=(base,), frozen=True, kw_only=True)
 
 
-def without(group: Any, names: set[str]) -> Any:
-    """A dataclass, or an instance of one, whose fields of these names keep their defaults and have no flags."""
-    kind = group if isinstance(group, type) else type(group)
+def without(group: type, names: set[str]) -> type:
+    """Returns a dataclass whose fields of these names keep their defaults and have no flags."""
     hidden = [
-        (x.name, Annotated[Any, tyro.conf.Suppress], x.default) for x in dataclasses.fields(kind) if x.name in names
+        (x.name, Annotated[Any, tyro.conf.Suppress], x.default) for x in dataclasses.fields(group) if x.name in names
     ]
-    if not hidden:
-        return group
-    reduced = dataclasses.make_dataclass(kind.__name__, hidden, bases=(kind,), frozen=True, kw_only=True)
-    return reduced if group is kind else reduced(**vars(group))
+    return dataclasses.make_dataclass(group.__name__, hidden, bases=(group,), frozen=True, kw_only=True)
 
 
 def print_json(content: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ from jaxrl_offline.cli import console, steps
 from jaxrl_offline.envs import simulators, video
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.ope.policy.candidates import chosen_steps
-from jaxrl_offline.policy.loading import load_policy
+from jaxrl_offline.policy.loading import policy_of
 from jaxrl_offline.reports.text import text_table
 from jaxrl_offline.runs.folder import RunFolder, find_runs
 
@@ -67,13 +67,13 @@ def _film_of(path: Path | None, index: int, count: int) -> Path | None:
 
 def _evaluate(folder: RunFolder, step: int, flags: _Arguments, film: Path | None) -> dict:
     stored = folder.result()
-    description = folder.description()
-    env = flags.env or description["env"]
+    record = folder.record
+    env = flags.env or record.env
     if env is None:
         raise InputError(f"{folder.path} was trained without a simulator. Name one with --env")
     if not flags.env:
         simulators.refuse_import(env, folder.config_file)
-    policy = load_policy(folder.path, flags.agent, step)
+    policy = policy_of(folder, flags.agent, step)
     if flags.target_return is not None:
         policy = policy.with_settings(target_return=flags.target_return)
     simulators.interface_of(env)[0].require(policy.interface, env, folder.path)
@@ -81,7 +81,7 @@ def _evaluate(folder: RunFolder, step: int, flags: _Arguments, film: Path | None
     result = envs.evaluate(policy, env, flags.episodes, seed)
     if film:
         envs.record_video(policy, env, film, seed)
-    reference = description["reference_returns"] if env == description["env"] else None
+    reference = record.reference_returns if env == record.env else None
     return {
         "path": stored.path,
         "status": stored.status,

@@ -56,6 +56,7 @@ def are_waived(data: Dataset) -> bool:
 
 def with_found(data: Dataset) -> Dataset:
     """With a cluster for each person that the features tell apart, unless the user has named or waived clusters."""
+    data.require_vectors()
     given = data.episode_clusters
     if are_waived(data) or (given is not None and not data.clusters_found_by):
         return data

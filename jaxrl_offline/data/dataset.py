@@ -4,38 +4,29 @@ import dataclasses
 import functools
 import hashlib
 import math
-from collections.abc import Collection
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxrl_offline.data import checks
 from jaxrl_offline.data.checks import boundaries, magnitudes, successors
-from jaxrl_offline.data.layout import Layout, mask_columns
+from jaxrl_offline.data.layout import Layout, mask_columns, refuse_images
 from jaxrl_offline.data.schema import Schema
 from jaxrl_offline.data.spaces import Discrete, Space, check_actions
+from jaxrl_offline.data.steps import Steps, Transitions, features_in, leaves_of
 from jaxrl_offline.errors import InputError
 
-OF_STEPS = ("usable", "behavior_log_prob", "legal", "next_legal", "table_rows")
+OF_STEPS = ("usable", "behavior_log_prob", "legal", "next_legal", "table_rows", "repeated_id_of_step")
 OF_EPISODES = ("episode_times", "episode_clusters", "episode_runs_on", "episode_weights")
-
-
-class Transitions(NamedTuple):
-    """Row t holds action t and the reward that resulted from it. A time limit is not a terminal."""
-
-    observation: np.ndarray
-    action: np.ndarray
-    reward: np.ndarray
-    next_observation: np.ndarray
-    terminal: np.ndarray
+_BYTES_AT_ONCE = 2**22
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     """Consecutive episodes in the user's units. Build one with `load_dataset` or `Dataset.from_arrays`."""
 
-    steps: Transitions
+    steps: Steps
     """Every logged row. Where no successor is known, the row's own observation stands in for it."""
     usable: np.ndarray
     """Which steps can be learned from: all but those cut off with no successor."""
@@ -54,7 +45,7 @@ class Dataset:
     """The simulator that training evaluates in unless it is given another."""
     source: str = "data"
     layout: Layout | None = None
-    """For dict or tuple observations, the order in which their parts were flattened."""
+    """For dict or tuple observations, the path and shape of each part, in the order of their columns."""
     reference_returns: tuple[float, float] | None = None
     """The returns in `env` that score 0 and 100, if the data bring their own."""
     notes: tuple[str, ...] = ()
@@ -67,6 +58,8 @@ class Dataset:
     """The keywords with which `load_dataset` reads `source` again."""
     repeated_id: str | None = None
     """An unused column of a table that looks as if it named clusters."""
+    repeated_id_of_step: np.ndarray | None = None
+    """For each step, a hash of its value in that column."""
     clusters_found_by: str | None = None
     """The column or the features that gave the clusters, if the user did not name them."""
     unread_times: str | None = None
@@ -85,8 +78,6 @@ class Dataset:
     """If not, the steps' rewards are 0, and only an agent that imitates can train."""
     episode_weights: np.ndarray | None = None
     """How many episodes each stands for, if only a sample was kept: 1 over its chance of being kept."""
-    as_released: "Dataset | None" = None
-    """The episodes as version 0.1.0 cut them, where they differ. Runs that began on those continue on them."""
 
     @classmethod
     def from_arrays(
@@ -109,6 +100,7 @@ class Dataset:
     ) -> "Dataset":
         """Checks arrays in D4RL's layout and splits them into episodes. Observations may be dicts or tuples.
 
+        Images, such as uint8 arrays of shape (rows, height, width, channels), keep their shape and dtype.
         A row whose action and reward are NaN closes its episode with the final observation. `resets` is as in
         `Reading`. Demonstrations may have None for their rewards.
         """
@@ -120,7 +112,7 @@ class Dataset:
             list(x) if isinstance(x, tuple) and len(x) == len(reward) else x for x in (observations, next_observations)
         )
         observation, layout = checks.observations(observations, "observations", source)
-        read = checks.FieldChecker(source, rows=len(observation))
+        read = checks.FieldChecker(source, rows=len(leaves_of(observation)[0]))
         inferred = action_space is None and legal_actions is None
         action_space = action_space or _space_by_type(action, legal_actions, source)
         terminal = read.flags(terminals, "terminals")
@@ -139,22 +131,18 @@ class Dataset:
         last[-1] = True
 
         if next_observations is None:
-            following = np.roll(observation, -1, axis=0)
-            following[last] = observation[last]
+            steps = Steps(observation, action, reward, np.arange(len(last), dtype=np.int32) + ~last, terminal)
             usable = terminal | ~last
         else:
-            following, next_layout = checks.observations(next_observations, "next_observations", source)
-            if next_layout != layout:
-                raise InputError(f"{source}: next_observations has other parts than observations")
-            following = read.vectors(following, "next_observations", width=observation.shape[1])
+            following = checks.successors_of(observation, layout, next_observations, read)
+            steps = Steps.of(Transitions(observation, action, reward, following, terminal))
             usable = np.ones_like(last)
-            successors.check(observation, following, last, source)
+            successors.check(features_in(observation), features_in(following), last, source)
             if timeouts is None:
                 # D4RL's own converter drops the timeouts; only the successors then show where episodes were cut.
-                last[:-1] |= successors.jumps(following[:-1], observation[1:])
+                last[:-1] |= successors.jumps_in(steps)
 
         log_prob = None if action_log_probs is None else read.scalars(action_log_probs, "action_log_probs")
-        steps = Transitions(observation, action, reward, following, terminal)
         masks = _masks(read, legal_actions, next_legal_actions, last)
         data = cls(steps, usable, np.flatnonzero(last) + 1, log_prob, *masks, env=env, source=source, layout=layout)
         data = dataclasses.replace(
@@ -170,39 +158,35 @@ class Dataset:
             hint = " If a column holds them, name it with --reward-column." if self.schema else ""
             raise InputError(f"{self.source} has no rewards, which {user} needs.{hint} Without any, train bc")
 
+    @property
+    def has_images(self) -> bool:
+        return any(leaf.ndim > 2 for leaf in leaves_of(self.steps.observations))
+
+    def require_vectors(self) -> None:
+        """Refuses images, which a dataset and its batches can hold but no stock network, estimator or file takes."""
+        if self.has_images:
+            refuse_images(dict(self.layout or {"": self.steps.observations.shape[1:]}), self.source)
+
     def with_observed_masks(self) -> "Dataset":
-        """A dict observation's action_mask, as RLlib and PettingZoo have it, gives the legal actions."""
+        """Takes the legal actions from a dict observation's action_mask, as RLlib and PettingZoo log them."""
         columns = mask_columns(self.layout)
         if columns is None or self.legal is not None or not isinstance(self.action_space, Discrete):
             return self
         read = checks.FieldChecker(self.source, len(self.usable))
         last = np.isin(np.arange(read.rows), self.episode_ends - 1)
-        legal, next_legal = _masks(
-            read, self.steps.observation[:, columns], self.steps.next_observation[:, columns], last
-        )
-        earlier = self.as_released or self
-        data = dataclasses.replace(
-            self, legal=legal, next_legal=next_legal, inferred_actions=False, as_released=earlier
-        )
+        masks = features_in(self.steps.observations)[:, columns]
+        legal, next_legal = _masks(read, masks[: read.rows], masks[self.steps.next_row], last)
+        data = dataclasses.replace(self, legal=legal, next_legal=next_legal, inferred_actions=False)
         return data.in_spaces(Discrete(legal.shape[1]), self.states)
 
     def with_rows(self, rows: np.ndarray) -> "Dataset":
-        """Only the steps that a mask picks. An episode that has none left is dropped."""
+        """Keeps only the steps that a mask picks. An episode that has none left is dropped."""
         lengths = np.add.reduceat(rows, self.episode_starts, dtype=int)
         fields: dict[str, Any] = {}
         for names, kept in (OF_STEPS, rows), (OF_EPISODES, lengths > 0):
             fields |= {name: values[kept] for name in names if (values := getattr(self, name)) is not None}
-        steps = Transitions(*(field[rows] for field in self.steps))
         ends = np.cumsum(lengths[lengths > 0])
-        return dataclasses.replace(self, steps=steps, episode_ends=ends, as_released=None, **fields)
-
-    def as_read_by(self, fingerprints: Collection[str]) -> "Dataset":
-        """These data, or their earlier reading if runs with these fingerprints were trained on that."""
-        earlier = self.as_released
-        if earlier is None or earlier.fingerprint not in fingerprints or self.fingerprint in fingerprints:
-            return self
-        note = "These runs began on episodes that are now cut differently, and keep them. Train afresh to mend that."
-        return dataclasses.replace(earlier, source=self.source, env=self.env, reading=self.reading, notes=(note,))
+        return dataclasses.replace(self, steps=self.steps.select(rows), episode_ends=ends, **fields)
 
     def in_spaces(self, action_space: Space | None, states: int | None) -> "Dataset":
         """The same rows, checked against spaces that a simulator, a policy or the user declares."""
@@ -222,21 +206,26 @@ class Dataset:
                 actual = action_space or "continuous"
                 raise InputError(f"{self.source}: legal_actions has {width} columns, but the actions are {actual}")
             read.refuse(~self.legal[np.arange(len(action)), action], action, "actions", "is not among legal_actions")
-        for name, values in (
-            ("observations", self.steps.observation),
-            ("next_observations", self.steps.next_observation),
-        ):
-            if states is not None:
-                ids = read.scalars(values, name)
-                read.refuse((ids < 0) | (ids >= states) | (ids % 1 != 0), ids, name, f"is not one of {states} states")
+        if states is not None:
+            self.require_vectors()
+            for name in "observation", "next_observation":
+                ids = read.scalars(getattr(self.steps, name), f"{name}s")
+                is_outside = (ids < 0) | (ids >= states) | (ids % 1 != 0)
+                read.refuse(is_outside, ids, f"{name}s", f"is not one of {states} states")
         return dataclasses.replace(
-            self, steps=self.steps._replace(action=action), action_space=action_space, states=states
+            self, steps=self.steps.replace(action=action), action_space=action_space, states=states
         )
 
-    @functools.cached_property
+    @property
     def transitions(self) -> Transitions:
-        """The usable steps, in order."""
-        return self.steps if self.usable.all() else Transitions(*(field[self.usable] for field in self.steps))
+        """The usable steps, in order, each with a new copy of its successor."""
+        return self.steps.select(self.usable).as_transitions()
+
+    @property
+    def usable_features(self) -> np.ndarray:
+        """The usable steps' observations, without any images."""
+        features = features_in(self.steps.observation)
+        return features if self.usable.all() else features[self.usable]
 
     def __len__(self) -> int:
         return int(self.usable.sum())
@@ -289,11 +278,25 @@ class Dataset:
     @functools.cached_property
     def fingerprint(self) -> str:
         """A hash of everything that training reads, whatever file it came from."""
+        # Stored runs know their data by these bytes, so the order and the dtypes are fixed.
         digest = hashlib.sha256()
-        optional = [x for x in (self.legal, self.next_legal, self.episode_weights) if x is not None]
-        for array in (*self.transitions, self.episode_ends.astype(np.int64), *optional):
-            digest.update(f"{array.dtype}{array.shape}".encode())
-            digest.update(np.ascontiguousarray(array).data)
+
+        def add(array: np.ndarray, rows: np.ndarray | None = None) -> None:
+            rows = np.arange(len(array)) if rows is None else rows
+            digest.update(f"{array.dtype}{(len(rows), *array.shape[1:])}".encode())
+            for piece in np.array_split(rows, 1 + array.nbytes // _BYTES_AT_ONCE):
+                digest.update(array[piece].tobytes())
+
+        steps = self.steps
+        usable = np.flatnonzero(self.usable)
+        for array in *leaves_of(steps.observations), steps.action, steps.reward:
+            add(array, usable)
+        for array in leaves_of(steps.observations):
+            add(array, steps.next_row[usable])
+        add(steps.terminal, usable)
+        for optional in self.episode_ends.astype(np.int64), self.legal, self.next_legal, self.episode_weights:
+            if optional is not None:
+                add(optional)
         return digest.hexdigest()
 
 

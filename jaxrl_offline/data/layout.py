@@ -35,14 +35,17 @@ def select(tree: Any, keys: Sequence[str], source: object) -> Any:
     return chosen
 
 
-def of_shapes(shapes: Mapping[str, tuple[int, ...]], source: object) -> Layout | None:
-    """None for an observation of one part. Anything beyond a vector is refused."""
+def of_shapes(shapes: Mapping[str, tuple[int, ...]]) -> Layout | None:
+    """Returns None for an observation of one part."""
+    return None if list(shapes) == [""] else tuple((path, tuple(map(int, shape))) for path, shape in shapes.items())
+
+
+def refuse_images(shapes: Mapping[str, tuple[int, ...]], source: object) -> None:
     for path, shape in shapes.items():
         if len(shape) > 1:
             name = f"observations/{path}".rstrip("/")
             hint = f". Choose among {', '.join(shapes)} with --observation-keys" if len(shapes) > 1 else ""
             raise InputError(f"{source}: {name} has shape {shape} at each step; images are not supported yet{hint}")
-    return None if list(shapes) == [""] else tuple((path, tuple(map(int, shape))) for path, shape in shapes.items())
 
 
 def mask_columns(layout: Layout | None) -> slice | None:
@@ -51,7 +54,7 @@ def mask_columns(layout: Layout | None) -> slice | None:
     for path, shape in layout or ():
         if path in ("action_mask", "action_masks") and shape:
             return slice(first, first + math.prod(shape))
-        first += math.prod(shape)
+        first += math.prod(shape) if len(shape) <= 1 else 0
     return None
 
 

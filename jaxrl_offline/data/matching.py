@@ -17,9 +17,7 @@ def in_schema(data: Dataset, schema: Schema | None, owner: object) -> Dataset:
     if schema is None or data.schema is None or data.schema.has_values_of(schema):
         return data
     translate = data.schema.translation_to(schema, data.source, owner)
-    steps = data.steps._replace(
-        observation=translate(data.steps.observation), next_observation=translate(data.steps.next_observation)
-    )
+    steps = data.steps.replace(observations=translate(data.steps.observations))
     return dataclasses.replace(data, steps=steps, schema=dataclasses.replace(data.schema, columns=schema.columns))
 
 
@@ -46,7 +44,7 @@ def with_actions_of(data: Dataset, schema: Schema | None, owner: object) -> Data
         action = action[:, order]
         space = Box.of(np.take(space.low, order), np.take(space.high, order)) if isinstance(space, Box) else space
     renamed = dataclasses.replace(own, actions=schema.actions, labels=schema.labels)
-    return dataclasses.replace(data, steps=data.steps._replace(action=action), action_space=space, schema=renamed)
+    return dataclasses.replace(data, steps=data.steps.replace(action=action), action_space=space, schema=renamed)
 
 
 def _with_masks_of(data: Dataset, schema: Schema) -> Dataset:

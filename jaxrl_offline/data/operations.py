@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxrl_offline.data import clusters, names, sample_weights
-from jaxrl_offline.data.dataset import OF_EPISODES, OF_STEPS, Dataset, Transitions
+from jaxrl_offline.data.dataset import OF_EPISODES, OF_STEPS, Dataset
 from jaxrl_offline.data.matching import in_schema
 from jaxrl_offline.data.names import short_name
 from jaxrl_offline.data.spaces import Box, Discrete, Space
+from jaxrl_offline.data.steps import Steps, features_in, leaves_of
 from jaxrl_offline.errors import InputError
 
 _log = logging.getLogger(__name__)
@@ -117,7 +118,7 @@ def join(*datasets: Dataset) -> Dataset:
 
     fields: dict[str, Any] = {}
     notes = []
-    for name in (x for x in OF_STEPS + OF_EPISODES if x != "table_rows"):
+    for name in (x for x in OF_STEPS + OF_EPISODES if x not in ("table_rows", "repeated_id_of_step")):
         parts = [getattr(data, name) for data in datasets]
         if name == "episode_runs_on" and any(part is not None for part in parts):
             parts = [
@@ -134,18 +135,18 @@ def join(*datasets: Dataset) -> Dataset:
     recipes = dict.fromkeys(data.regenerated for data in datasets)
     return dataclasses.replace(
         first,
-        steps=Transitions(*map(np.concatenate, zip(*(data.steps for data in datasets), strict=True))),
+        steps=Steps.concatenate([data.steps for data in datasets]),
         episode_ends=np.cumsum(np.concatenate([data.episode_lengths for data in datasets])),
         action_space=_widest([data.action_space for data in datasets]),
         source=" + ".join(short_name(data.source) for data in datasets),
         notes=tuple(notes),
         reading={},
         repeated_id=None,
+        repeated_id_of_step=None,
         table_rows=None,
         clusters_found_by=first.clusters_found_by if fields["episode_clusters"] is not None else None,
         inferred_actions=all(data.inferred_actions for data in datasets),
         regenerated=" + ".join(x or "other data" for x in recipes) if any(recipes) else None,
-        as_released=None,
         schema=first.schema if all(data.schema for data in datasets) else None,
         **fields,
     )
@@ -164,7 +165,8 @@ def _in_one_schema(datasets: Sequence[Dataset]) -> tuple[Dataset, ...]:
 
 def _form(data: Dataset) -> dict[str, Any]:
     return {
-        "its observations have size": data.steps.observation.shape[1],
+        "its observations have size": features_in(data.steps.observations).shape[1],
+        "its images are": [f"{x.dtype} {x.shape[1:]}" for x in leaves_of(data.steps.observations) if x.ndim > 2],
         "its observations have the parts": data.layout,
         "its number of states is": data.states,
         "its actions are": "discrete" if isinstance(data.action_space, Discrete) else "continuous",

@@ -10,29 +10,43 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_offline.data.dataset import Dataset, Transitions
+from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.data.scaling import Scaler
+from jaxrl_offline.data.steps import Steps, map_leaves
 from jaxrl_offline.nn.masks import with_mask
 
 _ROWS_AT_ONCE = 2048
 _TICKETS = 2**30  # whole numbers, because float32 cannot tell a million episodes' shares apart
 
 
-class Batch(NamedTuple):
-    """Transitions in standard units."""
+jax.tree_util.register_dataclass(Steps)  # here, since the data tools do without JAX
 
-    observation: Array
+
+class Batch(NamedTuple):
+    """Transitions in standard units, with the row first. A row may stand for several consecutive steps.
+
+    Whichever sampler drew it, a row's target is `reward + discount * V(next_observation)`.
+    """
+
+    observation: Any
     action: Array
     reward: Array
-    next_observation: Array
+    """The reward, or the discounted sum of the rewards of the row's steps."""
+    next_observation: Any
     terminal: Array
     """1.0 where nothing follows, else 0.0."""
+    discount: Any = None
+    """The config's `discount` to the power of the row's steps, and 0 after a terminal. None if it has no such field."""
+    weight: Any = 1.0
+    """How much the row counts in a loss. It is 0 where the log was cut off inside a chunk of actions, and else 1."""
     last: Any = None
-    """1.0 on an episode's final transition, whether it ended or was cut off."""
+    """1.0 where the row reaches its episode's final transition, whether the episode ended or was cut off."""
     row: Any = None
-    """Each transition's position in the dataset."""
+    """The position in the dataset of the row's first step."""
     next_action: Any = None
-    """The action logged next. It has no meaning where `last` is 1."""
+    """The action that was logged at `next_observation`. It has no meaning where `last` is 1."""
+    action_weight: Any = None
+    """For a chunk, 0 at each value of `action` that is filler after a terminal, which nothing should imitate."""
 
 
 @jax.tree_util.register_dataclass
@@ -50,7 +64,7 @@ class Gathered:
 class Replay(NamedTuple):
     """The usable transitions, in order. They stay as logged and are scaled batch by batch, so they are held once."""
 
-    transitions: Transitions
+    steps: Steps
     last: Array
     legal: tuple[Any, Any]
     scaler: Scaler
@@ -58,8 +72,8 @@ class Replay(NamedTuple):
     """One past each episode's last row."""
     episode_returns: Any = None
     """Undiscounted, in the user's units."""
-    masks_apart: bool | None = None
-    """If set, an observation with a mask is an `nn.Masked`. None and not False, which would be traced."""
+    discount: Any = None
+    """The discount of the run that draws from it, which the loop fills in."""
     reward_transform: tuple[Any, Any] | None = None
     """The scale and the shift of the rewards in a batch."""
     gathered: Gathered | None = None
@@ -80,7 +94,7 @@ class Replay(NamedTuple):
             total = np.cumsum(data.episode_weights[episode], dtype=float)[last]
             weight_ends = np.round(total / total[-1] * _TICKETS).astype(np.int32)
         return cls(
-            transitions=data.transitions,
+            steps=data.steps.select(data.usable),
             last=last,  # type: ignore[arg-type]
             legal=jax.tree.map(lambda mask: mask[data.usable], (data.legal, data.next_legal)),
             scaler=scaler,
@@ -109,12 +123,15 @@ class Replay(NamedTuple):
     def take(self, row: Array) -> Batch:
         """The transitions at an array of rows, of any shape."""
         legal, next_legal = jax.tree.map(lambda mask: mask[row], self.legal)
+        terminal = jnp.asarray(self.steps.terminal)[row].astype(jnp.float32)
         return Batch(
-            observation=self._observation(self.transitions.observation[row], legal),
+            observation=self._observation(row, legal),
             action=self._action(row),
             reward=self.reward(row),
-            next_observation=self._observation(self.transitions.next_observation[row], next_legal),
-            terminal=jnp.asarray(self.transitions.terminal[row], jnp.float32),
+            next_observation=self._observation(jnp.asarray(self.steps.next_row)[row], next_legal),
+            terminal=terminal,
+            discount=None if self.discount is None else self.discount * (1 - terminal),
+            weight=jnp.ones_like(terminal),
             last=self.last[row].astype(jnp.float32),
             row=row,
             next_action=self._action(row + ~self.last[row]),
@@ -122,7 +139,7 @@ class Replay(NamedTuple):
 
     def reward(self, row: Array) -> Array:
         """As training sees it."""
-        return self._transformed(jnp.asarray(self.transitions.reward)[row])
+        return self._transformed(jnp.asarray(self.steps.reward)[row])
 
     def mean_reward(self, row: Array) -> Array:
         """Over each row's episode, as training sees it."""
@@ -135,11 +152,15 @@ class Replay(NamedTuple):
         scale, shift = self.reward_transform
         return scale * logged + shift
 
-    def _observation(self, logged: Any, legal: Array | None) -> Any:
-        return with_mask(self.scaler.standard_observation(logged), legal, apart=self.masks_apart is not None)
+    def _observation(self, row: Array, legal: Array | None) -> Any:
+        def standard(leaf: Any) -> Array:
+            # Images keep their dtype, so that only an encoder widens them.
+            return leaf[row] if leaf.ndim > 2 else self.scaler.standard_observation(leaf[row])
+
+        return with_mask(map_leaves(standard, self.steps.observations), legal)
 
     def _action(self, row: Array) -> Array:
-        action = self.scaler.standard_action(jnp.asarray(self.transitions.action)[row])
+        action = self.scaler.standard_action(jnp.asarray(self.steps.action)[row])
         return action if self.scaler.action_low is None else jnp.clip(action, -1, 1)
 
     def sample(self, key: Array, batch_size: int) -> Batch:

@@ -16,8 +16,6 @@ from jax.typing import ArrayLike
 from jaxrl_offline.data.replay import Batch, Replay
 
 __all__ = [
-    "Chunk",
-    "NStep",
     "ReturnToGo",
     "Window",
     "chunks",
@@ -36,37 +34,6 @@ __all__ = [
 _REWARDS_AT_ONCE = 128
 # A discount below this cannot change a float32 sum of like rewards.
 _NEGLIGIBLE = 1e-10
-
-
-class NStep(NamedTuple):
-    """Up to n transitions as one. The target is `reward + discount * V(next_observation)`."""
-
-    observation: Array
-    action: Array
-    reward: Array
-    """The discounted sum over the steps taken."""
-    next_observation: Array
-    """After the last of them."""
-    discount: Array
-    """The discount to the power of `steps`, or 0 after a terminal."""
-    steps: Array
-    """n, or fewer where the episode stops."""
-    row: Array
-
-
-class Chunk(NamedTuple):
-    """Several consecutive actions as one. The target is `reward + discount * V(next_observation)`."""
-
-    observation: Array
-    action: Array
-    """The actions, end to end on the last axis."""
-    reward: Array
-    next_observation: Array
-    discount: Array
-    known: Array
-    """0 where the log was cut off inside the chunk, and else 1."""
-    logged: Any = 1.0
-    """For each value of `action`, 0 if it is filler after a terminal, which nothing should imitate."""
 
 
 class Window(NamedTuple):
@@ -95,37 +62,31 @@ def uniform(key: Array, replay: Replay, batch_size: int) -> Batch:
     return replay.sample(key, batch_size)
 
 
-def n_step(key: Array, replay: Replay, batch_size: int, n: int, discount: ArrayLike) -> NStep:
+def n_step(key: Array, replay: Replay, batch_size: int, n: int, discount: ArrayLike) -> Batch:
     """n-step transitions (Sutton and Barto 2018, chapter 7) from uniform rows."""
     return n_step_at(replay, replay.draw_rows(key, batch_size), n, discount)
 
 
-def chunks(key: Array, replay: Replay, batch_size: int, length: int, discount: ArrayLike) -> Chunk:
+def chunks(key: Array, replay: Replay, batch_size: int, length: int, discount: ArrayLike) -> Batch:
     """Chunks of continuous actions (Li, Zhou and Levine 2025) from uniform rows.
 
-    Actions after a terminal change nothing, so they are drawn uniformly, and the final reward is seen in every slot.
+    A chunk's actions lie end to end on the last axis. Those after a terminal change nothing, so they are drawn
+    uniformly, and the final reward is seen in every slot.
     """
     if length == 1:
-        one = replay.sample(key, batch_size)
-        left = (1 - one.terminal) * discount
-        return Chunk(
-            one.observation,
-            one.action,
-            one.reward,
-            one.next_observation,
-            left,
-            jnp.ones(batch_size),
-            jnp.ones((batch_size, 1)),
-        )
+        one = replay._replace(discount=discount).sample(key, batch_size)
+        return one._replace(action_weight=jnp.ones((batch_size, 1)))
     row_key, action_key = jax.random.split(key)
     row = replay.draw_rows(row_key, batch_size)
     joined = n_step_at(replay, row, length, discount)
     steps, valid, _ = window_at(replay, row, length)
     idle = jax.random.uniform(action_key, steps.action.shape, minval=-1)
-    action = jnp.where(valid[..., None], steps.action, idle).reshape(batch_size, -1)
-    known = jnp.maximum(valid[:, -1], steps.terminal[:, -1])
-    logged = jnp.repeat(valid, steps.action.shape[-1], axis=1)
-    return Chunk(joined.observation, action, joined.reward, joined.next_observation, joined.discount, known, logged)
+    return joined._replace(
+        action=jnp.where(valid[..., None], steps.action, idle).reshape(batch_size, -1),
+        weight=jnp.maximum(valid[:, -1], steps.terminal[:, -1]),
+        next_action=None,
+        action_weight=jnp.repeat(valid, steps.action.shape[-1], axis=1),
+    )
 
 
 def windows(key: Array, replay: Replay, batch_size: int, length: int) -> Window:
@@ -176,20 +137,18 @@ def first_rows(key: Array, replay: Replay, batch_size: int) -> Array:
     return replay.first_row(episode)
 
 
-def n_step_at(replay: Replay, row: Array, n: int, discount: ArrayLike) -> NStep:
+def n_step_at(replay: Replay, row: Array, n: int, discount: ArrayLike) -> Batch:
     """The n-step transitions that start at these rows."""
     chex.assert_scalar_positive(n)
     _, end = replay.bounds(row)
     steps = jnp.minimum(n, end - row)
     first = replay.take(row)
     last = replay.take(row + steps - 1)
-    return NStep(
+    return last._replace(
         observation=first.observation,
         action=first.action,
         reward=_discounted_rewards(replay, row, end, n, discount),
-        next_observation=last.next_observation,
         discount=(1 - last.terminal) * jnp.power(discount, steps),
-        steps=steps,
         row=row,
     )
 

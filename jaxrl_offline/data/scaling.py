@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.data.spaces import Box, Space
+from jaxrl_offline.data.steps import map_leaves
 
 # Beside values of ordinary size, a column that varies less is zero but for rounding, as sin(k pi) is.
 _ROUNDING = 1e-11
@@ -23,7 +24,7 @@ def mean_and_scale(values: np.ndarray, offset: float = 0.0) -> tuple[np.ndarray,
     # In pieces, because np.std would make a float64 copy of the whole dataset.
     pieces = np.array_split(values, len(values) // 65_536 + 1)
     std = np.sqrt(sum(np.square(piece - mean).sum(axis=0) for piece in pieces) / len(values)) + offset
-    varies = std > np.maximum(2e-7 * np.abs(mean), 1e-30 + _ROUNDING * min(1, np.max(np.abs(mean) + std)))
+    varies = std > np.maximum(2e-7 * np.abs(mean), 1e-30 + _ROUNDING * min(1, np.max(np.abs(mean) + std, initial=0)))
     return mean.astype(np.float32), np.where(varies, std, 1).astype(np.float32)
 
 
@@ -50,7 +51,7 @@ class Scaler:
         cls, data: Dataset, space: Space | None = None, standardize: bool = True, std_offset: float = 0.0
     ) -> "Scaler":
         bounds = np.array([space.low, space.high], np.float32) if isinstance(space, Box) else (None, None)
-        observation = data.transitions.observation
+        observation = data.usable_features
         marks = fills = None
         if data.schema and any(column.has_gaps for column in data.schema.columns):
             marks = data.schema.gap_marks.astype(np.int32)
@@ -61,7 +62,7 @@ class Scaler:
             mean = np.zeros_like(mean)
             scale = np.ones_like(scale)
         if data.schema:
-            scale[data.schema.absent_from(data.transitions.observation)] = IGNORED
+            scale[data.schema.absent_from(data.usable_features)] = IGNORED
         return cls(mean, scale, bounds[0], bounds[1], data.states, marks, fills)
 
     @property
@@ -77,6 +78,10 @@ class Scaler:
 
     def filled(self, observation: Any) -> Any:
         return observation if self.gap_marks is None else _filled(observation, self.gap_marks, self.fills)
+
+    def shapes(self, data: Dataset) -> Any:
+        """Returns the tree of shapes of one observation, as networks see it."""
+        return map_leaves(lambda x: x.shape[1:] if x.ndim > 2 else (self.feature_size,), data.steps.observations)
 
     def standard_observation(self, observation: Any) -> Array:
         if self.states:

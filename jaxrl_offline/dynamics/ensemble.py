@@ -33,7 +33,7 @@ class Steps(NamedTuple):
 
     @classmethod
     def of(cls, data: Dataset) -> "Steps":
-        return cls(*data.steps, data.usable, data.time_of_step)
+        return cls(*data.steps.as_transitions(), data.usable, data.time_of_step)
 
     @property
     def continues(self) -> Any:

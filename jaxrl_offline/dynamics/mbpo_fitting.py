@@ -12,8 +12,8 @@ from jaxrl_offline import nn
 from jaxrl_offline._util import arrays
 from jaxrl_offline._util.progress import progress_bar
 from jaxrl_offline.data import Dataset
-from jaxrl_offline.data.dataset import Transitions
 from jaxrl_offline.data.scaling import mean_and_scale
+from jaxrl_offline.data.steps import Transitions
 from jaxrl_offline.dynamics import mbpo
 from jaxrl_offline.errors import InputError
 

@@ -10,7 +10,7 @@ from jaxrl_offline.data import Box, Dataset, Discrete, join, select_episodes
 from jaxrl_offline.data.checks.limits import MAX_EPISODES, check_fits
 from jaxrl_offline.data.spaces import Space
 from jaxrl_offline.envs.noise import noisy_actions
-from jaxrl_offline.envs.rollouts import Explorer, episode_seeds, roll_out
+from jaxrl_offline.envs.rollouts import Online, episode_seeds, roll_out
 from jaxrl_offline.envs.simulators import Simulator, interface_of, name_of
 from jaxrl_offline.errors import InputError
 
@@ -106,14 +106,14 @@ def _no_choice(observations: np.ndarray) -> np.ndarray:
     return np.zeros(len(observations), int)
 
 
-def _sampling(rng: np.random.Generator, policy: Any) -> Explorer:
+def _sampling(rng: np.random.Generator, policy: Any) -> Online:
     def explore(observations: np.ndarray, chosen: np.ndarray, legal: np.ndarray | None) -> tuple[np.ndarray, Any]:
         return policy.sample(observations, legal, key=rng.integers(2**32, size=2, dtype=np.uint32))
 
     return explore
 
 
-def _perturbing(rng: np.random.Generator, space: Space, noise: float | None) -> Explorer:
+def _perturbing(rng: np.random.Generator, space: Space, noise: float | None) -> Online:
     """With `noise` None the actions are uniform."""
 
     def explore(observations: np.ndarray, chosen: np.ndarray, legal: np.ndarray | None) -> tuple[np.ndarray, Any]:

@@ -42,7 +42,7 @@ class Step(NamedTuple):
 Seen = tuple[np.ndarray, Any]
 """A flat observation, and its mask of legal actions or None."""
 
-Explorer = Callable[[np.ndarray, np.ndarray, np.ndarray | None], tuple[Any, Any]]
+Online = Callable[[np.ndarray, np.ndarray, np.ndarray | None], tuple[Any, Any]]
 """(observations, the policy's actions, their masks) -> (the actions to take, a note on each to pass on)"""
 
 
@@ -69,7 +69,7 @@ def roll_out(
     episodes: int,
     seed: int,
     time_limit: int | None = None,
-    explore: Explorer = as_chosen,
+    explore: Online = as_chosen,
 ) -> Iterator[Step]:
     """Yields the steps of interleaved episodes. The policy gets masks if the environment's info has `action_mask`."""
     seeds = episode_seeds(episodes, seed)
@@ -91,7 +91,7 @@ def begin_evaluation(copies: list[gymnasium.Env], seed: int) -> None:
 
 
 def side_by_side(
-    copies: list[gymnasium.Env], policy: Callable[..., Any], seeds: list[int], explore: Explorer = as_chosen
+    copies: list[gymnasium.Env], policy: Callable[..., Any], seeds: list[int], explore: Online = as_chosen
 ) -> Iterator[Step]:
     """One episode for each seed."""
     seen = _reader(copies[0])

@@ -1,6 +1,6 @@
 """Experiments whose results the docs quote. Each has a `Settings` and a `run(settings)` that gives a `Report`.
 
-false-gains and tuning try the commands themselves, so their `run` also takes their `main`.
+false-gains tests the commands themselves, flags and files included, so its `run` also takes their `main`.
 """
 
 import importlib

@@ -49,8 +49,7 @@ def _read(names: list[str], load: Callable[[list[str]], dict[str, Any]], source:
     if "rewards" not in found and {"observations", "actions", "terminals", "qpos"} <= set(names):
         raise InputError(f"{source} has no rewards. If it is one of OGBench's files, name its task with --ogbench-task")
     fields.require(found, names, source)
-    earlier = fields.match(names, source, fields.D4RL_NAMES)
-    stored = load([name for name in names if name in (*found.values(), *earlier.values(), *_OWN, *fields.RING)])
+    stored = load([name for name in names if name in (*found.values(), *_OWN, *fields.RING)])
     stored = fields.filled_rows(stored, source)
     for name in filter(None, (found["observations"], found.get("next_observations"))):
         stored[name] = layout.select(stored[name], reading.observation_keys, source)
@@ -62,12 +61,7 @@ def _read(names: list[str], load: Callable[[list[str]], dict[str, Any]], source:
     data = _dataset(given, stored, source)
     if unread := [name for name in names if name not in stored and not name.startswith("metadata")]:
         notes.append(f"Not read: {listed(unread)}.")
-    data = dataclasses.replace(data, notes=tuple(notes))
-    if found != earlier and {"observations", "actions", "rewards", "terminals"} <= earlier.keys():
-        as_released = {field: stored[name] for field, name in earlier.items()} | {"resets": "flags"}
-        if np.ndim(as_released["rewards"]) == 1 or np.shape(as_released["rewards"])[1:] == (1,):
-            data = dataclasses.replace(data, as_released=_dataset(as_released, stored, source))
-    return data
+    return dataclasses.replace(data, notes=tuple(notes))
 
 
 def _dataset(given: dict[str, Any], stored: dict[str, Any], source: str) -> Dataset:

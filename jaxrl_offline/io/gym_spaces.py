@@ -29,7 +29,8 @@ def observations_of(space: Any, source: object) -> Observations:
         if part.shape is None:
             raise InputError(f"{source}: observations must be numbers of a fixed shape, not {type(part).__name__}")
     shapes = {path: part.shape for path, part in parts.items()}
-    return Observations(sum(map(math.prod, shapes.values())), None, layout.of_shapes(shapes, source))
+    layout.refuse_images(shapes, source)
+    return Observations(sum(map(math.prod, shapes.values())), None, layout.of_shapes(shapes))
 
 
 def actions_of(space: Any, source: object) -> Space:

@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 
 from jaxrl_offline.data import checks, layout
-from jaxrl_offline.data.checks.successors import jumps
+from jaxrl_offline.data.checks.successors import jumps_in
 from jaxrl_offline.data.dataset import OF_EPISODES, Dataset
 from jaxrl_offline.data.spaces import Box, Discrete
 from jaxrl_offline.errors import InputError, first_line, require_extra
@@ -152,7 +152,7 @@ def write(data: Dataset, folder: Path, dataset_id: str) -> None:
         parse_dataset_id(dataset_id)
     except (ValueError, TypeError):
         raise InputError(f"{folder}: a Minari dataset's name ends in a version, as in my-data-v0") from None
-    jumped = jumps(data.steps.next_observation[:-1], data.steps.observation[1:])
+    jumped = jumps_in(data.steps)
     jumped[data.episode_ends[:-1] - 1] = False
     if jumped.any():
         raise InputError(
@@ -251,7 +251,7 @@ def _buffers(data: Dataset) -> tuple[list[Any], list[dict]]:
             infos[_LOG_PROBS] = np.append(log_prob[rows], np.float32(0))
         if data.legal is not None and data.next_legal is not None:
             infos["action_mask"] = np.vstack([data.legal[rows], data.next_legal[end - 1]])
-        observations = _observations(data, np.vstack([steps.observation[rows], steps.next_observation[end - 1]]))
+        observations = _observations(data, np.vstack([steps.observation[rows], steps.successors(end - 1)]))
         truncations = (np.arange(start, end) == end - 1) & ~steps.terminal[rows]
         arrays: Any = observations, steps.action[rows], steps.reward[rows], steps.terminal[rows], truncations
         buffers.append(EpisodeBuffer(None, None, None, *arrays, infos))

@@ -118,7 +118,7 @@ def _step_features(builder: Any, reading: Reading, source: str) -> dict[str, Any
         if name not in steps:
             raise InputError(f"{source}: not RLDS episodes: there is no steps/{name}")
     steps["observation"] = layout.select(steps["observation"], reading.observation_keys, source)
-    layout.of_shapes({path: part.shape for path, part in layout.parts(steps["observation"])}, source)
+    layout.refuse_images({path: part.shape for path, part in layout.parts(steps["observation"])}, source)
     return steps
 
 

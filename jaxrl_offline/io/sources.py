@@ -32,7 +32,7 @@ def load_dataset(source: Source, **choices: Any) -> Dataset:
     """
     choices |= {name: (x,) for name, x in choices.items() if name.endswith(("columns", "keys")) and isinstance(x, str)}
     reading = Reading(**choices)
-    data = source if isinstance(source, Dataset) else _with_starts(_read(source, reading), reading)
+    data = source if isinstance(source, Dataset) else _with_starts(read_as_flagged(source, reading), reading)
     return _as_chosen(data, reading, data.reading if data is source else {})
 
 
@@ -88,7 +88,8 @@ def _with_starts(data: Dataset, reading: Reading) -> Dataset:
     return boundaries.with_true_starts(data)
 
 
-def _read(source: Source, reading: Reading) -> Dataset:
+def read_as_flagged(source: Source, reading: Reading) -> Dataset:
+    """Reads a source and takes its flags at their word, before any boundary is mended."""
     from jaxrl_offline.io import d4rl, ogbench, rllib
 
     if isinstance(source, Mapping):
@@ -187,6 +188,7 @@ def check_destination(destination: str | os.PathLike, overwrite: bool, sources: 
 
 def save_dataset(data: Dataset, path: str | os.PathLike, overwrite: bool = False) -> None:
     """Writes D4RL's layout to a .hdf5 or .npz file, or Minari's to a folder or to minari:ID."""
+    data.require_vectors()
     place = check_destination(path, overwrite)
     if place.suffix:
         from jaxrl_offline.io import d4rl

@@ -35,6 +35,9 @@ class Normal(NamedTuple):
     def log_prob(self, action: Array) -> Array:
         return self._log_density((action - self.mean) * jnp.exp(-self.log_std))
 
+    def sample(self, key: Array) -> Array:
+        return self.draw(key, 1).action[0]
+
     def draw(self, key: Array, count: int) -> Draws:
         return self.from_noise(fast_paths.noise(jax.random.normal, key, (count, *self.mean.shape)))
 
@@ -67,6 +70,9 @@ class TanhNormal(NamedTuple):
     def log_prob(self, action: Array) -> Array:
         raw = jnp.arctanh(jnp.clip(action, -_INSIDE_BOUND, _INSIDE_BOUND))
         return self.unsquashed.log_prob(raw) - _log_tanh_slope(raw)
+
+    def sample(self, key: Array) -> Array:
+        return self.draw(key, 1).action[0]
 
     def draw(self, key: Array, count: int) -> Draws:
         return self.from_noise(fast_paths.noise(jax.random.normal, key, (count, *self.unsquashed.mean.shape)))
@@ -102,6 +108,9 @@ class Categorical(NamedTuple):
 
     def log_prob(self, action: Array) -> Array:
         return pick(self.log_probs, action)
+
+    def sample(self, key: Array) -> Array:
+        return self.draw(key, 1).action[0]
 
     def draw(self, key: Array, count: int) -> Draws:
         action = jax.random.categorical(key, self.log_probs, shape=(count, *self.log_probs.shape[:-1]))

@@ -38,8 +38,8 @@ Hidden = Sequence[int] | Layers
 
 
 @struct.dataclass(kw_only=True)
-class NetworkSettingsBase:
-    """For a config that declares `layer_norm` itself, in its own place and with its own default."""
+class NetworkSettings:
+    """A base for a `Config` with a field `hidden`. `actor_layers` and `critic_layers` read it."""
 
     actor_hidden: tuple[int, ...] | None = static(None, at_least=1)
     """Widths of the policy's hidden layers. Unset: --hidden."""
@@ -62,12 +62,6 @@ class NetworkSettingsBase:
     """Share of a network's hidden units that are dropped in its own loss."""
     actor_dropout: float | None = real(None, at_least=0, below=1)
     """The same for the policy alone. Unset: --dropout."""
-
-
-@struct.dataclass(kw_only=True)
-class NetworkSettings(NetworkSettingsBase):
-    """A base for a `Config` with a field `hidden`. `actor_layers` and `critic_layers` read it."""
-
     layer_norm: bool = static(False)
     """Normalise the hidden layers of the critics and value functions."""
 

@@ -1,5 +1,6 @@
 """The networks, each as a pair of pure functions."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -39,7 +40,7 @@ def state_value(observation_size: int, hidden: Hidden) -> Network:
     body = mlp((observation_size,), hidden, 1)
 
     def apply(params: Params, observation: Observation, key: Array | None = None) -> Array:
-        return body(params, features_of(observation, observation_size), key=key)[..., 0]
+        return body(params, features_of(observation), key=key)[..., 0]
 
     return Network(body.init, apply)
 
@@ -66,11 +67,13 @@ def critics(
         params, key = own
         if not discrete:
             return body(params, features, *action, key=key)[..., 0]
-        values = body(params, features, key=key)
+        # Stored weights may have no norms: see `runs.legacy.without_absent_norms`.
+        own_layers = dataclasses.replace(layers, layer_norm="norm_0" in params)
+        values = mlp((observation_size,), own_layers, action_size)(params, features, key=key)
         return pick(values, *action) if action else values
 
     def apply(params: Params, observation: Any, *action: Array, key: Array | None = None) -> Array:
-        features = features_of(observation, observation_size, action_size) if discrete else observation
+        features = features_of(observation) if discrete else observation
         keys = None if key is None or layers.dropout is None else jax.random.split(key, count)
         return fast_paths.map_members(of_member, (params, keys), features, *action)
 
@@ -82,8 +85,8 @@ def categorical_actor(observation_size: int, actions: int, hidden: Hidden) -> Ne
     body = mlp((observation_size,), hidden, actions)
 
     def apply(params: Params, observation: Observation, key: Array | None = None) -> Categorical:
-        logits = body(params, features_of(observation, observation_size, actions), key=key)
-        return Categorical.of(logits, legal_actions(observation, observation_size))
+        logits = body(params, features_of(observation), key=key)
+        return Categorical.of(logits, legal_actions(observation))
 
     return Network(body.init, apply)
 

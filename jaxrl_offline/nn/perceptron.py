@@ -33,18 +33,14 @@ class Perceptron(linen.Module):
             kernel, bias = self._weights(str(depth), fan_in, width)
             x = fast_paths.joined_affine(inputs, kernel, bias) if x is None else hidden_product(x, kernel) + bias
             x = getattr(jax.nn, self.layers.activation)(x)
-            x = self._normalized(x, f"norm_{depth}")
+            if self.layers.layer_norm:
+                x = linen.LayerNorm(name=f"norm_{depth}")(x)
             if key is not None and self.layers.dropout is not None:
                 x = dropped(jax.random.fold_in(key, depth), x, self.layers.dropout)
             fan_in = width
         kernel, bias = self._weights("out", fan_in, self.outputs)
         x = fast_paths.joined_affine(inputs, kernel, bias) if x is None else x @ kernel + bias
         return x.reshape(*leading, self.outputs)
-
-    def _normalized(self, x: Array, name: str) -> Array:
-        # Discrete critics in runs of format 1 have no norms, whatever their agent asked for.
-        present = self.is_initializing() or self.has_variable("params", name)
-        return linen.LayerNorm(name=name)(x) if self.layers.layer_norm and present else x
 
     def _weights(self, name: str, fan_in: int, width: int) -> tuple[Array, Array]:
         # Not `self.param`, which would trace the initialiser again on every call.

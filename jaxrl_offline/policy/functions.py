@@ -44,8 +44,9 @@ class Deployed:
         return legal if self.scaler.logged_actions is None else legal[..., self.scaler.logged_actions]
 
     def seen(self, observation: Array, legal: Array | None) -> Any:
-        legal = None if legal is None else self.known(legal)
-        return with_mask(self.scaler.standard_observation(observation), legal, self.agent.masks_apart)
+        if legal is not None:
+            legal = self.known(jnp.broadcast_to(legal, (*observation.shape[:-1], legal.shape[-1])))
+        return with_mask(self.scaler.standard_observation(observation), legal)
 
 
 @functools.partial(jax.jit, static_argnames="name")

@@ -9,16 +9,16 @@ import numpy as np
 
 from jaxrl_offline import settings
 from jaxrl_offline._util import arrays
-from jaxrl_offline.agents import Spec, registry
-from jaxrl_offline.agents.code_hash import is_unchanged
-from jaxrl_offline.data import layout
+from jaxrl_offline.agents import registry
 from jaxrl_offline.data.scaling import Scaler
-from jaxrl_offline.data.schema import Schema
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.policy.support import Support
 from jaxrl_offline.policy.trained import Policy
+from jaxrl_offline.runs import checkpoints, legacy
 from jaxrl_offline.runs.folder import RunFolder, find_runs
-from jaxrl_offline.runs.leakage.fingerprints import Provenance
+from jaxrl_offline.runs.leakage.fingerprints import TrainingFingerprint
+from jaxrl_offline.runs.record import RunRecord
+from jaxrl_offline.runs.resuming import has_same_code
+from jaxrl_offline.runs.support import Support
 
 _log = logging.getLogger(__name__)
 
@@ -33,49 +33,54 @@ def load_policy(
     folder, *others = find_runs(run)
     if others:
         raise InputError(f"{run} holds {len(others) + 1} runs. Name one, such as {folder.path}")
+    return policy_of(folder, agent, step)
+
+
+def policy_of(folder: RunFolder, agent: Any = None, step: int | None = None) -> Policy:
     if step is None and (result := folder.result()).status == "diverged":
         hint = f" To use its last weights anyway, pass --step {result.step}." if result.step else ""
         raise InputError(f"{folder.path} diverged, so it has no policy to act on. Train it with other settings.{hint}")
-    description = folder.description()
-    module = _agent_of(folder, description, agent)
-    spec = Spec(**description["spec"])
-    config = settings.from_json(module.Config, description["config"], str(folder.config_file))
-    made = module.make(config, spec)
+    record = folder.record
+    definition = _agent_of(folder, agent)
+    config = settings.from_json(definition.Config, record.config, str(folder.config_file))
+    made = definition.make(config, record.spec)
     state = arrays.without_training_state(jax.eval_shape(made.init, jax.random.key(0)), made.policy_fields)
-    states = description["states"]
-    observation = np.empty(1 if states else spec.observation_size)
-    action = None if spec.discrete else np.empty(spec.action_size)
-    schema = Schema.from_json(description["schema"])
-    gaps = observation if schema and any(column.has_gaps for column in schema.columns) else None
-    logged = description["logged_actions"]
-    actions = (None, None) if logged is None else (np.array(logged), description["action_space"]["count"])
-    scaler = Scaler(observation, observation, action, action, states, gaps, gaps, *actions)
+    file = folder.policy_file_at(step)
     try:
-        stored = arrays.load(folder.policy_file_at(step), {"state": state, "scaler": scaler})
+        stored = checkpoints.filled({"state": state, "scaler": _blank_scaler(record)}, arrays.read(file), file)
     except InputError as error:
         can_restore = step is None and folder.state_file.exists() and "cannot be read" in str(error)
         raise InputError(f"{error}. Its train command restores it" if can_restore else str(error)) from None
-    support = Support.of_normal(stored["scaler"].observation_mean, stored["scaler"].observation_scale)
+
     if folder.support_file.exists():
         support = Support(**arrays.read(folder.support_file, Support._fields))
-    stored = jax.device_put(stored)
-    parts = layout.from_json(description["layout"])
-    rewards = description["options"]["reward_scale"] or spec.reward_unit, description["options"]["reward_shift"]
-    provenance = Provenance.read(folder, description)
-    about = provenance, schema, support
-    return Policy(module.make, config, spec, stored["state"], stored["scaler"], parts, rewards, *about)
+    else:
+        support = legacy.support_of_normal(stored["scaler"].observation_mean, stored["scaler"].observation_scale)
+    fingerprint = TrainingFingerprint.read(folder) if folder.episodes_file.exists() else None
+    state, scaler = jax.device_put((stored["state"], stored["scaler"]))
+    return Policy(definition.make, config, record.spec, state, scaler, record, fingerprint, support)
 
 
-def _agent_of(folder: RunFolder, description: dict[str, Any], given: Any) -> registry.Definition:
-    name = description["agent"]
-    if name in registry.BUILT_IN:
+def _blank_scaler(record: RunRecord) -> Scaler:
+    """Returns a scaler with the shapes of the run's own."""
+    sizes = record.interface
+    observation = np.empty(sizes.observation_size)
+    action = None if sizes.discrete else np.empty(sizes.action_size)
+    gaps = observation if record.schema and any(column.has_gaps for column in record.schema.columns) else None
+    known = (None, None) if record.logged_actions is None else (np.array(record.logged_actions), sizes.action_size)
+    return Scaler(observation, observation, action, action, record.states, gaps, gaps, *known)
+
+
+def _agent_of(folder: RunFolder, given: Any) -> registry.Definition:
+    name = folder.record.agent
+    if folder.record.is_built_in:
         return registry.BUILT_IN[name]
     if given is None:
         wanted = f"in {name}. Give that file" if name.endswith(".py") else f"{name}. Give it"
         raise InputError(f"{folder.path} was trained by the agent {wanted} with --agent or agent=")
     agent = registry.find(given)
-    if (unchanged := is_unchanged(agent, description)) is False:
+    if (is_same := has_same_code(agent, folder.record)) is False:
         raise InputError(folder.edited_agent())
-    if unchanged is None and description["agent_hash"]:
+    if is_same is None and folder.record.agent_hash:
         _log.warning(f"{name} may have changed since it trained {folder.path}, whose hash cannot tell.")
     return agent

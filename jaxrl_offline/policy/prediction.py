@@ -82,14 +82,14 @@ def _trained_rows(policy: "Policy", table: Any, reading: dict[str, Any]) -> np.n
     """By their numbers, if the table is a log. Its episodes are then known in ways that single rows are not."""
     none = np.empty(0, int)
     is_large = isinstance(table, str | os.PathLike) and _bytes_of(files.path(table)) > _LARGEST_LOG
-    if policy.provenance is None or is_large:
+    if policy.record is None or is_large:
         return none
-    choices = reading_of(policy.provenance.description, table) | {name: x for name, x in reading.items() if x}
+    choices = reading_of(policy.record, table) | {name: x for name, x in reading.items() if x}
     try:
         data = matching.in_schema(load_dataset(table, **choices), policy.schema, "the policy")
     except InputError:
         return none
-    record = policy.provenance.record_for(data)
+    record = policy.training_fingerprint(data)
     if (
         record is None
         or data.table_rows is None
@@ -112,7 +112,7 @@ class _Adviser:
         self._policy = policy
         self._observed = observed
         self._trained_rows = trained_rows
-        self._record = policy.provenance.record_for(None) if policy.provenance else None
+        self._fingerprint = policy.training_fingerprint()
         self._schema = policy.schema
         self._actions = policy.interface.action_size if policy.interface.discrete else None
         self._matcher = policy.schema and Matcher(policy.schema, self._actions)
@@ -178,10 +178,10 @@ class _Adviser:
 
     def _marks(self, observation: np.ndarray, row_numbers: np.ndarray) -> pa.Array:
         """Empty where the run has no full record of what it learned from."""
-        if self._record is None:
+        if self._fingerprint is None:
             return pa.nulls(len(observation), pa.bool_())
-        trained = self._record.cases_among(observation) | np.isin(row_numbers, self._trained_rows)
-        return pa.array(trained, mask=None if self._record.complete else ~trained)
+        trained = self._fingerprint.cases_among(observation) | np.isin(row_numbers, self._trained_rows)
+        return pa.array(trained, mask=None if self._fingerprint.complete else ~trained)
 
     def _of_block(self, observation: np.ndarray, legal: Any, schema: Schema) -> list[tuple[str, np.ndarray]]:
         policy = self._policy

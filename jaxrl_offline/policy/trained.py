@@ -17,15 +17,16 @@ from jaxrl_offline.agents import Agent, Spec
 from jaxrl_offline.data import Dataset, layout, matching
 from jaxrl_offline.data.names import listed
 from jaxrl_offline.data.scaling import Scaler
-from jaxrl_offline.data.schema import Schema, Translation
+from jaxrl_offline.data.schema import Translation
 from jaxrl_offline.envs.acting import SteppedPolicy
 from jaxrl_offline.envs.simulators import Interface
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policy import arguments, functions
-from jaxrl_offline.policy.support import Support
 from jaxrl_offline.runs.leakage import fingerprints
-from jaxrl_offline.runs.leakage.fingerprints import Provenance
+from jaxrl_offline.runs.leakage.fingerprints import TrainingFingerprint
 from jaxrl_offline.runs.leakage.overlap import Identity
+from jaxrl_offline.runs.record import RunRecord
+from jaxrl_offline.runs.support import Support
 
 CONSULTED: contextvars.ContextVar[list["Policy"]] = contextvars.ContextVar("consulted")
 """While it is set, every policy that is asked about observations adds itself."""
@@ -53,24 +54,24 @@ class Policy(SteppedPolicy):
         spec: Spec,
         state: Any,
         scaler: Scaler,
-        parts: layout.Layout | None = None,
-        reward_transform: tuple[float, float] = (1.0, 0.0),
-        provenance: Provenance | None = None,
-        schema: Schema | None = None,
+        record: RunRecord | None = None,
+        fingerprint: TrainingFingerprint | None = None,
         support: Support | None = None,
     ) -> None:
-        self.schema = schema
+        # The policy keeps these, since the run's folder may later be deleted or hold another run.
+        self.record = record
+        self._fingerprint = fingerprint
+        self.schema = record.schema if record else None
         self.support = support
         self.spec = spec
         self.state = state
         self.scaler = scaler
         actions = scaler.action_count or spec.action_size
+        parts = record.layout if record else None
         self.interface = Interface(len(scaler.observation_mean), scaler.states, actions, spec.discrete, parts)
         self._translation: Translation | None = None
         self._agent = make(config, spec)
         self._deploy = functools.partial(functions.Deployed, make, spec, config)
-        self._reward_transform = reward_transform
-        self.provenance = provenance
         # Shared by the copies from `with_state`, which then trace the agent only once.
         self._traits: dict[str, bool] = {}
 
@@ -89,7 +90,7 @@ class Policy(SteppedPolicy):
     @property
     def masked(self) -> bool:
         """Whether its training data had masks of the legal actions."""
-        return self.provenance is not None and self.provenance.description["data"]["masked"]
+        return self.record is not None and self.record.data.masked
 
     @property
     def has_memory(self) -> bool:
@@ -146,7 +147,7 @@ class Policy(SteppedPolicy):
         """The memory for the next step, given the action that was really taken and its reward."""
         if not self.has_memory:
             return None
-        scale, shift = self._reward_transform
+        scale, shift = self.record.reward_transform if self.record else (1.0, 0.0)
         reward = scale * jax.numpy.asarray(reward, np.float32) + shift
         return functions.observe(self.deployed, memory, self._action(action), reward)
 
@@ -180,14 +181,16 @@ class Policy(SteppedPolicy):
         q = self.q_values(observation, action)
         return q.mean(axis=0), q.std(axis=0)
 
+    def training_fingerprint(self, at_hand: Dataset | None = None) -> TrainingFingerprint | None:
+        """Returns what its training rows are recognised by. For a run that stored none, `at_hand` may stand in."""
+        if self._fingerprint or not self.record:
+            return self._fingerprint
+        return TrainingFingerprint.of_training_data(self.record.data, at_hand)
+
     def leakage_warnings(self, identity: Identity) -> list[str]:
         if self._translation is not None:
             identity = Identity(matching.in_schema(identity.data, self.schema, "the policy"))
-        return (
-            fingerprints.leakage_warnings(self.provenance.record_for(identity.data), identity)
-            if self.provenance
-            else []
-        )
+        return fingerprints.leakage_warnings(self.training_fingerprint(identity.data), identity) if self.record else []
 
     def with_state(self, state: Any) -> "Policy":
         """The same agent with other parameters, without compiling again."""

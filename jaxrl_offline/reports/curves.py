@@ -43,7 +43,7 @@ def draw_curves(
         mean, low, high = ([reduce(by_step[step]) for step in steps] for reduce in (np.mean, np.min, np.max))
         [lines[label]] = axes.plot(steps, mean, marker=".")
         axes.fill_between(steps, low, high, alpha=0.15, color=lines[label].get_color())
-        for switch in {run.switch() for run in runs} - {None}:
+        for switch in {run.record.online_from for run in runs} - {None}:
             axes.axvline(switch, color=lines[label].get_color(), linestyle=":")
             marks["goes online"] = axes.plot([], color="gray", linestyle=":")[0]
     lines |= marks

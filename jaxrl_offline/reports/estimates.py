@@ -6,10 +6,8 @@ from typing import Any, Literal
 
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators import fqe
-from jaxrl_offline.io.reading import Reading
 from jaxrl_offline.io.sources import Source
-from jaxrl_offline.ope import rank_policies
-from jaxrl_offline.ope.policy import candidates
+from jaxrl_offline.ope import judge_policies
 from jaxrl_offline.ope.policy.methods import Method
 from jaxrl_offline.reports.comparison import Comparison
 from jaxrl_offline.reports.ope.verdict import verdict_lines
@@ -34,7 +32,7 @@ def with_estimates(
             "--ope judges each run's last policy, not its --best. For checkpoints, use ope policy --step all"
         )
     by_dataset = grouped(comparison.records, lambda run: run.dataset)
-    if data is not None and len({run.description["data"]["fingerprint"] for run in comparison.records}) > 1:
+    if data is not None and len({run.record.data.fingerprint for run in comparison.records}) > 1:
         raise InputError("--data is for runs that were trained on one dataset, and these were trained on several")
     records = []
     notes = list(comparison.notes)
@@ -43,20 +41,19 @@ def with_estimates(
         if finished := [run for run in runs if run.result.status == "finished"]:
             _log.info(f"{dataset}: estimating the values of {len(finished)} runs.")
             folders = [run.folder for run in finished]
-            logged, _, hints = candidates.read_logs(folders, data, Reading(**reading))
-            panel = candidates.panel(folders, logged, agent, assume_unseen=assume_unseen)
-            ranking = rank_policies(
-                panel.policies, panel.data, config, estimator=estimator, horizon=horizon, warnings=panel.warnings
+            flags: dict[str, Any] = (
+                vars(config or fqe.Config()) | reading | {"horizon": horizon, "estimator": estimator}
             )
+            ranking = judge_policies(folders, data, agent=agent, assume_unseen=assume_unseen, **flags)
             ranked = {policy.name: policy for policy in ranking.policies}
-            said = " ".join([*ranking.notes, *panel.notes, *hints])
+            said = " ".join(ranking.notes)
             notes.append(f"{dataset}: {' '.join(verdict_lines(ranking.verdict, ranking.sensitivity))}")
             notes.append(f"{dataset}: estimates are by {ranking.estimator.upper()}. {said}")
         for run in runs:
             changes: dict[str, Any] = {}
             if found := ranked.get(str(run.folder.path)):
                 changes = {"estimate": tuple(found.estimate), "warnings": run.warnings + found.diagnostics.warnings}
-            if run.description["env"] is None:
+            if run.record.env is None:
                 changes |= {"measure": "estimate", "value": found and found.estimate.value}
             records.append(dataclasses.replace(run, **changes))
     return Comparison(records, notes=tuple(notes))

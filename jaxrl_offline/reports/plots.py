@@ -29,7 +29,7 @@ def plots_of(comparison: Comparison) -> Iterator[Plot]:
     for dataset, methods in comparison.cells().items():
         runs = [run for method in methods.values() for run in method]
         metric = runs[0].metric
-        if runs[0].description["env"]:
+        if runs[0].record.env:
             shown = {method: [run.folder for run in methods[method]] for method in list(methods)[:_MOST_LINES]}
             caption = f"{dataset}: the mean over seeds, in a band from the least to the greatest{_cut(methods)}."
             yield Plot(_name("curves", dataset), caption, functools.partial(draw_curves, groups=shown, metric=metric))

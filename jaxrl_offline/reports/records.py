@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from jaxrl_offline import settings, tasks
 from jaxrl_offline.runs.folder import Result, RunFolder, find_runs
-from jaxrl_offline.runs.resuming import dataset_of, settings_of
+from jaxrl_offline.runs.record import RunRecord
 
 T = TypeVar("T")
 
@@ -19,7 +19,6 @@ REGENERATED_NOTE = "Regenerated data follow the published recipe: the same distr
 @dataclasses.dataclass(frozen=True)
 class Record:
     folder: RunFolder
-    description: dict[str, Any]
     result: Result
     settings: dict[str, Any]
     measure: str
@@ -35,12 +34,16 @@ class Record:
     warnings: tuple[str, ...] = ()
 
     @property
+    def record(self) -> RunRecord:
+        return self.folder.record
+
+    @property
     def agent(self) -> str:
-        return self.description["agent"]
+        return self.record.agent
 
     @property
     def is_regenerated(self) -> bool:
-        return bool(self.description["data"]["regenerated"])
+        return bool(self.record.data.regenerated)
 
     @property
     def metric(self) -> str:
@@ -61,12 +64,11 @@ def read_records(paths: Iterable[str | os.PathLike], best: bool = False) -> list
 
 
 def _read(folder: RunFolder, best: bool) -> Record:
-    description = folder.description()
     result = folder.result()
-    env = description["env"]
-    normalised = env and (tasks.is_benchmark(env) or description["reference_returns"])
+    env = folder.record.env
+    normalised = env and (tasks.is_benchmark(env) or folder.record.reference_returns)
     measure, value = ("score", result.normalized_score) if normalised else ("return", result.return_mean)
-    record = Record(folder, description, result, settings_of(description), measure, value, warnings=result.warnings)
+    record = Record(folder, result, folder.record.flat_settings, measure, value, warnings=result.warnings)
     if best and value is not None:
         scores = filter(math.isfinite, (row[record.metric] for row in folder.metrics(record.metric)))
         return dataclasses.replace(record, value=max([value, *scores]))
@@ -76,13 +78,13 @@ def _read(folder: RunFolder, best: bool) -> Record:
 def _with_datasets(records: list[Record]) -> list[Record]:
     """A dataset is its content and its simulator. Either joins its name only where it must."""
     named = []
-    by_content = grouped(records, lambda x: x.description["data"]["fingerprint"])
-    names = {content: dataset_of(runs[0].description) for content, runs in by_content.items()}
+    by_content = grouped(records, lambda x: x.record.data.fingerprint)
+    names = {content: runs[0].record.data.name for content, runs in by_content.items()}
     for content, runs in by_content.items():
         name = names[content] + (f"-{content[:8]}" if list(names.values()).count(names[content]) > 1 else "")
-        several = len({run.description["env"] for run in runs}) > 1
+        several = len({run.record.env for run in runs}) > 1
         for run in runs:
-            place = f" in {run.description['env'] or 'no simulator'}" if several else ""
+            place = f" in {run.record.env or 'no simulator'}" if several else ""
             named.append(dataclasses.replace(run, dataset=name + place))
     return named
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl_offline.data.checks import boundaries
-from jaxrl_offline.data.checks.successors import jumps
+from jaxrl_offline.data.checks.successors import jumps_in
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.data.names import listed
 
@@ -14,9 +14,10 @@ _VAST = 10
 
 def summarize(data: Dataset) -> dict[str, Any]:
     """Counts, ranges and oddities, ready for JSON."""
+    data.require_vectors()
     steps = data.steps
     last = data.episode_ends - 1
-    jumped = jumps(steps.next_observation[:-1], steps.observation[1:])
+    jumped = jumps_in(steps)
     if data.states is None:
         jumped |= _leaps(steps.observation)
     jumped[last[:-1]] = False

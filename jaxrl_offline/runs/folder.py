@@ -1,6 +1,7 @@
 """One run's folder: its settings, metrics, policy, checkpoint and status."""
 
 import dataclasses
+import functools
 import glob
 import json
 import os
@@ -8,17 +9,10 @@ import re
 from pathlib import Path
 from typing import Any, Literal
 
-from jaxrl_offline import tasks
 from jaxrl_offline._util import files
-from jaxrl_offline.agents import Spec
-from jaxrl_offline.data import Schema
-from jaxrl_offline.data.spaces import space_from_json
 from jaxrl_offline.errors import InputError, first_line
-from jaxrl_offline.runs.options import LEARNING_OPTIONS, Options
-
-FORMAT_VERSION = 3
-
-ACTION_FLAGS = {"low": "action_low", "high": "action_high", "count": "num_actions"}
+from jaxrl_offline.runs import legacy
+from jaxrl_offline.runs.record import FORMAT_VERSION, RunRecord
 
 Status = Literal["unfinished", "finished", "diverged"]
 
@@ -92,41 +86,39 @@ class RunFolder:
             raise InputError(f"{self.path} has no policy of step {step}, only of {listed}. Train with --keep-every")
         return self.kept_file(step)
 
-    def description(self) -> dict[str, Any]:
-        """The contents of config.json."""
-        description = _read_object(self.config_file)
-        version = description.get("format_version")
-        if not isinstance(version, int) or not {"agent", "config", "spec", "seed", "data"} <= description.keys():
-            raise InputError(f"{self.config_file}: not the settings of a jaxrl-offline run")
+    @functools.cached_property
+    def record(self) -> RunRecord:
+        """The contents of config.json, which are checked, migrated and parsed once."""
+        file = self.config_file
+        stored = _read_object(file)
+        version = stored.get("format_version")
+        if not isinstance(version, int) or not {"agent", "config", "spec", "seed", "data"} <= stored.keys():
+            raise InputError(f"{file}: not the settings of a jaxrl-offline run")
         if version > FORMAT_VERSION:
-            raise InputError(f"{self.config_file}: written by a newer jaxrl-offline (format {version}); upgrade")
+            raise InputError(f"{file}: written by a newer jaxrl-offline (format {version}); upgrade")
         for name, kind in _SETTINGS.items():
             *parents, key = name.split(".")
-            holder = description[parents[0]] if parents else description
+            holder = stored[parents[0]] if parents else stored
             if not isinstance(holder.get(key, ...), kind):
-                raise InputError(f"{self.config_file}: {name} is {'malformed' if key in holder else 'missing'}")
+                raise InputError(f"{file}: {name} is {'malformed' if key in holder else 'missing'}")
         try:
-            Spec(**description["spec"])
-            space_from_json(description["action_space"])
-            Schema.from_json(description.get("schema"))
-            return _with_data_found(_migrated(description))
+            return RunRecord.from_json(legacy.migrated(stored))
         except (TypeError, KeyError, ValueError, AttributeError) as error:
-            raise InputError(f"{self.config_file}: malformed: {first_line(error)}") from None
+            raise InputError(f"{file}: malformed: {first_line(error)}") from None
+
+    def write_record(self, record: RunRecord) -> None:
+        files.write_json(self.config_file, record.to_json())
+        self.record = record
 
     def edited_agent(self) -> str:
         """The message for an agent whose code is no longer the run's."""
-        name = self.description()["agent"]
+        name = self.record.agent
         kept = next(self.code_folder.rglob(glob.escape(name)), None)
         remedy = f"Name the run's own copy, {kept}" if kept else "Restore the code"
         return f"{name}, or a file that it imports, has changed since it trained {self.path}. {remedy}"
 
-    def switch(self) -> int | None:
-        """The step after which it learns in the simulator too, if it does."""
-        description = self.description()
-        return offline_steps(description) if description["options"]["online_steps"] else None
-
     def result(self) -> Result:
-        description = self.description()
+        record = self.record
         status = _read_object(self.status_file) if self.status_file.exists() else {}
         for name, value in status.items():
             if not isinstance(value, _STATUS.get(name, ())):
@@ -134,7 +126,7 @@ class RunFolder:
                     f"{self.status_file}: {name} is {'malformed' if name in _STATUS else 'not a known key'}"
                 )
         status["warnings"] = tuple(status.get("warnings", ()))
-        return Result(str(self.path), description["seed"], description["config"], **status)
+        return Result(str(self.path), record.seed, record.config, **status)
 
     def metrics(self, having: str | None = None) -> list[dict[str, float]]:
         """The logged rows, or only those `having` a metric, without a last one that a crash cut short."""
@@ -144,35 +136,6 @@ class RunFolder:
         if odd := [i for i, row in rows.items() if not isinstance(row.get("step"), int)]:
             raise InputError(f"{self.metrics_file}, line {odd[0]}: has no step")
         return list(rows.values())
-
-
-def offline_steps(description: dict[str, Any]) -> int:
-    """A run's --steps."""
-    options = description["options"]
-    return description["spec"]["steps"] - options["online_steps"] * options["updates_per_step"]
-
-
-def _migrated(description: dict[str, Any]) -> dict[str, Any]:
-    """Whatever was added after a run was stored takes the value that stands for how it was trained."""
-    options = {name: getattr(Options, name) for name in (*LEARNING_OPTIONS, "online_steps")}
-    options |= description.get("options", {})
-    if description["format_version"] == 1:
-        options |= {flag: description["action_space"].get(name) for name, flag in ACTION_FLAGS.items()}
-    if description["format_version"] < 3:
-        options |= {"reward_scale": options["reward_scale"] or 1.0, "last_rows": "drop"}
-        if description["env"] and tasks.implied_by_file(description["data"]["source"]):  # it gave no bounds then
-            options |= {ACTION_FLAGS[name]: bound for name, bound in description["action_space"].items()}
-    data = {"reading": {}, "regenerated": None, "path": None, "masked": False} | description["data"]
-    added = {"bfloat16": False, "agent_hash": None, "schema": None, "logged_actions": None}
-    return added | description | {"options": options, "data": data}
-
-
-def _with_data_found(description: dict[str, Any]) -> dict[str, Any]:
-    """The data's name stays as it was typed, unless from this working directory that is not their file."""
-    data = description["data"]
-    if data["path"] and os.path.exists(data["path"]) and os.path.realpath(data["source"]) != data["path"]:
-        return description | {"data": data | {"source": data["path"]}}
-    return description
 
 
 def find_runs(path: str | os.PathLike) -> list[RunFolder]:

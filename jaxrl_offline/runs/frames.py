@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from jaxrl_offline.runs.folder import Result, RunFolder, find_runs
-from jaxrl_offline.runs.resuming import dataset_of, settings_of
 
 if TYPE_CHECKING:
     import pandas
@@ -28,10 +27,5 @@ def _row(result: Result) -> dict:
     folder = RunFolder(result.path)
     if not folder.config_file.exists():
         return config | outcome
-    description = folder.description()
-    dataset = dataset_of(description)
-    return (
-        {"agent": description["agent"], "dataset": dataset, "env": description["env"]}
-        | settings_of(description)
-        | outcome
-    )
+    record = folder.record
+    return {"agent": record.agent, "dataset": record.data.name, "env": record.env} | record.flat_settings | outcome

@@ -10,7 +10,7 @@ from jaxrl_offline._util import files
 from jaxrl_offline.agents import registry
 from jaxrl_offline.envs import simulators
 from jaxrl_offline.errors import InputError, suggestion
-from jaxrl_offline.runs.folder import RunFolder, find_runs, offline_steps
+from jaxrl_offline.runs.folder import RunFolder, find_runs
 from jaxrl_offline.runs.options import Options
 
 _PRECISIONS = {"bfloat16": "default", "tensorfloat32": "high", "float32": "highest"}
@@ -40,7 +40,6 @@ class StoredSettings:
     """What --config repeats."""
 
     folder: RunFolder
-    description: dict[str, Any]
     seeds: tuple[int, ...]
 
     @classmethod
@@ -54,33 +53,28 @@ class StoredSettings:
             folders = find_runs(place)
         if len({folder.path.parent for folder in folders}) > 1:
             raise InputError(f"--config {path} holds runs of several settings. Name one, such as {folders[0].path}")
-        return cls(folders[0], folders[0].description(), tuple(folder.description()["seed"] for folder in folders))
+        return cls(folders[0], tuple(folder.record.seed for folder in folders))
 
     @property
     def agent(self) -> str:
-        name = self.description["agent"]
+        name = self.folder.record.agent
         if name not in registry.BUILT_IN:
             raise InputError(f"{self.folder.config_file} is a run of the agent {name}. Name its file before the flags")
         return name
 
     def config_for(self, agent: registry.Definition) -> Any:
         """Settings that followed the run's length do so again."""
-        if (name := registry.name_of(agent)) != self.description["agent"]:
-            raise InputError(f"{self.folder.config_file} holds settings of {self.description['agent']}, not of {name}")
-        fields = self.description["config"] | dict.fromkeys(self.description.get("scheduled", ()))
+        if (name := registry.name_of(agent)) != self.folder.record.agent:
+            raise InputError(f"{self.folder.config_file} holds settings of {self.folder.record.agent}, not of {name}")
+        fields = self.folder.record.config | dict.fromkeys(self.folder.record.scheduled)
         return settings.from_json(agent.Config, fields, str(self.folder.config_file))
 
     def options(self, env_given: bool) -> Options:
-        description = self.description
-        if description["env"] and not env_given:
-            simulators.refuse_import(description["env"], self.folder.config_file)
-        precision = description["matmul_precision"]
-        fields = description["options"] | {
-            "env": description["env"] or "none",
-            "steps": offline_steps(description),
-            "seeds": self.seeds,
-            "eval_episodes": description["eval_episodes"],
-            "bfloat16": description["bfloat16"],
-            "matmul_precision": _PRECISIONS.get(precision, precision),
-        }
-        return settings.from_json(Options, fields, str(self.folder.config_file))
+        record = self.folder.record
+        if record.env and not env_given:
+            simulators.refuse_import(record.env, self.folder.config_file)
+        stored = record.options.matmul_precision
+        precision: Any = _PRECISIONS.get(stored or "", stored)
+        return dataclasses.replace(
+            record.options, env=record.env or "none", seeds=self.seeds, matmul_precision=precision
+        )

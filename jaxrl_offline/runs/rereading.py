@@ -6,25 +6,25 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl_offline._util import files
-from jaxrl_offline.data.schema import Column, Schema
+from jaxrl_offline.data.schema import Column
 from jaxrl_offline.io import sources
+from jaxrl_offline.runs.record import RunRecord
 
 _OF_SPELLING = "decimal", "date_order", "sheet"
 
 
-def reading_of(description: dict[str, Any], source: sources.Source) -> dict[str, Any]:
+def reading_of(record: RunRecord, source: sources.Source) -> dict[str, Any]:
     """The keywords of `load_dataset`. Another table takes the run's columns, but not how its cells are spelled."""
-    trained_on = description["data"]
-    stored = {name: tuple(x) if isinstance(x, list) else x for name, x in trained_on["reading"].items()}
-    schema = Schema.from_json(description["schema"])
-    if isinstance(source, str | os.PathLike) and files.path(source) == Path(trained_on["source"]):
+    stored = record.data.reading
+    schema = record.schema
+    if isinstance(source, str | os.PathLike) and files.path(source) == Path(record.data.source):
         is_joint = schema and len(schema.actions) > 1
-        return {"action_type": "continuous"} | stored if is_joint and not description["spec"]["discrete"] else stored
+        return {"action_type": "continuous"} | stored if is_joint and not record.spec.discrete else stored
     if not sources.is_table(source):
         return {}
     choices = {name: value for name, value in stored.items() if name not in _OF_SPELLING}
     if schema:
-        discrete = "discrete" if description["spec"]["discrete"] else "continuous"
+        discrete = "discrete" if record.spec.discrete else "continuous"
         choices |= {"action_columns": schema.actions, "action_type": "labels" if schema.labels else discrete}
         choices |= columns_of(schema.columns)
     return choices

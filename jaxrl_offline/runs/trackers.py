@@ -8,18 +8,19 @@ from typing import Any
 
 from jaxrl_offline.errors import InputError, first_line
 from jaxrl_offline.runs.options import Options
+from jaxrl_offline.runs.record import RunRecord
 
 Send = Callable[[dict[str, Any]], None]
 
 _LONGEST_NAME = 128
 
 
-def chosen(options: Options, run: Path, description: dict) -> Iterator[contextlib.AbstractContextManager[Send]]:
+def chosen(options: Options, run: Path, record: RunRecord) -> Iterator[contextlib.AbstractContextManager[Send]]:
     """Each tracker is sent every row from the first, also when the run resumes."""
     if options.tensorboard:
         yield _tensorboard(run / "tensorboard")
     if options.wandb:
-        yield _wandb(options.wandb, run, description)
+        yield _wandb(options.wandb, run, record)
 
 
 @contextlib.contextmanager
@@ -47,12 +48,12 @@ def _id_of(folder: Path) -> str:
 
 
 @contextlib.contextmanager
-def _wandb(project: str, folder: Path, description: dict) -> Iterator[Send]:
+def _wandb(project: str, folder: Path, record: RunRecord) -> Iterator[Send]:
     import wandb
 
     place = folder.resolve()
-    shared = {name: description[name] for name in ("agent", "seed", "env", "data")}
-    config = description["config"] | shared
+    stored = record.to_json()
+    config = record.config | {name: stored[name] for name in ("agent", "seed", "env", "data")}
     try:
         run = wandb.init(
             project=project,

@@ -1,7 +1,6 @@
 """Starting a run from another's weights and normalisers. Optimisers, schedules and the step start afresh."""
 
 import dataclasses
-import functools
 import os
 from typing import Any
 
@@ -11,12 +10,12 @@ from jaxrl_offline import settings
 from jaxrl_offline._util import arrays
 from jaxrl_offline.agents import Spec, registry
 from jaxrl_offline.agents.shared import state_shapes
-from jaxrl_offline.data import Dataset, Schema, layout
+from jaxrl_offline.data import Dataset
 from jaxrl_offline.data.scaling import IGNORED, Scaler
-from jaxrl_offline.data.spaces import Space, space_from_json
 from jaxrl_offline.envs.simulators import Interface
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.runs.folder import RunFolder, find_runs
+from jaxrl_offline.runs.record import RunRecord
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,29 +31,13 @@ class WarmStart:
             raise InputError(f"--init-from {path} holds runs of several settings. Name one, such as {folders[0].path}")
         return cls(str(path), folders)
 
-    @functools.cached_property
-    def _description(self) -> dict[str, Any]:
-        return self.folders[0].description()
-
     @property
-    def action_space(self) -> Space:
-        return space_from_json(self._description["action_space"])
-
-    @property
-    def reward_unit(self) -> float:
-        return Spec(**self._description["spec"]).reward_unit
-
-    @property
-    def states(self) -> int | None:
-        return self._description["states"]
-
-    @property
-    def schema(self) -> Schema | None:
-        return Schema.from_json(self._description["schema"])
+    def record(self) -> RunRecord:
+        return self.folders[0].record
 
     def logged_actions_for(self, data: Dataset) -> np.ndarray | None:
         """Those that the run's networks know, if they are not the whole space."""
-        if (known := self._description["logged_actions"]) is None:
+        if (known := self.record.logged_actions) is None:
             return None
         if len(new := np.setdiff1d(data.steps.action, known)):
             raise InputError(f"{data.source} has the action number {new[0]}, which {self.name} was trained without")
@@ -62,16 +45,14 @@ class WarmStart:
 
     def with_normalizers(self, scaler: Scaler, sizes: Interface, source: str) -> Scaler:
         stored = arrays.read(self.folders[0].policy_file)
-        mean = stored["scaler/observation_mean"]
-        spec = Spec(**self._description["spec"])
-        parts = layout.from_json(self._description["layout"])
-        actions = self._description["action_space"].get("count", spec.action_size)
-        Interface(len(mean), self.states, actions, spec.discrete, parts).require(sizes, self.name, source)
+        self.record.interface.require(sizes, self.name, source)
         bounds = scaler.action_low, scaler.action_high
-        if not spec.discrete and not np.allclose(bounds, (stored["scaler/action_low"], stored["scaler/action_high"])):
+        if not self.record.spec.discrete and not np.allclose(
+            bounds, (stored["scaler/action_low"], stored["scaler/action_high"])
+        ):
             raise InputError(
-                f"{self.name} has the action bounds {self.action_space}. Under others its weights would be another "
-                "policy, so give the same with --action-low and --action-high"
+                f"{self.name} has the action bounds {self.record.action_space}. Under others its weights would be "
+                "another policy, so give the same with --action-low and --action-high"
             )
         names = "observation_mean", "observation_scale", "gap_marks", "fills"
         taken: dict[str, Any] = {name: stored.get(f"scaler/{name}") for name in names}
@@ -82,14 +63,14 @@ class WarmStart:
     def weights_for(self, agent: registry.Definition, config: Any, spec: Spec, seed: int) -> dict[str, np.ndarray]:
         """The arrays to take over, by their names in the agent's state. A field is taken whole or not at all."""
         folder = self._folder_for(seed)
-        activation = self._description["config"].get("activation", "relu")
+        activation = self.record.config.get("activation", "relu")
         if getattr(config, "activation", activation) != activation:
             raise InputError(
                 f"{folder.path} was trained with {settings.flag('activation')} {activation}. Pass the same"
             )
         file = folder.state_file if folder.state_file.exists() else folder.policy_file
         stored = {name.removeprefix("state/"): x for name, x in arrays.read(file).items() if name.startswith("state/")}
-        same_agent = self._description["agent"] == registry.name_of(agent)
+        same_agent = self.record.agent == registry.name_of(agent)
         weights: dict[str, np.ndarray] = {}
         for field, shapes in _weight_shapes(agent, config, spec).items():
             offered = _stored_field(stored, field)

@@ -14,6 +14,7 @@ from jaxrl_offline._util.progress import progress_bar
 from jaxrl_offline.agents import registry
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io.sources import Source, load_dataset
+from jaxrl_offline.runs import legacy
 from jaxrl_offline.runs.folder import Result, RunFolder
 from jaxrl_offline.runs.locking import BusyError
 from jaxrl_offline.runs.options import Options
@@ -71,7 +72,7 @@ class Job:
             return
         module = registry.find(self.agent)
         options = self.options
-        data = load_dataset(self.data, **self.reading).as_read_by([self.fingerprint])
+        data = legacy.data_as_trained(load_dataset(self.data, **self.reading), self.data, [self.fingerprint])
         problem = Problem.create(data, options, announce=False)
         if problem.data.fingerprint != self.fingerprint:
             raise InputError(f"{problem.data.source}: the data changed after the sweep was planned")

@@ -21,13 +21,14 @@ from jaxrl_offline.errors import InputError
 from jaxrl_offline.io.sources import Source, load_dataset
 from jaxrl_offline.runs import request
 from jaxrl_offline.runs.folder import Result, RunFolder
-from jaxrl_offline.runs.options import LEARNING_OPTIONS, Options
-from jaxrl_offline.runs.resuming import check_length, check_seeds_unchanged, describe_run
+from jaxrl_offline.runs.options import LEARNING_OPTIONS
+from jaxrl_offline.runs.record import RunRecord
+from jaxrl_offline.runs.resuming import as_before, check_length, check_seeds_unchanged
 from jaxrl_offline.sweeps.jobs import Job, Trial
 from jaxrl_offline.sweeps.search import Search
 from jaxrl_offline.training import preflight, stages
 from jaxrl_offline.training.monitoring import Callback
-from jaxrl_offline.training.problem import Problem, as_before
+from jaxrl_offline.training.problem import Problem
 from jaxrl_offline.training.sources import simulator
 
 _log = logging.getLogger(__name__)
@@ -77,7 +78,7 @@ def plan(
     planner = _Planner(definition, base, files.path(out))
     jobs = []
     for source in sources:
-        logged, own = as_before(load_dataset(source, **reading or {}), chosen, planner.earlier_runs)
+        logged, own = as_before(load_dataset(source, **reading or {}), source, chosen, planner.earlier_runs)
         dataset = None
         for preprocessing, its_points in _by_preprocessing(points, base).items():
             varied = dataclasses.replace(own, **dict(preprocessing))
@@ -112,9 +113,9 @@ class _Planner:
         self._datasets: dict[str, str] = {}
         self._taken: set[Path] = set()
         stored = (RunFolder(file.parent) for file in sorted(out.glob("**/seed-*/config.json")))
-        self.earlier_runs = [run for run in stored if run.description()["agent"] == self._agent_name]
+        self.earlier_runs = [run for run in stored if run.record.agent == self._agent_name]
         # Earlier runs are found by what they are, because a wider grid would give them other names.
-        self._earlier = {self._identity(run.description()): run.path.parent for run in self.earlier_runs}
+        self._earlier = {self._identity(run.record): run.path.parent for run in self.earlier_runs}
 
     def name_dataset(self, data: Dataset) -> str:
         if data.fingerprint in self._datasets:
@@ -141,10 +142,10 @@ class _Planner:
                 problem.check_warm_start(self._agent, config)
                 static = settings.assignments({name: x for name, x in point.items() if name not in traced})
                 labels[program] = " ".join([self._agent_name, dataset, *static])
-            wanted = describe_run(self._agent, config, problem, problem.options)
+            wanted = problem.record_of(self._agent, config)
             new = self._out / _quoted(dataset) / _quoted(self._agent_name) / _name(point)
             if (folder := self._earlier.get(self._identity(wanted), new)) not in self._taken:
-                _check_folder(folder, wanted, self._agent, config, problem.options)
+                _check_folder(folder, wanted, self._agent)
                 self._taken.add(folder)
                 trials[program] += [
                     Trial(folder / f"seed-{x}", x, settings.to_json(config)) for x in problem.options.seeds
@@ -154,19 +155,17 @@ class _Planner:
     def _refuse_if_meaningless(self, config: Any, problem: Problem) -> None:
         self._agent.make(config, problem.spec)
 
-    def _identity(self, description: dict[str, Any]) -> str:
-        config = settings.to_json(self._agent.Config()) | description["config"]
-        options = [settings.spell(description["options"][name]) for name in LEARNING_OPTIONS]
-        return json.dumps([description["data"]["fingerprint"], description["env"], config, options], sort_keys=True)
+    def _identity(self, record: RunRecord) -> str:
+        config = settings.to_json(self._agent.Config()) | record.config
+        options = [settings.spell(getattr(record.options, name)) for name in LEARNING_OPTIONS]
+        return json.dumps([record.data.fingerprint, record.env, config, options], sort_keys=True)
 
 
-def _check_folder(
-    folder: Path, wanted: dict[str, Any], agent: registry.Definition, config: Any, options: Options
-) -> None:
-    check_seeds_unchanged(folder, wanted, agent, config)
-    for run in (RunFolder(folder / f"seed-{seed}") for seed in options.seeds):
+def _check_folder(folder: Path, wanted: RunRecord, agent: registry.Definition) -> None:
+    check_seeds_unchanged(folder, wanted, agent)
+    for run in (RunFolder(folder / f"seed-{seed}") for seed in wanted.options.seeds):
         if run.config_file.exists():
-            check_length(run, run.result().step, options)
+            check_length(run, run.result().step, wanted.options)
 
 
 def _name(point: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""Taking a stack of runs through the compiled loop in chunks of steps, while a clerk writes down the earlier ones."""
+"""Taking a stack of runs through the compiled loop in chunks, while another thread writes out the earlier ones."""
 
 import contextlib
 import dataclasses
@@ -12,28 +12,29 @@ import jax
 import numpy as np
 
 from jaxrl_offline.agents import Agent, Replay
+from jaxrl_offline.runs.checkpoints import Carry
 from jaxrl_offline.runs.options import Options
-from jaxrl_offline.training.loop import Carry, Loop, stack, unstack
+from jaxrl_offline.training.loop import Loop, stack, unstack
 from jaxrl_offline.training.monitoring import Callback
 from jaxrl_offline.training.run import Run
 from jaxrl_offline.training.scoring import Entry, Scorer
-from jaxrl_offline.training.sources.simulator import Explorer
+from jaxrl_offline.training.sources import InMemory, Source
 from jaxrl_offline.training.writer import BackgroundWriter
 
 _SECONDS_PER_CHUNK = 1.0
 _SECONDS_BETWEEN_CHECKPOINTS = 60.0
 
 
-class _Chores(NamedTuple):
-    """The host's work at the end of a chunk."""
+class _Due(NamedTuple):
+    """What the host has to do at the end of a chunk."""
 
     step: int
     log: bool
     evaluate: bool
     save: bool
     keep: bool
-    online_metrics: dict[str, float]
-    online_arrays: dict[str, Any]
+    source_metrics: dict[str, float]
+    source_arrays: dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +73,7 @@ class StackTrainer:
         carries = loop.by_run(stack(begun + begun[-1:] * idle))
         no_metrics = loop.by_run(stack([fresh[0]._replace(state=None)] * self.width))
         del fresh, begun
-        explorer = None
+        source: Source = InMemory(self.replay)
         pace = _Pace(loop.scan_length)
         saved_at = time.monotonic()
         stopping = False
@@ -81,25 +82,16 @@ class StackTrainer:
             # After a crash some runs may have saved later than others. They sit out until the rest catch up.
             step = min(waiting)
             active = np.array([run.waiting and run.step == step for run in runs] + [False] * idle)
-            if step >= options.steps and not explorer:
-                explorer = held.enter_context(contextlib.closing(runs[0].explorer(unstack(carries)[0].state)))
+            if step >= options.steps and not source.follows_policy:
+                source = held.enter_context(contextlib.closing(runs[0].online_source(unstack(carries)[0].state)))
                 pace = _Pace(1)
             limit = min([self._next_event(step), *(other for other in waiting if other > step)])
-            count = min(pace.wanted, limit - step)
-            end = step + (count if explorer else loop.fitting_steps(step, count))
 
             started = time.perf_counter()
-            began_finite: Any = True
-            if self._refreshes_at(step):
-                carries = loop.refresh(
-                    configs, carries, active, explorer.experience.replay if explorer else self.replay
-                )
-                began_finite = loop.are_finite(carries)
-            if explorer:
-                carries, finite = self._advance_online(configs, seeds, carries, explorer, step, end)
-            else:
-                carries, finite = loop.advance(configs, seeds, carries, active, self.replay, step, end - step)
-            finite = np.logical_and(*jax.device_get((began_finite, finite)))
+            take_chunk = self._chunk_of_changing_rows if source.follows_policy else self._chunk
+            carries, end, finite = take_chunk(
+                configs, seeds, carries, active, source, step, min(step + pace.wanted, limit)
+            )
             pace.record(end - step, time.perf_counter() - started)
 
             for i in np.flatnonzero(active):
@@ -109,29 +101,55 @@ class StackTrainer:
                     writer.wait()
                     runs[i].mark_diverged()
             stopping = self.stop.is_set()
-            chores = self._chores_at(end, stopping, time.monotonic() - saved_at, explorer)
-            if chores.log or chores.save:
-                self._hand_in(writer, chores, {i: runs[i] for i in np.flatnonzero(active & finite).tolist()}, carries)
-            if chores.log:
+            due = self._due_at(end, stopping, time.monotonic() - saved_at, source)
+            if due.log or due.save:
+                self._submit(writer, due, {i: runs[i] for i in np.flatnonzero(active & finite).tolist()}, carries)
+            if due.log:
                 ahead = np.array([run.waiting for run in runs] + [False] * idle) & ~active
                 carries = loop.reset_metrics(carries, no_metrics, ahead)
-            if chores.save:
+            if due.save:
                 saved_at = time.monotonic()
             self.report((end - step) * int(active.sum()))
 
-    def _advance_online(
-        self, configs: Any, seeds: Any, carries: Carry, explorer: Explorer, step: int, end: int
-    ) -> tuple[Carry, Any]:
-        updates = self.options.updates_per_step
-        # The steps below overwrite their carries, and the clerk may still hold these.
+    def _chunk(
+        self, configs: Any, seeds: Any, carries: Carry, active: np.ndarray, source: Source, step: int, limit: int
+    ) -> tuple[Carry, int, np.ndarray]:
+        """Takes steps on one replay. Returns the carries, the step that they reach, and which of them are finite."""
+        count = self.loop.fitting_steps(step, min(limit, source.next_change(step) or limit) - step)
+        replay = source.replay_at(step, carries.state)
+        carries, began_finite = self._refreshed(configs, carries, active, replay, step)
+        carries, finite = self.loop.advance(configs, seeds, carries, active, replay, step, count)
+        return carries, step + count, np.logical_and(*jax.device_get((began_finite, finite)))
+
+    def _chunk_of_changing_rows(
+        self, configs: Any, seeds: Any, carries: Carry, active: np.ndarray, source: Source, first: int, limit: int
+    ) -> tuple[Carry, int, np.ndarray]:
+        """Does the same for a source whose rows change so often that the steps are checked only at the end."""
+        # The steps below overwrite their carries, and the writer may still hold these.
         carries = jax.tree.map(jax.numpy.copy, carries)
-        while step < end:
-            taken = (step - self.options.steps) % updates
-            if not taken and not explorer.step(carries.state):
-                return carries, [False]
-            count = min(updates - taken, end - step)
-            carries = self.loop.advance_in_place(configs, seeds, carries, explorer.experience.replay, step, count)
+        step = first
+        began_finite = True
+        while step < limit:
+            try:
+                replay = source.replay_at(step, carries.state)
+            except FloatingPointError:
+                return carries, limit, np.zeros_like(active)
+            if step == first:
+                carries, began_finite = self._refreshed(configs, carries, active, replay, step)
+            count = min(limit, source.next_change(step) or limit) - step
+            carries = self.loop.advance_in_place(configs, seeds, carries, replay, step, count)
             step += count
+        return carries, limit, np.logical_and(*jax.device_get((began_finite, self.loop.are_finite(carries))))
+
+    def _refreshed(
+        self, configs: Any, carries: Carry, active: np.ndarray, replay: Replay, step: int
+    ) -> tuple[Carry, Any]:
+        """Runs the agent's refresh if it is due, and says which carries are finite after it."""
+        agent = self.agent
+        is_due = agent.refresh and agent.refresh_every and step % agent.refresh_every == 0
+        if not is_due or (step == 0 and not agent.refresh_at_start):
+            return carries, True
+        carries = self.loop.refresh(configs, carries, active, replay)
         return carries, self.loop.are_finite(carries)
 
     @property
@@ -145,59 +163,52 @@ class StackTrainer:
         end = options.steps if step < options.steps else options.total_steps
         return min(end, *(step - step % period + period for period in periods if period))
 
-    def _refreshes_at(self, step: int) -> bool:
-        agent = self.agent
-        if not (agent.refresh and agent.refresh_every):
-            return False
-        return step % agent.refresh_every == 0 and (step > 0 or agent.refresh_at_start)
-
-    def _chores_at(self, step: int, stopping: bool, seconds_unsaved: float, explorer: Explorer | None) -> _Chores:
+    def _due_at(self, step: int, stopping: bool, seconds_unsaved: float, source: Source) -> _Due:
         options = self.options
         final = step in (options.steps, options.total_steps)
         evaluate = final or step % self._eval_every == 0
         log = evaluate or step % options.log_every == 0
         keep = options.keep_every is not None and step % options.keep_every == 0
         if options.checkpoint_every:
-            due = step % options.checkpoint_every == 0
+            is_time = step % options.checkpoint_every == 0
         else:
-            due = seconds_unsaved > _SECONDS_BETWEEN_CHECKPOINTS
-        online = (explorer.metrics(), explorer.to_save()) if explorer else ({}, {})
-        return _Chores(step, log, evaluate, due or stopping or final or keep, keep, *online)
+            is_time = seconds_unsaved > _SECONDS_BETWEEN_CHECKPOINTS
+        return _Due(step, log, evaluate, is_time or stopping or final or keep, keep, source.metrics(), source.to_save())
 
-    def _hand_in(self, writer: BackgroundWriter, chores: _Chores, runs: dict[int, Run], carries: Carry) -> None:
-        calls_back = chores.log and self.callback is not None
-        needs_state = chores.evaluate or chores.save or calls_back
+    def _submit(self, writer: BackgroundWriter, due: _Due, runs: dict[int, Run], carries: Carry) -> None:
+        calls_back = due.log and self.callback is not None
+        needs_state = due.evaluate or due.save or calls_back
         snapshot = carries if needs_state else carries._replace(state=None)
-        writer.submit(functools.partial(self._do, chores, runs, snapshot), needs_state)
+        writer.submit(functools.partial(self._write, due, runs, snapshot), needs_state)
         if calls_back:  # its answer decides whether the next step is taken
             writer.wait()
 
-    def _do(self, chores: _Chores, runs: dict[int, Run], carries: Carry) -> None:
+    def _write(self, due: _Due, runs: dict[int, Run], carries: Carry) -> None:
         on_host = unstack(carries)
         with self._precision():
             scores: dict[int, dict[str, float]] = {}
-            if chores.evaluate:
+            if due.evaluate:
                 entries = [Entry(run.folder.path, run.policy(on_host[i].state), run.seed) for i, run in runs.items()]
                 scores = dict(zip(runs, self.scorer(entries), strict=True))
             for i, run in runs.items():
                 carry = on_host[i]
-                if chores.log:
-                    run.log(chores.step, carry, chores.online_metrics | scores.get(i, {}))
+                if due.log:
+                    run.log(due.step, carry, due.source_metrics | scores.get(i, {}))
                     carry = jax.tree.map(np.zeros_like, carry._replace(state=None))._replace(state=carry.state)
-                if chores.save:
-                    run.save(chores.step, carry, chores.keep, online=chores.online_arrays)
-                if chores.log and self.callback:
-                    self._call_back(run, carry, chores)
+                if due.save:
+                    run.save(due.step, carry, due.keep, online=due.source_arrays)
+                if due.log and self.callback:
+                    self._call_back(run, carry, due)
 
-    def _call_back(self, run: Run, carry: Carry, chores: _Chores) -> None:
+    def _call_back(self, run: Run, carry: Carry, due: _Due) -> None:
         assert self.callback is not None
         run.paused = True  # so that the steps are saved if the callback raises
         try:
             answer = self.callback(run.progress(carry))
             run.paused = isinstance(answer, bool | np.bool_) and bool(answer)
         finally:
-            if run.paused and not chores.save:
-                run.save(chores.step, carry, online=chores.online_arrays)
+            if run.paused and not due.save:
+                run.save(due.step, carry, online=due.source_arrays)
 
 
 class _Pace:

@@ -33,5 +33,5 @@ def use_for(data: Dataset) -> Use:
 def used(data: Dataset, use: Use) -> Dataset:
     if use == "drop":
         return data
-    steps = data.steps._replace(terminal=data.steps.terminal | ~data.usable) if use == "end" else data.steps
+    steps = data.steps.replace(terminal=data.steps.terminal | ~data.usable) if use == "end" else data.steps
     return dataclasses.replace(data, steps=steps, usable=np.ones_like(data.usable))

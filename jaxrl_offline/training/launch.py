@@ -16,12 +16,12 @@ from jaxrl_offline.agents import registry
 from jaxrl_offline.io.sources import Source, load_dataset
 from jaxrl_offline.runs import request
 from jaxrl_offline.runs.folder import Result
-from jaxrl_offline.runs.resuming import check_seeds_unchanged, describe_run, seeds_in
+from jaxrl_offline.runs.resuming import as_before, check_seeds_unchanged, seeds_in
 from jaxrl_offline.training import placement, preflight, stages
 from jaxrl_offline.training.chunks import StackTrainer
 from jaxrl_offline.training.loop import Loop
 from jaxrl_offline.training.monitoring import Callback, Progress
-from jaxrl_offline.training.problem import Problem, as_before
+from jaxrl_offline.training.problem import Problem
 from jaxrl_offline.training.run import Run
 from jaxrl_offline.training.scoring import Scorer
 from jaxrl_offline.training.sources import simulator
@@ -47,12 +47,12 @@ def train(
     definition = registry.find(agent)
     out = files.path(out)
     config, chosen = request.resolve(definition, config, options)
-    problem = Problem.create(*as_before(load_dataset(data), chosen, seeds_in(out)))
+    problem = Problem.create(*as_before(load_dataset(data), data, chosen, seeds_in(out)))
     preflight.check_size(definition, config, problem)
     simulator.check(definition, config, problem)
     preflight.check_rewards(definition, config, problem)
     runs = [Run(definition, config, seed, out / f"seed-{seed}", problem) for seed in chosen.seeds]
-    check_seeds_unchanged(out, describe_run(definition, config, problem, problem.options), definition, config)
+    check_seeds_unchanged(out, problem.record_of(definition, config), definition)
     problem.check_warm_start(definition, config)
 
     with contextlib.ExitStack() as held:
@@ -80,7 +80,7 @@ def train_stacks(
     options = problem.options
     stop = threading.Event()
     agent = definition.make(config, problem.spec)
-    run_bytes = functools.partial(placement.bytes_per_run, agent, config.batch_size, problem.replay)
+    run_bytes = functools.partial(placement.bytes_per_run, agent, config, problem.replay)
     if options.online_steps:
         devices, width, threads = placement.place_online(len(runs), run_bytes, problem.replay, options.online_steps)
     else:
@@ -110,7 +110,7 @@ def train_stacks(
 
 def _usual_precision(runs: list[Run]) -> str:
     """That of the runs that have begun, or else JAX's in the caller's thread."""
-    stored = (run.folder.description()["matmul_precision"] for run in runs if run.folder.config_file.exists())
+    stored = (run.folder.record.options.matmul_precision for run in runs if run.folder.config_file.exists())
     return next(stored, None) or jax.default_matmul_precision.value or "default"
 
 

@@ -4,7 +4,7 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl_offline import nn
 from jaxrl_offline.agents import Agent, Metrics, Replay, Spec
+from jaxrl_offline.agents.interface import with_discount_of
+from jaxrl_offline.runs.checkpoints import Carry
 from jaxrl_offline.training import lean_scan
 
 # A GPU checks the condition of a loop of unknown length on the host, but runs a scan without it. So the loop
@@ -21,14 +23,6 @@ from jaxrl_offline.training import lean_scan
 ACCELERATOR_SCAN = 100
 # A CPU spends its time in library kernels, so LLVM's higher levels only lengthen compilation.
 _CPU_COMPILER_OPTIONS = {"xla_backend_optimization_level": 1}
-
-
-class Carry(NamedTuple):
-    """Everything that a run needs in order to continue."""
-
-    state: Any
-    metric_sums: dict[str, Array]
-    metric_count: Array
 
 
 class Loop:
@@ -112,14 +106,14 @@ class Loop:
         key = jax.random.fold_in(jax.random.key(seed), 0)
         agent = self._make(config)
         state = agent.init(key)
-        batch = agent.sample(key, replay, config.batch_size)
+        batch = agent.sample(key, replay, config)
         _, metrics = jax.eval_shape(lambda: self._update(config, key, state, batch))
         return Carry(state, {name: jnp.zeros((), jnp.float32) for name in metrics}, jnp.zeros((), jnp.int32))
 
     def _refresh(self, config: Any, carry: Carry, active: Array, replay: Replay) -> Carry:
         agent = self._make(config)
         assert agent.refresh is not None
-        return _where(active, carry._replace(state=agent.refresh(carry.state, agent.view_of(replay))), carry)
+        return _where(active, carry._replace(state=agent.refresh(carry.state, with_discount_of(config, replay))), carry)
 
     def _advance(
         self, config: Any, seed: Array, carry: Carry, active: Array, replay: Replay, span: Array, length: int
@@ -133,7 +127,7 @@ class Loop:
     def _only_read(self, config: Any, state: Any, replay: Replay) -> Any:
         """For each array of the state, whether a step hands it on untouched."""
         key = jax.random.key(0)
-        batch = self._make(config).sample(key, replay, config.batch_size)
+        batch = self._make(config).sample(key, replay, config)
         step = self._update.trace(config, key, state, batch).jaxpr.jaxpr
         leaves, structure = jax.tree.flatten(state)
         first = len(jax.tree.leaves((config, key)))
@@ -144,7 +138,7 @@ class Loop:
         agent = self._make(config)
         # Where a scan starts with a cycle, each step's place in it is known and needs no conditional.
         updates = agent.cycle or (agent.update,) if length > 1 else (functools.partial(self._update, config),)
-        steps = functools.partial(take_steps, updates, agent, config.batch_size, jax.random.key(seed), replay)
+        steps = functools.partial(take_steps, updates, agent, config, jax.random.key(seed), replay)
 
         def one_scan(index: Array, carry: Carry) -> Carry:
             numbers = first + index * length + jnp.arange(0, length, len(updates))
@@ -190,13 +184,13 @@ class Loop:
 
 
 def take_steps(
-    updates: Sequence[Callable], agent: Agent, batch_size: int, run_key: Array, replay: Replay, state: Any, first: Array
+    updates: Sequence[Callable], agent: Agent, config: Any, run_key: Array, replay: Replay, state: Any, first: Array
 ) -> tuple[Any, Metrics]:
     """One step with each of these updates, and their metrics side by side."""
     found = []
     for offset, update in enumerate(updates):
         batch_key, update_key = jax.random.split(jax.random.fold_in(run_key, first + offset + 1))
-        state, metrics = update(update_key, state, agent.sample(batch_key, replay, batch_size))
+        state, metrics = update(update_key, state, agent.sample(batch_key, replay, config))
         found.append(metrics)
     return state, jax.tree.map(lambda *values: jnp.stack(values), *found)
 

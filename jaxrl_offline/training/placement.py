@@ -11,6 +11,7 @@ from jax.extend import core
 
 from jaxrl_offline._util import machine
 from jaxrl_offline.agents import Agent, Replay
+from jaxrl_offline.agents.interface import with_discount_of
 from jaxrl_offline.nn.separate import free_bytes
 from jaxrl_offline.training import lean_scan, loop
 
@@ -57,14 +58,14 @@ def _runs_that_fit(devices: list[Any], run: RunBytes) -> float:
     return min(on_device / run.device, machine.memory() / 2 / len(devices) / run.host)
 
 
-def bytes_per_run(agent: Agent, batch_size: int, replay: Replay) -> RunBytes:
+def bytes_per_run(agent: Agent, config: Any, replay: Replay) -> RunBytes:
     """An estimate that needs no compilation: the most arrays that a step holds at once, with room for XLA's order."""
-    step = _traced_step(lambda: agent, batch_size, replay)
+    step = _traced_step(lambda: agent, config, replay)
     state = sum(map(_size, step.outvars))
     of_a_step = _HEADROOM * _peak_bytes(step)
     if jax.default_backend() == "cpu":
         return RunBytes(of_a_step, state)
-    steps = functools.partial(loop.take_steps, [agent.update], agent, batch_size, jax.random.key(0), replay)
+    steps = functools.partial(loop.take_steps, [agent.update], agent, config, jax.random.key(0), replay)
     drawn = lean_scan.bytes_held(steps, jax.eval_shape(agent.init, jax.random.key(0)))
     # Once as it is drawn, and once as it is packed.
     return RunBytes(of_a_step + 2 * loop.ACCELERATOR_SCAN * drawn, state)
@@ -86,20 +87,20 @@ def _peak_bytes(jaxpr: core.Jaxpr) -> int:
     return peak
 
 
-def least_bytes(make: Callable[[], Agent], batch_size: int, replay: Replay) -> int:
+def least_bytes(make: Callable[[], Agent], config: Any, replay: Replay) -> int:
     """The state before and after a step, and the step's largest array with its gradient."""
-    step = _traced_step(make, batch_size, replay)
+    step = _traced_step(make, config, replay)
     return 2 * sum(map(_size, step.outvars)) + 2 * max(_array_sizes(step))
 
 
-def _traced_step(make: Callable[[], Agent], batch_size: int, replay: Replay) -> core.Jaxpr:
+def _traced_step(make: Callable[[], Agent], config: Any, replay: Replay) -> core.Jaxpr:
     def step(replay: Replay) -> Any:
         agent = make()  # under the trace, so that its constants claim no device
         key = jax.random.key(0)
         state = agent.init(key)
         if agent.refresh:
-            state = agent.refresh(state, agent.view_of(replay))
-        return agent.update(key, state, agent.sample(key, replay, batch_size))
+            state = agent.refresh(state, with_discount_of(config, replay))
+        return agent.update(key, state, agent.sample(key, replay, config))
 
     return jax.make_jaxpr(step)(replay).jaxpr
 

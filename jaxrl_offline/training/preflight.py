@@ -39,7 +39,7 @@ def check_size(agent: registry.Definition, config: Any, problem: Problem) -> Non
         # Some losses trace a block of code for every few rows.
         small = dataclasses.replace(config, batch_size=min(config.batch_size, _ROWS_TRACED))
         replay = Replay.on_host(problem.training_data, problem.scaler)
-        needed = placement.least_bytes(lambda: agent.make(small, problem.spec), small.batch_size, replay)
+        needed = placement.least_bytes(lambda: agent.make(small, problem.spec), small, replay)
     if (needed := max(needed, 8 * config.batch_size * problem.spec.observation_size)) > memory:
         named = (name for name, own in sizes.items() if set(own) & set(largest))
         flags = ", ".join(f"{settings.flag(name)} {' '.join(map(str, sizes[name]))}" for name in named)

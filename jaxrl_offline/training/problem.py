@@ -4,23 +4,25 @@ import dataclasses
 import functools
 import logging
 import math
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from jaxrl_offline import tasks
-from jaxrl_offline.agents import Replay, Spec
-from jaxrl_offline.data import Dataset, Discrete, Schema, matching, operations
+from jaxrl_offline import settings, tasks
+from jaxrl_offline.agents import Replay, Spec, registry
+from jaxrl_offline.agents.code_hash import code_hash
+from jaxrl_offline.data import Dataset, Schema, matching, operations
 from jaxrl_offline.data.checks import magnitudes
 from jaxrl_offline.data.scaling import IGNORED, Scaler, mean_and_scale
 from jaxrl_offline.data.spaces import Space
 from jaxrl_offline.envs import simulators
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.policy.support import Support
-from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.leakage.fingerprints import TrainingFingerprint
 from jaxrl_offline.runs.options import Options
+from jaxrl_offline.runs.record import DataRecord, RunRecord
+from jaxrl_offline.runs.support import Support
 from jaxrl_offline.runs.warm_start import WarmStart
 from jaxrl_offline.training import last_rows, spaces
 
@@ -43,13 +45,14 @@ class Problem:
 
     @classmethod
     def create(cls, data: Dataset, options: Options, announce: bool = True) -> "Problem":
+        data.require_vectors()
         _require_transitions(data)
         note: Callable[[str], None] = _log.info if announce else _log.debug
         for text in data.notes:
             note(text)
         warm_start = WarmStart.of(options.init_from) if options.init_from else None
         if warm_start:
-            data = matching.in_schema(data, warm_start.schema, warm_start.name)
+            data = matching.in_schema(data, warm_start.record.schema, warm_start.name)
         simulator = spaces.simulator_for(data, options.env)
         if simulator is None and options.env is None:
             simulator = spaces.simulator_by_file_name(data, options)
@@ -73,7 +76,7 @@ class Problem:
         if unit != 1:
             note(f"Training multiplies the rewards by {unit:.3g}, to undo their unit. See --reward-scale.")
         spec = Spec(
-            observation_size=scaler.feature_size,
+            observation=scaler.shapes(training_data),
             action_size=sizes.action_size if logged is None else len(logged),
             discrete=sizes.discrete,
             transitions=len(training_data),
@@ -95,15 +98,13 @@ class Problem:
         return self.options.reward_scale or self.spec.reward_unit, self.options.reward_shift
 
     @functools.cached_property
-    def exposure(self) -> TrainingFingerprint:
+    def training_fingerprint(self) -> TrainingFingerprint:
         return TrainingFingerprint.of(self.data, self.held_out, self.warm_start.folders if self.warm_start else [])
 
     @functools.cached_property
     def schema(self) -> Schema | None:
-        schema = self.warm_start and self.warm_start.schema
-        schema = schema or (
-            self.data.schema and self.data.schema.with_fills(self.training_data.transitions.observation)
-        )
+        schema = self.warm_start and self.warm_start.record.schema
+        schema = schema or (self.data.schema and self.data.schema.with_fills(self.training_data.usable_features))
         return schema and schema.with_untrained(self.scaler.observation_scale == IGNORED)
 
     @functools.cached_property
@@ -127,6 +128,36 @@ class Problem:
         same = not self.data.env or simulators.are_the_same(self.data.env, self.env or "")
         return self.data.reference_returns if same else None
 
+    def record_of(self, agent: registry.Definition, config: Any, seed: int = 0) -> RunRecord:
+        """Returns the record of a run on this problem, without the machine's part."""
+        data = self.data
+        logged = self.scaler.logged_actions
+        return RunRecord(
+            agent=registry.name_of(agent),
+            agent_hash=code_hash(agent),
+            config=settings.to_json(settings.resolve(config, self.options.total_steps)),
+            scheduled=tuple(field.name for field in settings.scheduled_fields(config)),
+            options=self.options,
+            env=self.env,
+            seed=seed,
+            spec=self.spec,
+            action_space=self.action_space,
+            states=data.states,
+            layout=data.layout,
+            schema=self.schema,
+            logged_actions=None if logged is None else tuple(logged.tolist()),
+            data=DataRecord(
+                source=data.source,
+                fingerprint=data.fingerprint,
+                path=os.path.realpath(data.source) if os.path.exists(data.source) else None,
+                reading=data.reading,
+                regenerated=data.regenerated,
+                masked=data.legal is not None and not data.legal.all(),
+                return_mean=float(data.episode_returns.mean()),
+            ),
+            reference_returns=self.reference_returns,
+        )
+
     def check_warm_start(self, agent: Any, config: Any) -> None:
         """Refuses weights that do not fit, before any folder is made."""
         for seed in self.options.seeds:
@@ -138,37 +169,7 @@ class Problem:
         steps = self.training_data.steps
         scale, shift = self.reward_transform
         reward = scale * steps.reward + shift
-        return dataclasses.replace(self.training_data, steps=steps._replace(reward=reward)).value_range(discount)
-
-
-def as_before(data: Dataset, options: Options, earlier: Iterable[RunFolder]) -> tuple[Dataset, Options]:
-    """Runs continue as they began: on the same episodes, with all their actions, and perhaps with no simulator."""
-    descriptions = [folder.description() for folder in earlier]
-    data = data.as_read_by({description["data"]["fingerprint"] for description in descriptions})
-    has_gaps = data.logged_actions is not None
-    for description in descriptions:
-        if description["data"]["source"] == data.source and description["env"] is None and options.env is None:
-            options = dataclasses.replace(options, env="none")
-        if description["data"]["fingerprint"] == data.fingerprint:
-            options = dataclasses.replace(options, **_once_usual(description, options))
-        declared = description["options"].get("num_actions")
-        if (
-            has_gaps
-            and description["data"]["fingerprint"] == data.fingerprint
-            and data.action_space == Discrete(declared)
-        ):
-            options = dataclasses.replace(options, num_actions=options.num_actions or declared)
-    return data, options
-
-
-def _once_usual(description: dict[str, Any], options: Options) -> dict[str, Any]:
-    """A run's choices that were the defaults of earlier formats, for the options that are unset."""
-    stored = description["options"]
-    usual: dict[str, Any] = {"reward_scale": 1.0, "last_rows": "drop"}
-    if tasks.implied_by_file(description["data"]["source"]):
-        usual |= {name: tuple(stored[name]) for name in ("action_low", "action_high") if stored.get(name)}
-    kept = {name: x for name, x in usual.items() if np.array_equal(stored[name], x)}
-    return {name: x for name, x in kept.items() if getattr(options, name) is None}
+        return dataclasses.replace(self.training_data, steps=steps.replace(reward=reward)).value_range(discount)
 
 
 def _refuse_stray_cells(data: Dataset, sets_bounds: bool, standardize: bool) -> None:
@@ -191,7 +192,7 @@ def _refuse_stray_cells(data: Dataset, sets_bounds: bool, standardize: bool) -> 
 def _reward_unit(data: Dataset, options: Options, warm_start: WarmStart | None) -> float:
     if options.reward_scale or options.reward_shift:
         return 1.0
-    return warm_start.reward_unit if warm_start else magnitudes.reward_unit(data.steps.reward)
+    return warm_start.record.spec.reward_unit if warm_start else magnitudes.reward_unit(data.steps.reward)
 
 
 def _episodes_to_learn_from(data: Dataset, options: Options, note: Callable[[str], None]) -> tuple[np.ndarray, Dataset]:

@@ -5,8 +5,12 @@ it, so whenever a process dies, the next one drops the rows past the stored step
 """
 
 import contextlib
+import dataclasses
+import functools
+import importlib.metadata
 import logging
 import math
+import platform
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,28 +18,27 @@ from typing import Any
 import jax
 import numpy as np
 
+import jaxrl_offline
 from jaxrl_offline._util import arrays, files
 from jaxrl_offline.agents import registry
 from jaxrl_offline.agents.code_hash import files_of
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policy.trained import Policy
 from jaxrl_offline.runs import checkpoints, trackers
+from jaxrl_offline.runs.checkpoints import Carry
 from jaxrl_offline.runs.folder import RunFolder, Status
 from jaxrl_offline.runs.journal import Journal
-from jaxrl_offline.runs.leakage.fingerprints import Provenance
 from jaxrl_offline.runs.locking import locked
-from jaxrl_offline.runs.resuming import check_code, check_length, check_unchanged, describe_machine, describe_run
+from jaxrl_offline.runs.resuming import check_length, check_unchanged
 from jaxrl_offline.training import monitoring
-from jaxrl_offline.training.loop import Carry
 from jaxrl_offline.training.problem import Problem
-from jaxrl_offline.training.sources.simulator import Explorer
+from jaxrl_offline.training.sources.simulator import Online
 
 _log = logging.getLogger(__name__)
 
 
 class Run:
     def __init__(self, agent: registry.Definition, config: Any, seed: int, path: Path, problem: Problem) -> None:
-        options = problem.options
         self.folder = RunFolder(path)
         self.config = config
         self.seed = int(seed)
@@ -47,10 +50,8 @@ class Run:
         """Arrays of its first state, by name, that were made before training."""
         self._agent = agent
         self._problem = problem
-        self._description: dict[str, Any] = describe_run(agent, config, problem, options) | {"seed": self.seed}
-        rewards = problem.reward_transform
-        provenance = Provenance(problem.exposure, self._description)
-        about_data = problem.replay.scaler, problem.data.layout, rewards, provenance, problem.schema, problem.support
+        self._record = problem.record_of(agent, config, self.seed)
+        about_data = problem.replay.scaler, self._record, problem.training_fingerprint, problem.support
         self._policy = Policy(agent.make, config, problem.spec, None, *about_data)
         self._journal = Journal(self.folder)
         self._warnings: list[str] = []
@@ -71,8 +72,7 @@ class Run:
     def _read_folder(self) -> None:
         folder = self.folder
         steps = self._problem.spec.steps
-        check_unchanged(folder, self._description, self.config)
-        check_code(folder, self._agent)
+        check_unchanged(folder, self._record, self._agent)
         result = folder.result()
         self.step = self._saved_step = checkpoints.saved_step(folder)
         check_length(folder, self.step, self._problem.options)
@@ -80,50 +80,51 @@ class Run:
         self._warnings = list(result.warnings)
         if result.status == "diverged" or (result.status == "finished" and self.step == steps):
             self.status = result.status
-        self._check_exposure()
+        self._check_held_out()
         self._check_files(result.step)
 
     def _check_files(self, reported_step: int) -> None:
         """The policy can be made again from the state. Metrics cannot."""
         folder = self.folder
         rows = folder.metrics()
-        if not rows and (self.status == "finished" or reported_step >= self._logged_every()):
+        if not rows and (self.status == "finished" or reported_step >= folder.record.options.log_every):
             _log.warning(f"{folder.metrics_file} has lost its rows, up to step {self.step:,}. They cannot be restored.")
         elif self.status == "finished" and rows[-1]["step"] < self.step:
             _log.warning(f"{folder.metrics_file} has lost its rows after step {rows[-1]['step']:,}.")
         if folder.state_file.exists() and not checkpoints.is_whole(folder.policy_file):
             template = jax.eval_shape(self._agent.make(self.config, self._problem.spec).init, jax.random.key(0))
-            checkpoints.restore_policy(folder, self._policy, template)
+            self._save_policy(folder.policy_file, checkpoints.stored_state(folder, template))
             _log.warning(f"{folder.policy_file} was damaged, and is restored from {folder.state_file.name}.")
 
-    def _logged_every(self) -> int:
-        return self.folder.description()["options"].get("log_every", self._problem.options.log_every)
-
-    def _check_exposure(self) -> None:
+    def _check_held_out(self) -> None:
         """The same flags hold out other episodes if the clusters or the times have changed."""
         file = self.folder.episodes_file
         if not file.exists():
-            self._problem.exposure.save(file)
+            self._problem.training_fingerprint.save(file)
         elif not np.array_equal(arrays.read(file)["held_out"], np.flatnonzero(self._problem.held_out)):
             raise InputError(
                 f"{self.folder.path} held out other episodes: --cluster or the times differ. Use another --out"
             )
 
-    def begin(self, fresh: Carry, matmul_precision: str) -> Carry:
+    def begin(self, fresh: Carry, matmul_precision: Any) -> Carry:
         """The carry to continue from, with the folder made ready."""
         folder = self.folder
         carry = checkpoints.restore(folder, fresh) if folder.state_file.exists() else self._first(fresh)
         if self.status != "unfinished":
             return carry
-        description = self._description | describe_machine(self._problem) | {"matmul_precision": matmul_precision}
-        files.write_json(folder.config_file, description)
-        self._check_exposure()
+        options = dataclasses.replace(self._record.options, matmul_precision=matmul_precision)
+        machine: dict[str, Any] = {
+            "versions": _versions() | self._problem.simulator_versions,
+            "device": jax.devices()[0].device_kind,
+        }
+        folder.write_record(dataclasses.replace(self._record, options=options, **machine))
+        self._check_held_out()
         for place, file in files_of(self._agent).items():
             with files.replacing(folder.code_folder / place) as copy:
                 copy.write(file.read_bytes())
         if not folder.support_file.exists():
             arrays.save(folder.support_file, self._problem.support._asdict())
-        self._journal.resume(self.step, trackers.chosen(self._problem.options, folder.path, description))
+        self._journal.resume(self.step, trackers.chosen(self._problem.options, folder.path, folder.record))
         if self.step:
             _log.info(f"{folder.path}: resuming at step {self.step:,}.")
         self.save(self.step, carry, online=checkpoints.gathered(folder))
@@ -141,8 +142,8 @@ class Run:
     def policy(self, state: Any) -> Policy:
         return self._policy.with_state(state)
 
-    def explorer(self, state: Any) -> Explorer:
-        return Explorer(self._problem, self.policy(state).deployed, self.seed, self.folder)
+    def online_source(self, state: Any) -> Online:
+        return Online(self._problem, self.policy(state).deployed, self.seed, self.folder)
 
     def log(self, step: int, carry: Carry, others: dict[str, float]) -> None:
         """Writes the mean of each metric since the last row."""
@@ -161,10 +162,9 @@ class Run:
     def save(self, step: int, carry: Carry, keep: bool = False, *, online: dict[str, Any]) -> None:
         """`step` may lie behind the run's own, since training goes on meanwhile."""
         self._journal.sync()
-        policy = self.policy(carry.state)
         if keep:
-            checkpoints.save_policy(self.folder.kept_file(step), policy)
-        checkpoints.save_policy(self.folder.policy_file, policy)
+            self._save_policy(self.folder.kept_file(step), carry.state)
+        self._save_policy(self.folder.policy_file, carry.state)
         checkpoints.save_state(self.folder, step, carry, online)
         self._saved_step = step
         if step == self._problem.spec.steps:
@@ -173,6 +173,10 @@ class Run:
             if blown_up and blown_up not in self._warnings:
                 self._warn(blown_up)
         self._write_status()
+
+    def _save_policy(self, path: Path, state: Any) -> None:
+        policy = self.policy(state)
+        checkpoints.save_policy(path, policy.state, policy.scaler)
 
     def mark_diverged(self) -> None:
         self.status = "diverged"
@@ -191,3 +195,9 @@ class Run:
         status = {"status": self.status, "step": self._saved_step, "steps_per_second": self.steps_per_second}
         known = {name: score if math.isfinite(score) else None for name, score in scores.items()}
         files.write_json(self.folder.status_file, status | known | {"warnings": self._warnings})
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    versions = {name: importlib.metadata.version(name) for name in ("jax", "flax", "optax", "numpy", "gymnasium")}
+    return {"jaxrl-offline": jaxrl_offline.__version__, "python": platform.python_version(), **versions}

@@ -86,10 +86,10 @@ def with_spaces(
         if simulator is not None and declared != space and Discrete in (type(declared), type(space)):
             raise InputError(f"The flags declare {declared}, but {origin} has {space}")
         return data.in_spaces(declared, states), declared, "the flags"
-    if warm_start and simulator is None and isinstance(space, type(earlier := warm_start.action_space)):
+    if warm_start and simulator is None and isinstance(space, type(earlier := warm_start.record.action_space)):
         # New data may lack some of the run's actions, or pass bounds that came from the range of its own data.
         if isinstance(earlier, Discrete):
-            return data.in_spaces(earlier, warm_start.states), earlier, warm_start.name
+            return data.in_spaces(earlier, warm_start.record.states), earlier, warm_start.name
         if data.action_space is None and len(earlier.low) == action.shape[1]:
             _refuse_clipping(action, earlier, warm_start.name)
             return data.in_spaces(logged, states), earlier, warm_start.name

@@ -51,17 +51,16 @@ def _in_standard_units(problem: Problem) -> Dataset:
     if data.states:
         raise InputError(f"{data.source}: this agent needs observations that are vectors, not numbered states")
     scale, shift = problem.reward_transform
-    steps = data.steps._replace(
-        observation=np.asarray(scaler.standard_observation(data.steps.observation)),
+    steps = data.steps.replace(
+        observations=np.asarray(scaler.standard_observation(data.steps.observations)),
         action=np.asarray(scaler.standard_action(data.steps.action)),
         reward=np.asarray(scale * data.steps.reward + shift, np.float32),
-        next_observation=np.asarray(scaler.standard_observation(data.steps.next_observation)),
     )
     space = data.action_space if problem.spec.discrete else None
     # A row that stands in for its own successor would teach a model that nothing moves.
     stands_in = np.zeros_like(data.usable)
     if not problem.data.usable.all():
         last = data.episode_ends - 1
-        stands_in[last] = (steps.observation[last] == steps.next_observation[last]).all(axis=1) & ~steps.terminal[last]
+        stands_in[last] = (steps.observation[last] == steps.successors(last)).all(axis=1) & ~steps.terminal[last]
     usable = data.usable & ~stands_in
-    return dataclasses.replace(data, steps=steps, usable=usable, action_space=space, schema=None, as_released=None)
+    return dataclasses.replace(data, steps=steps, usable=usable, action_space=space, schema=None)

@@ -7,7 +7,7 @@ from typing import Any
 
 
 class BackgroundWriter:
-    """After a job fails no other runs, and the failure is raised in the thread that hands them in."""
+    """After a job fails no other runs, and the failure is raised in the thread that submits them."""
 
     def __init__(self) -> None:
         self._thread = concurrent.futures.ThreadPoolExecutor(1)

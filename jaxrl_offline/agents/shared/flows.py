@@ -10,7 +10,7 @@ from flax import struct
 from jax import Array
 
 from jaxrl_offline import nn
-from jaxrl_offline.agents.interface import Agent, Memory, Replay, Spec
+from jaxrl_offline.agents.interface import Agent, Batch, Memory, Replay, Spec
 from jaxrl_offline.data import samplers
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.nn import fast_paths
@@ -60,11 +60,11 @@ def integrate(velocity: Velocity, noise: Array, steps: int) -> Array:
 def agent(
     config: Any, spec: Spec, init: Callable, update: Callable, choose: Callable, q_values: Callable, **others: Any
 ) -> Agent:
-    """`update` takes a `samplers.Chunk`. `choose(key, state, observations)` gives chunks, and `q_values` takes them."""
+    """`update` takes a batch of chunks. `choose(key, state, observations)` gives chunks, and `q_values` takes them."""
     if config.chunk > spec.longest_episode:
         raise InputError(f"--chunk {config.chunk} is longer than the longest episode, of {spec.longest_episode} steps")
 
-    def sampler(key: Array, replay: Replay) -> samplers.Chunk:
+    def sampler(key: Array, replay: Replay) -> Batch:
         return samplers.chunks(key, replay, config.batch_size, config.chunk, config.discount)
 
     if config.chunk == 1:

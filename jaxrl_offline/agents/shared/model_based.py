@@ -18,6 +18,7 @@ from jaxrl_offline import dynamics, nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Replay, Spec, Stage
 from jaxrl_offline.data import Dataset
+from jaxrl_offline.data.steps import Transitions
 from jaxrl_offline.dynamics import mbpo, mbpo_fitting
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.settings import share_of_run, static
@@ -58,7 +59,7 @@ class Settings(nn.NetworkSettings):
 
 
 class Rollouts(NamedTuple):
-    steps: Batch
+    steps: Transitions
     """With the axes (round, row) first. `terminal` is the chance of an ending."""
     uncertainty: Array
     rounds: Array
@@ -96,40 +97,44 @@ Uncertainty = Callable[[Any, dynamics.Prediction], Array]
 """(the model, every member's prediction) -> a number for each row"""
 
 
-def mixed(key: Array, logged: Batch, rollouts: Rollouts, real_share: Any) -> Mixed:
+def mixed(key: Array, logged: Batch, rollouts: Rollouts, real_share: Any, discount: Any) -> Mixed:
     """The logged batch, with all but its first rows replaced by uniform ones from the rounds that have been made."""
     count = len(logged.reward)
     kept, rows = rollouts.uncertainty.shape
     place = jnp.divmod(jax.random.randint(key, (count,), 0, jnp.minimum(rollouts.rounds, kept) * rows), rows)
     is_real = jnp.arange(count) + 0.5 < count * real_share
 
-    def mix(real: Array, imagined: Array) -> Array:
-        return jax.vmap(jnp.where)(is_real, real, imagined[place])
+    def mix(real: Array, modelled: Array) -> Array:
+        return jax.vmap(jnp.where)(is_real, real, modelled[place])
 
-    batch = jax.tree.map(mix, Batch(*logged[:5]), rollouts.steps)
+    batch = Batch(*jax.tree.map(mix, Transitions(*logged[:5]), rollouts.steps))
+    batch = batch._replace(
+        discount=jnp.where(is_real, logged.discount, discount * (1 - batch.terminal)),
+        weight=jnp.where(is_real, logged.weight, 1),
+    )
     return Mixed(batch, is_real, mix(jnp.zeros(count), rollouts.uncertainty))
 
 
 def roll_out(
     key: Array, model: Model, policy: Callable, starts: Array, uncertainty: Uncertainty | None
-) -> tuple[Batch, Array]:
+) -> tuple[Transitions, Array]:
     """Steps and their uncertainty, shaped (length, rollouts) as `starts` is, by a random elite for each.
 
     A rollout begins at the first of its `starts`. If it ends, it begins again at the next, so no row is past an end.
     """
 
-    def step(carry: tuple[Array, Array], inputs: tuple[Array, Array]) -> tuple[Any, tuple[Batch, Array]]:
+    def step(carry: tuple[Array, Array], inputs: tuple[Array, Array]) -> tuple[Any, tuple[Transitions, Array]]:
         (observation, has_ended), (key, start) = carry, inputs
         action_key, member_key, noise_key, ending_key = jax.random.split(key, 4)
         observation = jnp.where(has_ended[:, None], start, observation)
-        [action] = policy(observation).draw(action_key, 1).action
+        action = policy(observation).sample(action_key)
         predictions = model.predict_all(observation, action)
         member = jax.random.randint(member_key, has_ended.shape, 0, model.elites)
         chosen = jax.tree.map(lambda x: x[member, jnp.arange(len(member))], predictions)
         following, reward, ending = model.outcome(noise_key, observation, chosen)
-        transition = Batch(observation, action, reward, following, ending)
-        doubt = uncertainty(model, predictions) if uncertainty else jnp.zeros(len(member))
-        return (following, jax.random.bernoulli(ending_key, ending)), (transition, doubt)
+        transition = Transitions(observation, action, reward, following, ending)
+        row_uncertainty = uncertainty(model, predictions) if uncertainty else jnp.zeros(len(member))
+        return (following, jax.random.bernoulli(ending_key, ending)), (transition, row_uncertainty)
 
     before = starts[0], jnp.ones(starts.shape[1], bool)
     return jax.lax.scan(step, before, (jax.random.split(key, len(starts)), starts))[1]
@@ -216,7 +221,7 @@ def agent(
         critic_params = critics.init(critic_key)
         rows = config.rounds_kept, blocks * width * config.rollout_length
         observation, number = jnp.zeros((*rows, spec.observation_size)), jnp.zeros(rows)
-        empty = Batch(observation, jnp.zeros((*rows, spec.action_size)), number, observation, number)
+        empty = Transitions(observation, jnp.zeros((*rows, spec.action_size)), number, observation, number)
         return State(
             step=jnp.zeros((), jnp.int32),
             actor=nn.Learner.create(actor.init(actor_key)),
@@ -230,7 +235,7 @@ def agent(
     def refresh(state: State, replay: Replay) -> State:
         """A new round takes the place of the oldest."""
 
-        def block(key: Array) -> tuple[Batch, Array]:
+        def block(key: Array) -> tuple[Transitions, Array]:
             start_key, rollout_key = jax.random.split(key)
             rows = jax.vmap(lambda key: replay.draw_rows(key, width))(
                 jax.random.split(start_key, config.rollout_length)
@@ -238,12 +243,14 @@ def agent(
             starts = replay.take(rows).observation
             return roll_out(rollout_key, state.model, lambda x: actor(state.actor.params, x), starts, uncertainty)
 
-        steps, warnings, rounds, key = state.rollouts
+        steps, uncertainties, rounds, key = state.rollouts
         round_key = jax.random.fold_in(jax.random.wrap_key_data(key), rounds)
         new = jax.lax.map(block, jax.random.split(round_key, blocks))
         oldest = rounds % config.rounds_kept
-        steps, warnings = jax.tree.map(lambda x, y: x.at[oldest].set(jax.lax.collapse(y, 0, 3)), (steps, warnings), new)
-        return state._replace(rollouts=Rollouts(steps, warnings, rounds + 1, key))
+        steps, uncertainties = jax.tree.map(
+            lambda x, y: x.at[oldest].set(jax.lax.collapse(y, 0, 3)), (steps, uncertainties), new
+        )
+        return state._replace(rollouts=Rollouts(steps, uncertainties, rounds + 1, key))
 
     return Agent.from_policy(
         init,

@@ -60,9 +60,9 @@ def make(
             noise = jnp.clip(noise, -config.noise_clip, config.noise_clip)
             action = jnp.clip(actor(state.target_actor, batch.next_observation) + noise, -1, 1)
             following = next_value(critics(state.target_critic, batch.next_observation, action), action, batch)
-            target = losses.td_target(batch.reward, batch.terminal, following, config.discount)
+            target = losses.bellman_target(batch.reward, batch.discount, following)
             q = critics(params, batch.observation, batch.action, key=critic_dropout)
-            return losses.critic_regression(q, target)
+            return losses.critic_regression(q, target, batch.weight)
 
         critic, metrics = state.critic.minimize(critic_loss, config.critic_lr)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxrl_offline.data import layout
 from jaxrl_offline.data.checks import magnitudes
+from jaxrl_offline.data.steps import FEATURES, Observations, map_leaves
 from jaxrl_offline.errors import InputError
 
 # Losses square their inputs and sum them in float32, which ends at 3e38.
@@ -52,8 +53,8 @@ def vectors(values: Any, name: str, source: str, dtype: type = np.float32) -> np
     return array.astype(dtype, copy=False)
 
 
-def observations(values: Any, name: str, source: str) -> tuple[np.ndarray, layout.Layout | None]:
-    """Flat rows from an array, from a dict or tuple of arrays, or from a list of dicts or of tuples of arrays."""
+def observations(values: Any, name: str, source: str) -> tuple[Observations, layout.Layout | None]:
+    """Reads observations from an array, a dict or tuple of arrays, or a list of dicts or of tuples of arrays."""
     if isinstance(values, list) and values and _is_structured(values[0]):
         rows = [dict(layout.parts(row)) for row in values]
         if odd := [i for i, row in enumerate(rows) if row.keys() != rows[0].keys()]:
@@ -65,13 +66,41 @@ def observations(values: Any, name: str, source: str) -> tuple[np.ndarray, layou
         raise InputError(f"{source}: {name} holds no rows")
     names = {path: f"{name}/{path}".rstrip("/") for path in parts}
     arrays = {path: numeric(part, names[path], source) for path, part in parts.items()}
-    found = layout.of_shapes({path: array.shape[1:] for path, array in arrays.items()}, source)
     first = next(iter(arrays))
     read = FieldChecker(source, len(arrays[first]), names[first])
-    flat = [read.vectors(array, names[path]) for path, array in arrays.items()]
-    for path, array in arrays.items():
-        magnitudes.check_precision(array, f"{source}: {names[path]}")
-    return np.hstack(flat) if found else flat[0], found
+    images = {path: read.images(array, names[path]) for path, array in arrays.items() if array.ndim > 2}
+    columns = []
+    for path in (path for path in arrays if path not in images):
+        columns.append(read.vectors(arrays[path], names[path]))
+        magnitudes.check_precision(arrays[path], f"{source}: {names[path]}")
+    found = layout.of_shapes({path: array.shape[1:] for path, array in arrays.items()})
+    if found is None:
+        return images[""] if images else columns[0], None
+    if not images:
+        return np.hstack(columns), found
+    if FEATURES in images and columns:
+        raise InputError(f"{source}: {names[FEATURES]} is an image, but that name is kept for the vectors. Rename it")
+    return images | ({FEATURES: np.hstack(columns)} if columns else {}), found
+
+
+def successors_of(own: Observations, parts: layout.Layout | None, values: Any, read: "FieldChecker") -> Observations:
+    """Reads next_observations, which must have the form of the observations."""
+    name = "next_observations"
+    following, next_parts = observations(values, name, read.source)
+    if next_parts != parts:
+        raise InputError(f"{read.source}: {name} has other parts than observations")
+
+    def checked(leaf: np.ndarray, successor: np.ndarray) -> np.ndarray:
+        if leaf.ndim == 2:
+            return read.vectors(successor, name, width=leaf.shape[1])
+        if (successor.shape, successor.dtype) != (leaf.shape, leaf.dtype):
+            raise InputError(
+                f"{read.source}: {name} has {successor.dtype} images of shape {successor.shape}, "
+                f"but observations has {leaf.dtype} of shape {leaf.shape}"
+            )
+        return successor
+
+    return map_leaves(checked, own, following)
 
 
 def _is_structured(row: Any) -> bool:
@@ -89,14 +118,24 @@ class FieldChecker:
 
     def vectors(self, values: Any, name: str, width: int | None = None) -> np.ndarray:
         array = vectors(values, name, self.source, self.dtype)
+        self._check_rows(array, name)
+        if width is not None and array.shape[1] != width:
+            raise InputError(f"{self.source}: {name} has {array.shape[1]} values in each row, not {width}")
+        return array
+
+    def images(self, array: np.ndarray, name: str) -> np.ndarray:
+        """Keeps the dtype, unless it has 64 bits, which JAX does not take."""
+        self._check_rows(array, name)
+        if array.dtype.kind == "f":
+            vectors(array.reshape(len(array), -1), name, self.source, array.dtype.type)
+        return array if array.itemsize <= 4 else array.astype(np.float32)
+
+    def _check_rows(self, array: np.ndarray, name: str) -> None:
         if len(array) != self.rows:
             raise InputError(
                 f"{self.source}: {name} has {len(array):,} rows but {self.first} has {self.rows:,}, "
                 f"so row {min(len(array), self.rows)} is incomplete"
             )
-        if width is not None and array.shape[1] != width:
-            raise InputError(f"{self.source}: {name} has {array.shape[1]} values in each row, not {width}")
-        return array
 
     def scalars(self, values: Any, name: str) -> np.ndarray:
         return self.vectors(values, name, width=1)[:, 0]

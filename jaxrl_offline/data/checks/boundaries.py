@@ -23,16 +23,16 @@ def without_closing_rows(data: "Dataset", closing: np.ndarray) -> "Dataset":
     if not closing.any():
         return data
     before = np.roll(closing, -1)
-    steps = data.steps._replace(
-        next_observation=data.steps.next_observation.copy(), terminal=data.steps.terminal.copy()
-    )
-    steps.next_observation[before] = steps.observation[closing]
-    steps.terminal[before] = steps.terminal[closing]
+    next_row = np.where(before, np.arange(1, len(before) + 1, dtype=np.int32), data.steps.next_row)
+    terminal = np.where(before, np.roll(data.steps.terminal, -1), data.steps.terminal)
+    steps = data.steps.replace(next_row=next_row, terminal=terminal)
     return dataclasses.replace(data, steps=steps, usable=data.usable | before).with_rows(~closing)
 
 
 def with_true_starts(data: "Dataset") -> "Dataset":
     """Drops a vector environment's false steps, or marks the episodes that begin with no reset."""
+    if data.has_images:
+        return data
     inner = np.delete(np.arange(len(data.usable)), data.episode_ends - 1)
     if len(inner) < _FEWEST_STEPS or len(data.episode_ends) <= _FEWEST_FLAGS or data.episode_runs_on is not None:
         return data
@@ -44,16 +44,16 @@ def with_true_starts(data: "Dataset") -> "Dataset":
             "to the next reset, as Gymnasium's vector environments log them. To keep them pass --resets flags."
         )
         mended = data.with_rows(~false)
-        return dataclasses.replace(mended, notes=(*data.notes, note), as_released=data.as_released or data)
+        return dataclasses.replace(mended, notes=(*data.notes, note))
     if (late := _resets_as_successors(data, space, first)).any():
         note = (
             f"{late.sum():,} episodes store the next reset as their last successor, first at row {late.argmax()}, as "
             "Gymnasium's SameStep mode logs them, so theirs counts as unknown. To keep them pass --resets flags."
         )
-        following = np.where(late[:, None], data.steps.observation, data.steps.next_observation)
-        steps = data.steps._replace(next_observation=following)
+        next_row = np.where(late, np.arange(len(late), dtype=np.int32), data.steps.next_row)
+        steps = data.steps.replace(next_row=next_row)
         mended = dataclasses.replace(data, steps=steps, usable=data.usable & ~late)
-        return dataclasses.replace(mended, notes=(*data.notes, note), as_released=data.as_released or data)
+        return dataclasses.replace(mended, notes=(*data.notes, note))
     runs_on = _runs_on(space, first)
     return dataclasses.replace(data, episode_runs_on=np.append(False, runs_on)) if runs_on.any() else data
 
@@ -87,7 +87,7 @@ class _Space:
 def _false_steps(data: "Dataset", space: _Space, first: np.ndarray) -> np.ndarray:
     """Such a step earns nothing, begins where the episode before it ended, and jumps."""
     steps = data.steps
-    ending = steps.next_observation[first - 1]
+    ending = steps.successors(first - 1)
     is_unknown = (ending == steps.observation[first - 1]).all(axis=1)
     fits = (steps.reward[first] == 0) & ~steps.terminal[first]
     fits &= is_unknown | (ending == steps.observation[first]).all(axis=1)
@@ -108,7 +108,7 @@ def _resets_as_successors(data: "Dataset", space: _Space, first: np.ndarray) -> 
     steps = data.steps
     late = np.zeros(len(steps.reward), bool)
     cut = first[~steps.terminal[first - 1] & data.usable[first - 1]] - 1
-    is_next_row = (steps.next_observation[first - 1] == steps.observation[first]).all(axis=1)
+    is_next_row = (steps.successors(first - 1) == steps.observation[first]).all(axis=1)
     rows = np.intersect1d(cut, first[is_next_row] - 1)
     if len(rows) and is_next_row.mean() >= 0.6:
         crossings = first[is_next_row] - 1
@@ -139,13 +139,13 @@ def from_resets(data: "Dataset") -> tuple["Dataset", np.ndarray]:
     fresh = np.append(True, ~data.episode_runs_on[1:])
     seams = data.episode_starts[~fresh] - 1
     seams = seams[~data.usable[seams]]
-    following = data.steps.next_observation.copy()
-    following[seams] = data.steps.observation[seams + 1]
+    next_row = data.steps.next_row.copy()
+    next_row[seams] = seams + 1
     usable = data.usable.copy()
     usable[seams] = True
     whole = dataclasses.replace(
         data,
-        steps=data.steps._replace(next_observation=following),
+        steps=data.steps.replace(next_row=next_row),
         usable=usable,
         episode_ends=np.append(data.episode_starts[fresh][1:], len(usable)),
         episode_times=None if data.episode_times is None else data.episode_times[fresh],

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxrl_offline.data.steps import Steps, leaves_of
 from jaxrl_offline.errors import InputError
 
 _ROWS_PROBED = 5000
@@ -19,6 +20,13 @@ def jumps(successor: np.ndarray, following: np.ndarray) -> np.ndarray:
         return found
     beyond_rounding = (np.abs(successor - following) > _ROUNDING * following.std(axis=0)).any(axis=1)
     return beyond_rounding if beyond_rounding.mean() < 0.5 else found
+
+
+def jumps_in(steps: Steps) -> np.ndarray:
+    """Marks the steps, but for the last, whose successor is not the next step's observation. Images must be equal."""
+    if any(leaf.ndim > 2 for leaf in leaves_of(steps.observations)):
+        return steps.next_row[:-1] != np.arange(1, len(steps.reward))
+    return jumps(steps.successors(slice(-1)), steps.observation[1:])
 
 
 def check(observation: np.ndarray, successor: np.ndarray, last: np.ndarray, source: str) -> None:

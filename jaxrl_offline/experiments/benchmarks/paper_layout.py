@@ -41,8 +41,8 @@ class Layout:
     def read(cls, out: str | os.PathLike, agents: Sequence[str], datasets: Sequence[str]) -> "Layout":
         """For `agents` on the families of `datasets`, and for whatever else of that benchmark has run in `out`."""
         is_ogbench = "singletask" in datasets[0]
-        cells = grouped(_runs_in(out, is_ogbench), lambda run: (place_of(run.description)[0], run.method))
-        methods = {method: method_of(runs[0].description) for (_, method), runs in cells.items()}
+        cells = grouped(_runs_in(out, is_ogbench), lambda run: (place_of(run.record)[0], run.method))
+        methods = {method: method_of(runs[0].record) for (_, method), runs in cells.items()}
         methods |= {agent: agent for agent in agents if agent not in methods.values()}
         order = [*_ORDER, *methods.values()]
         shown = dict.fromkeys([*datasets, *(dataset for dataset, _ in cells)])
@@ -172,24 +172,24 @@ def _runs_in(out: str | os.PathLike, is_ogbench: bool) -> list[Record]:
     """Runs of an earlier preset are methods of their own, and leave the names of the others short."""
     by_age: dict[bool, list] = {False: [], True: []}
     for folder in paper_tables.stored_runs(files.path(out)):
-        description = folder.description()
-        dataset, _ = place_of(description)
-        if paper_tables.has_preset(method_of(description), dataset) and ("singletask" in str(dataset)) == is_ogbench:
-            by_age[paper_tables.has_earlier_preset(description)].append(folder.path)
+        record = folder.record
+        dataset, _ = place_of(record)
+        if paper_tables.has_preset(method_of(record), dataset) and ("singletask" in str(dataset)) == is_ogbench:
+            by_age[paper_tables.has_earlier_preset(record)].append(folder.path)
     earlier = [dataclasses.replace(run, method=f"{run.method} (earlier preset)") for run in read_records(by_age[True])]
     return [_scored_as_published(x) for x in (*map(_named_by_departures, read_records(by_age[False])), *earlier)]
 
 
 def _named_by_departures(run: Record) -> Record:
     """A preset stays one method though its values differ between datasets, and a variant of it stands beside it."""
-    usual = paper_tables.as_in_preset(run.description)
+    usual = paper_tables.as_in_preset(run.record)
 
     def name(agent: str, shown: Iterable[str]) -> str:
         return " ".join([agent, *settings.assignments({x: run.settings.get(x) for x in shown})])
 
     folder = run.method.removeprefix(name(run.agent, run.varied))
     unusual = (x for x in run.varied if x not in usual)
-    return dataclasses.replace(run, method=name(method_of(run.description), unusual) + folder)
+    return dataclasses.replace(run, method=name(method_of(run.record), unusual) + folder)
 
 
 def _against(known: presets.Published | None, runs: list[Record]) -> list[Any]:
@@ -225,7 +225,7 @@ def _score_of_data(dataset: str, run: Record) -> float | None:
     if task.family != "locomotion":
         return None
     try:
-        data = load_dataset(run.description["data"]["source"])
+        data = load_dataset(run.record.data.source)
     except InputError:  # the table outlives its data
         return None
     whole = data.steps.terminal[data.episode_ends - 1] | (data.episode_lengths >= _WHOLE_EPISODE)

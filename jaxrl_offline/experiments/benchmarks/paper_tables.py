@@ -13,9 +13,9 @@ from jaxrl_offline.errors import InputError
 from jaxrl_offline.experiments.benchmarks import presets, recipes
 from jaxrl_offline.io.sources import load_dataset
 from jaxrl_offline.reports.records import Record
-from jaxrl_offline.runs.folder import RunFolder, offline_steps
+from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.options import Options, Sweepable
-from jaxrl_offline.runs.resuming import settings_of
+from jaxrl_offline.runs.record import RunRecord
 
 
 def ogbench_datasets(typed: Sequence[str]) -> list[str]:
@@ -39,10 +39,10 @@ def name_in_table(typed: str) -> str:
     return typed.lower() if typed.lower() in presets.VARIANTS else registry.name_of(registry.find(typed))
 
 
-def method_of(description: dict[str, Any]) -> str:
+def method_of(record: RunRecord) -> str:
     """A run's agent, or the variant that its settings make it."""
-    agent, config = description["agent"], description["config"]
-    goes_online = description["options"]["online_steps"]
+    agent, config = record.agent, record.config
+    goes_online = record.options.online_steps
     if agent == "cql" and config.get("calibrate") and goes_online:
         return "cal-ql"
     return "rlpd" if agent == "ensemble" and config["target"] == "pair" and goes_online else agent
@@ -97,7 +97,7 @@ def plan(
     for dataset, source in sources.items():
         if source.endswith(".hdf5") and (recipe := load_dataset(source).regenerated) not in (None, dataset):
             raise InputError(f"{source} was generated as {recipe}, so it is not {dataset}")
-    earlier = {run["agent"] for run in map(RunFolder.description, stored_runs(out)) if has_earlier_preset(run)}
+    earlier = {run.agent for run in map(lambda x: x.record, stored_runs(out)) if has_earlier_preset(run)}
     given = {name: value for name, value in options.items() if value is not None}
     jobs = []
     for (dataset, agent), preset in chosen.items():
@@ -139,14 +139,14 @@ def _identify(file_name: str) -> tuple[str | None, str]:
     return next((name for name in presets.ROWS if name[:-3] == match[1]), None), match[2] or "v0"
 
 
-def place_of(description: dict[str, Any]) -> tuple[str | None, str]:
+def place_of(record: RunRecord) -> tuple[str | None, str]:
     """A run's row in the tables, if it has one, and the version of its data."""
-    data = description["data"]
-    if labelled := data["reading"].get("ogbench_task"):
+    data = record.data
+    if labelled := data.reading.get("ogbench_task"):
         return presets.dataset_name(labelled), "v0"
-    if data["source"].startswith("ogbench:") and (task := tasks.find(data["source"])):
+    if data.source.startswith("ogbench:") and (task := tasks.find(data.source)):
         return presets.dataset_name(task.name), "v0"
-    return _identify(f"{short_name(data['source'])}.hdf5")
+    return _identify(f"{short_name(data.source)}.hdf5")
 
 
 def has_preset(agent: str, dataset: str | None) -> bool:
@@ -156,38 +156,37 @@ def has_preset(agent: str, dataset: str | None) -> bool:
         return False
 
 
-def has_earlier_preset(description: dict[str, Any]) -> bool:
+def has_earlier_preset(record: RunRecord) -> bool:
     """Version 0.1.0, whose runs have format 1, could not make most of today's presets."""
-    dataset, _ = place_of(description)
-    if description["format_version"] > 1 or not dataset or not has_preset(description["agent"], dataset):
+    dataset, _ = place_of(record)
+    if record.format_version > 1 or not dataset or not has_preset(record.agent, dataset):
         return False
-    return bool(_changed(description, dataset))
+    return bool(_changed(record, dataset))
 
 
-def _wanted(description: dict[str, Any], dataset: str) -> dict[str, Any]:
-    preset = preset_for(method_of(description), dataset)
+def _wanted(record: RunRecord, dataset: str) -> dict[str, Any]:
+    preset = preset_for(method_of(record), dataset)
     options = Options(**preset.options)
     wanted = {name: getattr(options, name) for name in (*vars(Sweepable()), "holdout", "init_from", "online_steps")}
     wanted["reward_scale"] = options.reward_scale or 1.0
-    if agent := registry.BUILT_IN.get(description["agent"]):
-        wanted |= vars(settings.resolve(agent.Config(**preset.config), description["spec"]["steps"]))
+    if agent := registry.BUILT_IN.get(record.agent):
+        wanted |= vars(settings.resolve(agent.Config(**preset.config), record.spec.steps))
     return wanted
 
 
-def _changed(description: dict[str, Any], dataset: str) -> dict[str, Any]:
-    used = settings_of(description)
-    used["reward_scale"] *= description["spec"].get("reward_unit", 1.0)
-    used |= {name.removeprefix("run_"): value for name, value in used.items() if name.startswith("run_")}
-    return {name: used[name] for name, value in _wanted(description, dataset).items() if used[name] != value}
+def _changed(record: RunRecord, dataset: str) -> dict[str, Any]:
+    used = record.flat_settings
+    used["reward_scale"] *= record.spec.reward_unit
+    return {name: used[name] for name, value in _wanted(record, dataset).items() if used[name] != value}
 
 
-def as_in_preset(description: dict[str, Any]) -> set[str]:
+def as_in_preset(record: RunRecord) -> set[str]:
     """The settings in which a run follows its preset."""
-    dataset, _ = place_of(description)
+    dataset, _ = place_of(record)
     assert dataset is not None
-    usual = _wanted(description, dataset).keys() - _changed(description, dataset).keys()
-    is_whole = offline_steps(description) == preset_for(method_of(description), dataset).steps
-    return usual | {"steps"} if is_whole and description["options"]["online_steps"] else usual
+    usual = _wanted(record, dataset).keys() - _changed(record, dataset).keys()
+    is_whole = record.options.steps == preset_for(method_of(record), dataset).steps
+    return usual | {"steps"} if is_whole and record.options.online_steps else usual
 
 
 def _published_rows(dataset: str) -> int | None:
@@ -197,9 +196,9 @@ def _published_rows(dataset: str) -> int | None:
 
 def averaged_score(run: Record) -> float | None:
     """The mean of the evaluations that the source averages, if it averages any and the run has them all."""
-    dataset, _ = place_of(run.description)
+    dataset, _ = place_of(run.record)
     assert dataset is not None
-    steps = preset_for(method_of(run.description), dataset).scored_at
+    steps = preset_for(method_of(run.record), dataset).scored_at
     if run.value is None or run.result.step != max(steps, default=None):
         return None
     scores = [row[run.metric] for row in run.folder.metrics(run.metric) if row["step"] in steps]
@@ -208,19 +207,19 @@ def averaged_score(run: Record) -> float | None:
 
 def departures(run: Record) -> list[str]:
     """Every reason for which a run cannot be set against the published score."""
-    dataset, version = place_of(run.description)
+    dataset, version = place_of(run.record)
     assert dataset is not None
-    preset = preset_for(method_of(run.description), dataset)
-    known = presets.published(method_of(run.description), dataset)
+    preset = preset_for(method_of(run.record), dataset)
+    known = presets.published(method_of(run.record), dataset)
     published_version = known.version if known else dataset[-2:]
-    steps = offline_steps(run.description)
-    rows = run.description["spec"]["transitions"]
-    is_whole = run.description["data"]["source"] == f"d4rl:{dataset}" or version != dataset[-2:]
+    steps = run.record.options.steps
+    rows = run.record.spec.transitions
+    is_whole = run.record.data.source == f"d4rl:{dataset}" or version != dataset[-2:]
     share = 1 if is_whole else rows / (_published_rows(dataset) or rows)
-    env = run.description["env"]
-    recipe = run.description["data"]["regenerated"]
-    changed = _changed(run.description, dataset)
-    earlier = has_earlier_preset(run.description)
+    env = run.record.env
+    recipe = run.record.data.regenerated
+    changed = _changed(run.record, dataset)
+    earlier = has_earlier_preset(run.record)
     reasons = {
         f"{steps:,} of {preset.steps:,} steps": steps != preset.steps,
         f"{share:.1%} of the data": abs(share - 1) > 0.02,
@@ -230,6 +229,6 @@ def departures(run: Record) -> list[str]:
         "earlier preset, with " * earlier + " ".join(settings.assignments(changed)): bool(changed),
         "scored at its last step alone": bool(preset.scored_at and run.value is not None and steps == preset.steps)
         and averaged_score(run) is None,
-        "bfloat16": run.description["bfloat16"],
+        "bfloat16": run.record.options.bfloat16,
     }
     return [reason for reason, holds in reasons.items() if holds]

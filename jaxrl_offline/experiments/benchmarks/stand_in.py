@@ -104,9 +104,7 @@ def table(out: Path) -> Table:
     for method, its_runs in grouped(runs, lambda run: run.method).items():
         by_log = grouped(its_runs, lambda run: run.dataset)
         cells = [by_log.get(path.stem) for path in logs.values()]
-        rows.append(
-            [method, *(x and f"{Summary.of(x).text(1)} at {x[0].description['spec']['steps']:,}" for x in cells)]
-        )
+        rows.append([method, *(x and f"{Summary.of(x).text(1)} at {x[0].record.spec.steps:,}" for x in cells)])
     notes = [
         "These logs are regrown and are NOT D4RL's, so no published score applies to them.",
         "Final normalised scores: mean ± sample deviation (seeds) at so many steps.",

@@ -17,7 +17,7 @@ def _rounded_up(count: int) -> int:
 def tabular_log(data: Dataset, target: np.ndarray, discount: float, seed: int) -> sequential.DensityLog:
     """The episodes, with the target's Q cross-fitted by tabular FQE."""
     assert data.behavior_log_prob is not None
-    observation, action, reward, following, terminal = data.steps
+    observation, action, reward, following, terminal = data.steps.as_transitions()
     state = observation[:, 0].astype(int)
     fold = models.assign_folds(len(data.episode_ends), seed)[data.episode_of_step]
     fields = state, action, reward, following[:, 0].astype(int), terminal

@@ -1,7 +1,6 @@
 """Tuning with no simulator: a sweep, a choice among its checkpoints from held-out episodes, and only then rollouts."""
 
 import dataclasses
-import json
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -9,11 +8,12 @@ from typing import Any
 import numpy as np
 from scipy.stats import spearmanr
 
+from jaxrl_offline import sweeps
 from jaxrl_offline.experiments.benchmarks import snapshots
 from jaxrl_offline.experiments.benchmarks.snapshots import Body, Snapshot
 from jaxrl_offline.experiments.report import Report, Rows, column
-from jaxrl_offline.experiments.studies.commands import Main, printed
 from jaxrl_offline.io.sources import save_dataset
+from jaxrl_offline.ope import Ranking, judge_policies
 from jaxrl_offline.policy.loading import load_policy
 from jaxrl_offline.settings import static
 
@@ -40,35 +40,42 @@ class Settings:
     seed: int = static(0, at_least=0)
 
 
-def _judged(settings: Settings, main: Main, folder: Path) -> dict[str, Any]:
+def _judged(settings: Settings, folder: Path) -> Ranking:
     loggers = [Snapshot.read(settings.policies, settings.body, number) for number in range(1, 6)]
     data = snapshots.sampled_log(f"d4rl:{settings.body}", loggers, settings.rows, settings.seed)
     save_dataset(dataclasses.replace(data, env=None), folder / "log.hdf5")
-    sweep: list[Any] = ["sweep", "td3bc", "--data", folder / "log.hdf5", "--out", folder / "runs", "--holdout", 0.5]
-    sweep += ["--grid", "alpha=" + ",".join(map(str, settings.alphas)), "--hidden", 128, 128, "--seeds", settings.seed]
-    sweep += ["--steps", settings.checkpoints * settings.keep_every, "--keep-every", settings.keep_every]
-    printed(main, sweep)
-    shortened = ["--steps", settings.steps, "--dynamics-steps", settings.steps] if settings.steps else []
-    return json.loads(printed(main, ["ope", "policy", folder / "runs", "--step", "all", *shortened, "--json"]))
+    sweeps.sweep(
+        "td3bc",
+        folder / "log.hdf5",
+        folder / "runs",
+        {"hidden": (128, 128)},
+        sweeps.Search(grid={"alpha": list(settings.alphas)}),
+        steps=settings.checkpoints * settings.keep_every,
+        keep_every=settings.keep_every,
+        holdout=0.5,
+        seeds=(settings.seed,),
+    )
+    shortened: dict[str, Any] = {"steps": settings.steps, "dynamics_steps": settings.steps} if settings.steps else {}
+    return judge_policies(folder / "runs", step="all", **shortened)
 
 
-def run(settings: Settings, main: Main) -> Report:
+def run(settings: Settings) -> Report:
     rows: Rows = []
     with tempfile.TemporaryDirectory() as scratch:
-        answer = _judged(settings, main, Path(scratch))
-        for ranked in answer["ranking"]:
-            path, _, step = ranked["path"].rpartition("@")
+        ranking = _judged(settings, Path(scratch))
+        for ranked in ranking.policies:
+            path, _, step = ranked.name.rpartition("@")
             policy = load_policy(path, step=int(step))
             row = {"run": Path(path).parent.name, "step": int(step)}
-            row |= {name: ranked[name] for name in ("value", "low", "high")}
+            row |= ranked.estimate._asdict()
             row["rollouts"] = snapshots.true_value(
                 policy, f"d4rl:{settings.body}", settings.rollouts, settings.seed + 1
             )
-            rows.append(row | {"warnings": len(ranked["warnings"])})
+            rows.append(row | {"warnings": len(ranked.diagnostics.warnings)})
 
     truth = np.array(column(rows, "rollouts"))
     is_last = np.array(column(rows, "step")) == settings.checkpoints * settings.keep_every
-    chosen = column(answer["ranking"], "path").index(answer["verdict_details"]["candidate"])
+    chosen = [ranked.name for ranked in ranking.policies].index(ranking.verdict.candidate)
     values = {"the best": truth.max(), "from the log": truth[chosen]}
     values |= {"a run's last, on average": truth[is_last].mean(), "at random, on average": truth.mean()}
     choices = [
@@ -82,8 +89,8 @@ def run(settings: Settings, main: Main) -> Report:
         axes.set(xlabel="discounted return in rollouts", ylabel="estimate from the log")
 
     notes = [
-        f"Verdict: {answer['verdict']}. The logging policy is worth {answer['behavior']['value']:.4g}.",
+        f"Verdict: {ranking.verdict.outcome}. The logging policy is worth {ranking.behavior.value:.4g}.",
         f"Spearman correlation: {spearmanr(column(rows, 'value'), truth).statistic:.2f}.",
-        *answer["notes"],
+        *ranking.notes,
     ]
     return Report({"Checkpoints": rows, "Choices": choices}, notes, draw)

@@ -65,6 +65,8 @@ class Ranking:
     episodes: int = 0
     balance: Balance | None = None
     sensitivity: Sensitivity | None = None
+    source: str = "data"
+    """The name of the log."""
 
 
 def rank_policies(
@@ -99,6 +101,7 @@ def rank_policies(
     `doubts` lists, by name, reasons not to trust a policy's estimate. Unless it is given, a stored policy is doubted
     if it was trained on any of `data`.
     """
+    data.require_vectors()
     data.require_rewards("judging a policy")
     config = config or fqe.Config()
     intervals.check_confidence(confidence)
@@ -202,6 +205,7 @@ def _ranking(inputs: Inputs, found: Estimates, warnings: Mapping[str, Sequence[s
         verdict=verdict.decide(comparison, names[best], confidence, episodes, checked[best].warnings, "episodes"),
         horizon=inputs.horizon,
         episodes=episodes,
+        source=data.source,
         balance=balanced,
         sensitivity=found.sensitivity(best, comparison.critical_value) if found.sensitivity else None,
     )

@@ -6,23 +6,22 @@ import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from jaxrl_offline._util import arrays
 from jaxrl_offline.data import Dataset, clusters, hashing, select_episodes
-from jaxrl_offline.errors import InputError
-from jaxrl_offline.io.sources import load_dataset
+from jaxrl_offline.runs import legacy
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.leakage import overlap
 from jaxrl_offline.runs.leakage.cases import Cases
 from jaxrl_offline.runs.leakage.overlap import Identity, RowFingerprint, Sketch
+from jaxrl_offline.runs.record import DataRecord
 
 
 @dataclasses.dataclass
 class TrainingFingerprint:
-    traces: list[RowFingerprint]
+    row_fingerprints: list[RowFingerprint]
     """Of its own training data first, and then of those of the runs that it started from. Each has two, with and
     without the rewards, since a log that is read with another reward has still been seen."""
     held_out: np.ndarray
@@ -46,24 +45,34 @@ class TrainingFingerprint:
         # A log is known by the rows that it has only once.
         if has_repeats and (copies := hashing.copies(seen)) is not None:
             seen = select_episodes(seen, np.sort(np.unique(copies, return_index=True)[1]), None)
-        traces = [RowFingerprint.of(seen), RowFingerprint.of(seen, rewards=False)]
+        row_fingerprints = [RowFingerprint.of(seen), RowFingerprint.of(seen, rewards=False)]
         earlier = [cls.read(folder) for folder in started_from]
-        inherited = {trace.rows.hashes.tobytes(): trace for x in earlier if x for trace in x.traces}
+        inherited = {own.rows.hashes.tobytes(): own for x in earlier if x for own in x.row_fingerprints}
         complete = all(x and x.complete for x in earlier)
         places = np.flatnonzero(held_out).astype(np.uint32)
         bare = hashing.episode_hashes(data, rewards=False)[held_out] if held_out.any() else None
         inherited_cases = {own.probes.tobytes(): own for x in earlier if x for own in x.cases}
         cases = [*Cases.all_of(data, ~held_out), *inherited_cases.values()]
         known_by = places, hashes[held_out], np.asarray(hashes.sum())
-        return cls([*traces, *inherited.values()], *known_by, complete, bare, cases)
+        return cls([*row_fingerprints, *inherited.values()], *known_by, complete, bare, cases)
 
     @classmethod
     def read(cls, folder: RunFolder, at_hand: Dataset | None = None) -> "TrainingFingerprint | None":
         """A run of format 1 has no record, and then its dataset stands in if it is at hand or still in its place."""
         if not folder.episodes_file.exists():
-            return _of_training_data(folder.description()["data"], at_hand)
+            return cls.of_training_data(folder.record.data, at_hand)
         found = folder.episodes_file.stat()
         return cls._read(folder.episodes_file.resolve(), found.st_ino, found.st_mtime_ns)
+
+    @classmethod
+    def of_training_data(cls, record: DataRecord, at_hand: Dataset | None) -> "TrainingFingerprint | None":
+        data = legacy.training_data(record, at_hand)
+        return None if data is None else cls._of_whole(data)
+
+    @classmethod
+    @functools.lru_cache(maxsize=1)  # the runs of a sweep share their data
+    def _of_whole(cls, data: Dataset) -> "TrainingFingerprint":
+        return cls.of(data, np.zeros(len(data.episode_ends), bool))
 
     @classmethod
     @functools.lru_cache(maxsize=4)  # a run's checkpoints share it
@@ -74,16 +83,21 @@ class TrainingFingerprint:
             return Sketch(stored[f"{name}/hashes"], stored[f"{name}/counts"])
 
         count = sum(name.endswith("rows/hashes") for name in stored)
-        traces = [RowFingerprint(sketch(f"traces/{i}/rows"), sketch(f"traces/{i}/passages")) for i in range(count)]
+        row_fingerprints = [
+            RowFingerprint(sketch(f"traces/{i}/rows"), sketch(f"traces/{i}/passages")) for i in range(count)
+        ]
         known_by = stored["held_out"], stored["held_out_hashes"], stored["digest"]
         count = sum(name.endswith("/probes") for name in stored)
         cases = [Cases(*(stored[f"cases/{i}/{name}"] for name in Cases._fields)) for i in range(count)]
-        return cls(traces, *known_by, bool(stored["complete"]), stored.get("held_out_without_rewards"), cases)
+        return cls(row_fingerprints, *known_by, bool(stored["complete"]), stored.get("held_out_without_rewards"), cases)
 
     def save(self, path: Path) -> None:
         """The runs of one process share a single file on disk, since a large log's record can reach megabytes."""
         if self._saved is None or not self._saved.exists():
-            arrays.save(path, {name: value for name, value in vars(self).items() if name != "_saved"})
+            fields = {name: value for name, value in vars(self).items() if name not in ("_saved", "row_fingerprints")}
+            # These two keep the names that the format began with.
+            traces = [{"rows": own.rows, "passages": own.shingles} for own in self.row_fingerprints]
+            arrays.save(path, fields | {"traces": traces})
             self._saved = path
             return
         try:
@@ -93,7 +107,7 @@ class TrainingFingerprint:
 
     def is_in(self, identity: Identity) -> bool:
         """Whether a dataset holds any of what the run learned from."""
-        if self.digest == identity.hashes.sum() or any(map(identity.overlaps, self.traces)):
+        if self.digest == identity.hashes.sum() or any(map(identity.overlaps, self.row_fingerprints)):
             return True
         if self.people_among(identity.data).any():
             return True
@@ -144,56 +158,21 @@ class TrainingFingerprint:
         return len(hashes) > self.held_out.max(initial=0) and bool((hashes[self.held_out] == wanted).all())
 
 
-@dataclasses.dataclass(frozen=True)
-class Provenance:
-    """What a policy keeps of its run's record, since the folder may later be deleted or hold another run."""
-
-    record: TrainingFingerprint | None
-    description: dict[str, Any]
-
-    @classmethod
-    def read(cls, folder: RunFolder, description: dict[str, Any]) -> "Provenance":
-        return cls(TrainingFingerprint.read(folder) if folder.episodes_file.exists() else None, description)
-
-    def record_for(self, data: Dataset | None) -> TrainingFingerprint | None:
-        return self.record or _of_training_data(self.description["data"], data)
-
-
-def _of_training_data(described: dict[str, Any], at_hand: Dataset | None) -> TrainingFingerprint | None:
-    if at_hand is not None and at_hand.fingerprint == described["fingerprint"]:
-        return TrainingFingerprint.of(at_hand, np.zeros(len(at_hand.episode_ends), bool))
-    source = Path(described["source"]).absolute()
-    return _of_file(source, source.stat().st_mtime_ns, described["fingerprint"]) if source.exists() else None
-
-
-@functools.lru_cache(maxsize=4)  # the runs of a sweep share their data
-def _of_file(source: Path, modified: int, fingerprint: str) -> TrainingFingerprint | None:
-    try:
-        data = load_dataset(source).as_read_by([fingerprint])
-    except InputError:
-        return None
-    return (
-        TrainingFingerprint.of(data, np.zeros(len(data.episode_ends), bool))
-        if data.fingerprint == fingerprint
-        else None
-    )
-
-
 def leakage_warnings(
-    exposure: TrainingFingerprint | None, identity: Identity, assume_unseen: bool = False
+    fingerprint: TrainingFingerprint | None, identity: Identity, assume_unseen: bool = False
 ) -> list[str]:
     """Why a dataset cannot judge a run that has this record, or none."""
-    if exposure and exposure.people_among(identity.data).any():
+    if fingerprint and fingerprint.people_among(identity.data).any():
         return [
             "it was trained on the people that it is judged on, going by their fixed features. "
             "Judge it on others, or if it will serve only these, pass --cluster none"
         ]
-    if exposure and exposure.is_in(identity):
+    if fingerprint and fingerprint.is_in(identity):
         return [
             "it was trained on episodes that it is judged on, which flatters it. "
             "Train with --holdout, or judge on a log that it has not seen"
         ]
-    if (exposure and exposure.complete) or assume_unseen:
+    if (fingerprint and fingerprint.complete) or assume_unseen:
         return []
     return [
         "it may have been trained on these episodes, as it has no full record of its training data. "

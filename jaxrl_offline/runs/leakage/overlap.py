@@ -11,7 +11,7 @@ from jaxrl_offline.data.hashing import episode_hashes, mixed, row_hashes
 
 _SKETCH_SIZE = 16_384
 # Rows of few distinct values repeat by chance, but this many in a row do not.
-_PASSAGE = 64
+_SHINGLE = 64
 # Eleven bits of each mantissa are compared, so that most rows survive a text file with six decimals.
 _ROUNDED_BITS = 12
 
@@ -56,15 +56,15 @@ class RowFingerprint(NamedTuple):
     """Half a megabyte at most, by which a dataset's rows are known again."""
 
     rows: Sketch
-    passages: Sketch
+    shingles: Sketch
 
     @classmethod
     def of(cls, data: Dataset, rewards: bool = True) -> "RowFingerprint":
         rows = row_hashes(data, _ROUNDED_BITS, rewards)
-        passages = rows
-        for doubling in range(_PASSAGE.bit_length() - 1):
-            passages = mixed(passages[: -(2**doubling)] * np.uint64(3) + passages[2**doubling :])
-        return cls(Sketch.of(rows), Sketch.of(passages))
+        shingles = rows
+        for doubling in range(_SHINGLE.bit_length() - 1):
+            shingles = mixed(shingles[: -(2**doubling)] * np.uint64(3) + shingles[2**doubling :])
+        return cls(Sketch.of(rows), Sketch.of(shingles))
 
     def overlaps(self, other: "RowFingerprint") -> bool:
         """Whether the two share more than independent logs of one world would."""
@@ -72,9 +72,9 @@ class RowFingerprint(NamedTuple):
 
     def shares_rare_rows(self, other: "RowFingerprint") -> bool:
         rows = self.rows.counts_beside(other.rows)
-        passages = self.passages.counts_beside(other.passages)
-        # One chance repeat of a few more rows gives a whole run of equal passages.
-        return _share_rare_items(rows, least=3) or _share_rare_items(passages, least=32)
+        shingles = self.shingles.counts_beside(other.shingles)
+        # One chance repeat of a few more rows gives a whole run of equal shingles.
+        return _share_rare_items(rows, least=3) or _share_rare_items(shingles, least=32)
 
 
 class Identity:
@@ -95,7 +95,7 @@ class Identity:
         return episode_hashes(self.data)
 
     @functools.cached_property
-    def trace(self) -> RowFingerprint:
+    def fingerprint(self) -> RowFingerprint:
         return RowFingerprint.of(self.data)
 
     @functools.cached_property
@@ -103,12 +103,12 @@ class Identity:
         return episode_hashes(self.data, rewards=False)
 
     @functools.cached_property
-    def trace_without_rewards(self) -> RowFingerprint:
+    def fingerprint_without_rewards(self) -> RowFingerprint:
         return RowFingerprint.of(self.data, rewards=False)
 
-    def overlaps(self, trace: RowFingerprint) -> bool:
-        """With a trace of either kind. Without rewards, counts are no sign: a balanced design repeats them."""
-        return trace.overlaps(self.trace) or trace.shares_rare_rows(self.trace_without_rewards)
+    def overlaps(self, fingerprint: RowFingerprint) -> bool:
+        """With a fingerprint of either kind. Without rewards, counts are no sign: a balanced design repeats them."""
+        return fingerprint.overlaps(self.fingerprint) or fingerprint.shares_rare_rows(self.fingerprint_without_rewards)
 
 
 def _share_rare_items(counts: np.ndarray, least: int) -> bool:

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_offline.agents import Replay
-from jaxrl_offline.data.dataset import Transitions
 from jaxrl_offline.data.replay import Gathered
+from jaxrl_offline.data.steps import Steps, Transitions
 
 
 class Rows(NamedTuple):
@@ -25,7 +25,9 @@ class Rows(NamedTuple):
 
 class Experience:
     def __init__(self, log: Replay, capacity: int, logged_share: float, stored: Rows | None = None) -> None:
-        like = Rows(log.transitions, log.legal, log.last, log.transitions.reward)
+        steps = log.steps
+        transitions = Transitions(steps.observations, steps.action, steps.reward, steps.observations, steps.terminal)
+        like = Rows(transitions, log.legal, log.last, steps.reward)
         self._rows = jax.tree.map(lambda x: np.zeros((capacity, *x.shape[1:]), x.dtype), like)
         self.count = 0 if stored is None else len(stored.ended)
         if stored is not None:
@@ -80,14 +82,18 @@ class Experience:
         last = self._rows.ended | (np.arange(capacity) == self.count - 1)
         ends = np.flatnonzero(last) + 1
         unused = 0, capacity - len(ends)
+        # Each new row has its successor in a place of its own, since any of them may end an episode.
+        observation, action, reward, following, terminal = self._rows.transitions
+        next_row = np.arange(capacity, 2 * capacity, dtype=np.int32)
+        steps = Steps(np.concatenate([observation, following]), action, reward, next_row, terminal)
         own = {
-            "transitions": self._rows.transitions,
             "legal": self._rows.legal,
             "last": last,
             "episode_ends": np.int32(self._log.size + np.pad(ends, unused, constant_values=capacity)),
             "episode_returns": np.pad(self._rows.earned[ends - 1], unused),
         }
-        return jax.tree.map(lambda *parts: jnp.concatenate(parts), {x: getattr(self._log, x) for x in own}, own)
+        joined = jax.tree.map(lambda *parts: jnp.concatenate(parts), {x: getattr(self._log, x) for x in own}, own)
+        return joined | {"steps": jax.device_put(Steps.concatenate([jax.device_get(self._log.steps), steps]))}
 
 
 @functools.partial(jax.jit, donate_argnums=0)
@@ -95,8 +101,15 @@ def _with_row(fields: dict[str, Any], row: Rows, place: Any, episode: Any, goes_
     def put(column: jax.Array, value: jax.Array) -> jax.Array:
         return column.at[place].set(value)
 
+    steps = fields["steps"]
+    observation, action, reward, following, terminal = row.transitions
     return {
-        "transitions": jax.tree.map(put, fields["transitions"], row.transitions),
+        "steps": steps.replace(
+            observations=put(steps.observations, observation).at[steps.next_row[place]].set(following),
+            action=put(steps.action, action),
+            reward=put(steps.reward, reward),
+            terminal=put(steps.terminal, terminal),
+        ),
         "legal": jax.tree.map(put, fields["legal"], row.legal),
         "last": fields["last"].at[place - 1].set(~goes_on).at[place].set(True),
         "episode_ends": fields["episode_ends"].at[episode].set(place + 1),

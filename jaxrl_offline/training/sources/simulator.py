@@ -21,8 +21,8 @@ from jaxrl_offline._util import arrays
 from jaxrl_offline.agents import Replay, registry
 from jaxrl_offline.agents.shared import state_shapes
 from jaxrl_offline.data.checks.limits import check_fits
-from jaxrl_offline.data.dataset import Transitions
 from jaxrl_offline.data.replay import Gathered
+from jaxrl_offline.data.steps import Transitions
 from jaxrl_offline.envs.rollouts import Episodes
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policy import functions
@@ -51,7 +51,7 @@ def check(definition: registry.Definition, config: Any, problem: Problem) -> Non
 
     def batch(count: Array, key: Array, replay: Replay) -> Any:
         mixed = replay._replace(gathered=Gathered(replay.size, count, 0.5))
-        return definition.make(config, spec).sample(key, mixed, config.batch_size)
+        return definition.make(config, spec).sample(key, mixed, config)
 
     name = registry.name_of(definition)
     if state_shapes.of(definition, config, spec).by_row:
@@ -61,8 +61,10 @@ def check(definition: registry.Definition, config: Any, problem: Problem) -> Non
         raise InputError(f"{name} would never see a new row: for --online-steps its sampler must use replay.draw_rows")
 
 
-class Explorer:
-    """One run's side of the simulator."""
+class Online:
+    """The `Source` of one run that learns from the log and from its own steps in the simulator."""
+
+    follows_policy = True
 
     def __init__(self, problem: Problem, policy: Deployed, seed: int, folder: RunFolder) -> None:
         assert problem.simulator is not None
@@ -73,13 +75,13 @@ class Explorer:
         self._noise = None if functions.uses_noise(policy) else np.float32(options.explore_noise)
         self._episodes = Episodes(problem.simulator, seed)
         self._memory = functions.start(policy, ())
-        self._previous = problem.training_data.transitions.action[0], np.float32(0)
+        self._previous = problem.training_data.steps.action[0], np.float32(0)
 
         log = problem.replay
         stored = checkpoints.gathered(folder)
         rows = None
         if stored:
-            like = {"rows": Rows(log.transitions, log.legal, 0, 0), "memory": self._memory}
+            like = {"rows": Rows(Transitions(0, 0, 0, 0, 0), log.legal, 0, 0), "memory": self._memory}
             saved = arrays.replaced({"online": like}, stored)["online"]
             rows = saved["rows"]
             self._memory = saved["memory"]
@@ -98,8 +100,21 @@ class Explorer:
             {"online/return": float(returns.mean())} if len(returns) else {}
         )
 
-    def step(self, stacked_state: Any) -> bool:
-        """Takes one step in the simulator, unless the policy's action is not finite."""
+    def replay_at(self, step: int, state: Any) -> Replay:
+        """Takes the simulator's step that is due. Raises FloatingPointError if the policy's action is not finite."""
+        if self.experience.count < self._rows_at(step):
+            self._step(state)
+        return self.experience.replay
+
+    def next_change(self, step: int) -> int:
+        options = self._problem.options
+        return options.steps + self._rows_at(step) * options.updates_per_step
+
+    def _rows_at(self, step: int) -> int:
+        options = self._problem.options
+        return (step - options.steps) // options.updates_per_step + 1
+
+    def _step(self, stacked_state: Any) -> None:
         experience = self.experience
         is_first = experience.count == experience.episode_start
         observation, legal = self._episodes.reset(len(experience.ends)) if is_first else self._seen
@@ -109,7 +124,7 @@ class Explorer:
         history = is_first, self._memory, *self._previous, rewards
         action, self._memory = _explore(policy, place, self._noise, history, observation, legal)
         if not np.isfinite(action := np.asarray(action)).all():
-            return False
+            raise FloatingPointError("The policy's action is not finite")
 
         self._seen, reward, terminal, timeout = self._episodes.step(action)
         following, next_legal = self._seen
@@ -123,7 +138,6 @@ class Explorer:
         transition = Transitions(observation, action, reward, following, terminal)  # type: ignore[arg-type]
         experience.add(transition, masks, terminal or timeout)
         self._previous = action, np.float32(reward)
-        return True
 
     def _caught_up(self, run: Path) -> Any:
         """Brings the simulator to where the saved rows stop, and gives what it shows there."""
@@ -161,7 +175,7 @@ def _explore(
 
     agent = policy.agent
     if agent.distribution and not agent.memory:
-        action = agent.distribution(state, jax.tree.map(lambda x: x[None], seen)).draw(act_key, 1).action[0, 0]
+        action = agent.distribution(state, jax.tree.map(lambda x: x[None], seen)).sample(act_key)[0]
         return policy.scaler.user_action(action), memory
     action, memory = policy.memory.act(act_key, state, memory, seen)
     if noise is not None and policy.spec.discrete:

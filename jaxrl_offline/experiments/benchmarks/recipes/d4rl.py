@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl_offline.data import Dataset
-from jaxrl_offline.data.dataset import Transitions
+from jaxrl_offline.data.steps import Transitions
 from jaxrl_offline.envs.rollouts import Episodes
 from jaxrl_offline.envs.simulators import interface_of
 from jaxrl_offline.experiments.benchmarks.recipes.recipe import Advance, Recipe, Request

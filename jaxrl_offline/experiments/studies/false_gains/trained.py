@@ -40,7 +40,7 @@ def _trial(folder: Path, rng: Generator, real: bool, command: str, flags: Sequen
         if "--holdout" not in flags:
             return False  # it knows that a policy's own training rows cannot judge it
         policies, held_out = training.candidates([folder / "runs"], load_dataset(log))
-        x, action, reward, *_ = held_out.steps
+        x, action, reward, *_ = held_out.steps.as_transitions()
         choices = [policy(x) for policy in policies.values()]
         corrections = 2 * (reward - mean(x, action))
         return any_is_positive([mean(x, own) + (own == action) * corrections - reward for own in choices])

@@ -77,6 +77,7 @@ def read_with_rules(source: Any, reading: Reading, rules: Sequence[str]) -> tupl
     times, unread_times = _start_times(table, columns.time, reading, order[data.episode_starts])
     unit = None if reading.cluster else units.told_by_observations(table, columns.unused, order, data)
     repeated = None if reading.cluster or unit else units.repeated_id(table, columns.unused, order, data)
+    ids = units.clusters(table, repeated, order, data)
     data = dataclasses.replace(
         data,
         usable=usable[order] | data.steps.terminal,
@@ -86,6 +87,7 @@ def read_with_rules(source: Any, reading: Reading, rules: Sequence[str]) -> tupl
         episode_times=times,
         episode_clusters=units.clusters(table, columns.cluster or unit, order, data),
         repeated_id=repeated,
+        repeated_id_of_step=None if ids is None else ids[data.episode_of_step],
         clusters_found_by=unit,
         schema=Schema(observed, tuple(map(table.header, columns.acted)), action.labels, tuple(columns.masks)),
     )

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl_offline.data import select_episodes
+from jaxrl_offline.data.steps import Steps
 from jaxrl_offline.dynamics import Ensemble
 from jaxrl_offline.estimators import diagnostics, fqe
 from jaxrl_offline.estimators.rows import Rows, take
@@ -135,7 +136,9 @@ def _error_ratio(fits: Fits, fit: fqe.Fit) -> float:
     rows = Rows.of(data).ending_at(inputs.horizon)
 
     def backup(reward: np.ndarray, successor: np.ndarray, ending: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        moved = dataclasses.replace(data, steps=data.steps._replace(next_observation=successor))
+        moved = dataclasses.replace(
+            data, steps=Steps.of(data.steps.as_transitions()._replace(next_observation=successor))
+        )
         asked, _ = targets.query(inputs.policies, moved, inputs.smoothing, inputs.seed)
         q, _, following = fit.regression.predict(fit.params, asked, Rows.of(moved), np.zeros(len(reward), int))
         return q[:-1], reward + inputs.config.discount * (1 - ending) * following[:-1]

@@ -11,7 +11,7 @@ _SAMPLE = 8192
 _MOST_CENTRES = 256
 _ROWS_PER_CENTRE = 8
 _ROUNDS = 3
-_USUAL_SHARE = 0.99
+USUAL_SHARE = 0.99
 
 
 class Support(NamedTuple):
@@ -37,16 +37,8 @@ class Support(NamedTuple):
             members = _squared_distances(fitted, centres).argmin(axis=1) == np.arange(len(centres))[:, None]
             members = members[members.sum(axis=1) >= min(2, len(fitted))]
             centres = members.astype(np.float32) @ fitted / members.sum(axis=1, keepdims=True, dtype=np.float32)
-        usual = np.quantile(_squared_distances(measured, centres).min(axis=1), _USUAL_SHARE)
+        usual = np.quantile(_squared_distances(measured, centres).min(axis=1), USUAL_SHARE)
         return cls(mean, scale, centres, np.sqrt(np.float32(max(usual, 0.01))))
-
-    @classmethod
-    def of_normal(cls, mean: np.ndarray, scale: np.ndarray) -> "Support":
-        """For a run that stored only these."""
-        from scipy import special  # slow to import, and training does not need it
-
-        radius = np.sqrt(special.chdtri(len(mean), 1 - _USUAL_SHARE))
-        return cls(mean, scale, np.zeros((1, len(mean)), np.float32), radius)
 
     def distance(self, observation: np.ndarray) -> np.ndarray:
         """To the nearest centre, with any gaps filled first. One training row in a hundred is farther than 1."""

@@ -1,0 +1,125 @@
+"""All that `ope policy` does, as one function: from stored runs, rules and a log to a ranking and a verdict."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from jaxrl_offline import dynamics, settings
+from jaxrl_offline._util import files
+from jaxrl_offline.errors import InputError, suggestion
+from jaxrl_offline.estimators import fqe
+from jaxrl_offline.estimators.duality import VariantName
+from jaxrl_offline.io.reading import Reading
+from jaxrl_offline.io.sources import Source
+from jaxrl_offline.ope.policy.candidates import Steps, gather
+from jaxrl_offline.ope.policy.logs import read_log
+from jaxrl_offline.ope.policy.methods import Method
+from jaxrl_offline.ope.policy.ranking import Ranking, rank_policies
+from jaxrl_offline.ope.policy.rules import rules_in
+from jaxrl_offline.runs.folder import RunFolder, find_runs
+from jaxrl_offline.settings import static
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What is judged, and by which estimator."""
+
+    candidates: tuple[str, ...] = ()
+    """Columns of a step table that each hold one rule's actions, with * as a wildcard."""
+    horizon: int | Literal["unlimited"] | None = None
+    """Count this many steps from each episode's start. Unset: unlimited, if the logged steps give the same verdict."""
+    assume_unseen: bool = False
+    """Vouch that runs with no record of their training data never saw these episodes."""
+    estimator: Method = "auto"
+    """auto takes weighted DR where importance weights hold up, and else a model or FQE by their held-out errors."""
+    dice: VariantName = "best"
+    """The objective that gives the ratios of dice and drl: BestDICE's, DualDICE's or GradientDICE's."""
+    smoothing: float = 0.0
+    """Judge continuous policies with this much noise, as a share of half the action range, to give them a density."""
+    stochastic: bool = False
+    """Judge discrete policies as they would sample from their probabilities, not by their likeliest action."""
+    fits: int = static(4, at_least=3, at_most=100)
+    """Folds of episodes. Each policy gets a Q-network that leaves out each one."""
+    dynamics_file: Path | None = None
+    """Store the model of the dynamics in this .npz file, or take it from there if it exists."""
+    dynamics_members: int = static(dynamics.Config.members, at_least=3, at_most=100)
+    """Networks in that model."""
+    dynamics_hidden: tuple[int, ...] = static(dynamics.Config.hidden, at_least=1)
+    """Widths of their hidden layers."""
+    dynamics_steps: int | None = static(None, at_least=25)
+    """The most gradient steps of each. Unset: 30 passes over the data, but from 3,000 to 100,000."""
+    agent: Path | None = None
+    """The file of the runs' agent, if it is not built in."""
+
+
+def judge_policies(
+    runs: str | os.PathLike | Iterable[str | os.PathLike | RunFolder] = (),
+    data: Source = None,
+    *,
+    rules: Mapping[str, Any] | None = None,
+    step: int | Steps = None,
+    confidence: float = 0.95,
+    seed: int = 0,
+    progress: bool = False,
+    **flags: Any,
+) -> Ranking:
+    """Ranks stored runs and rules from logged episodes, and judges the best against the logging policy.
+
+    `runs` are runs, folders of runs, and .py files of rules. `rules` names further functions of observations. `data` is
+    anything that `load_dataset` takes, and by default is the runs' own. Episodes that trained a run are left out, or
+    else void its verdict. `step` chooses among the policies that the runs kept. Every other flag of `ope policy`, such
+    as `horizon`, `discount`, `estimator` or `cluster`, is a keyword.
+    """
+    chosen, q_network, reading = _in_groups(flags)
+    paths = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
+    folders = []
+    written = dict(rules or {})
+    for path in paths:
+        if isinstance(path, RunFolder):
+            folders.append(path)
+        elif files.path(path).suffix == ".py":
+            written |= rules_in(files.path(path))
+        else:
+            folders += find_runs(path)
+
+    log = read_log(folders, data, reading, chosen.candidates)
+    steps = [step] if isinstance(step, int) else step
+    found = gather(
+        folders, log.data, chosen.agent, chosen.stochastic, steps, log.columns | written, chosen.assume_unseen
+    )
+    ranking = rank_policies(
+        found.policies,
+        found.data,
+        q_network,
+        estimator=chosen.estimator,
+        smoothing=chosen.smoothing,
+        fits=chosen.fits,
+        confidence=confidence,
+        seed=seed,
+        horizon=chosen.horizon,
+        warnings=found.warnings,
+        dice=chosen.dice,
+        dynamics=dynamics.Config(chosen.dynamics_members, chosen.dynamics_hidden, chosen.dynamics_steps),
+        dynamics_file=chosen.dynamics_file,
+        progress=progress,
+    )
+    return dataclasses.replace(ranking, notes=(*ranking.notes, *found.notes, *log.notes))
+
+
+def _in_groups(flags: dict[str, Any]) -> tuple[Settings, fqe.Config, Reading]:
+    groups: list[Any] = [Settings(), fqe.Config(), Reading()]
+    known = [name for group in groups for name in vars(group)]
+    for name in flags.keys() - known:
+        raise InputError(f"There is no setting {name!r}. {suggestion(name, known)}")
+
+    def with_flags(group: Any) -> Any:
+        own = {name: value for name, value in flags.items() if name in vars(group)}
+        for name, value in own.items():
+            if isinstance(getattr(group, name), tuple) and isinstance(value, str | list):
+                own[name] = (value,) if isinstance(value, str) else tuple(value)
+        settings.check(changed := dataclasses.replace(group, **own))
+        return changed
+
+    return with_flags(groups[0]), with_flags(groups[1]), with_flags(groups[2])

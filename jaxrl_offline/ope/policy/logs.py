@@ -1,0 +1,77 @@
+"""Reading the episodes to judge on, in the columns and the spaces of the runs that are judged."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrl_offline.data import Dataset, matching
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.io import sources
+from jaxrl_offline.io.reading import Reading
+from jaxrl_offline.ope import repeated_ids
+from jaxrl_offline.runs import legacy
+from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.record import RunRecord
+from jaxrl_offline.runs.rereading import columns_of, reading_of
+
+
+class Log(NamedTuple):
+    data: Dataset
+    columns: dict[str, np.ndarray]
+    """The actions in the columns that were asked for, by name."""
+    notes: list[str]
+
+
+def read_log(folders: Sequence[RunFolder], source: sources.Source, reading: Reading, columns: Sequence[str]) -> Log:
+    """Reads `source`, or else the runs' own data. A table is read as the runs read theirs, unless `reading` differs."""
+    records = [folder.record for folder in folders]
+    fingerprints = {record.data.fingerprint for record in records}
+    if source is None and not folders:
+        raise InputError("Name runs to judge, or rules and their --data")
+    if source is None and len(fingerprints) != 1:
+        raise InputError("These runs were trained on different data. Name the logs to judge on with --data")
+    name = records[0].data.source if source is None else source
+    try:
+        data, actions = sources.load_with_rules(name, columns, **_choices(records, name, reading))
+    except InputError as error:
+        raise InputError(f"{error}. Name the logs to judge on with --data") if source is None else error from None
+
+    if folders:
+        data = in_spaces_of(folders[0], data if actions else legacy.data_as_trained(data, name, fingerprints))
+    if source is None and matching.in_schema(data, records[0].schema, folders[0].path).fingerprint not in fingerprints:
+        raise InputError(f"{name} is not what the runs were trained on. To judge on it anyway, give it as --data")
+    left_out = [note for note in data.notes if note.startswith("Left out")]
+    data, hints = _with_repeated_id(data)
+    return Log(data, actions, [*left_out, *hints])
+
+
+def in_spaces_of(folder: RunFolder, data: Dataset) -> Dataset:
+    record = folder.record
+    data = matching.with_actions_of(data, record.schema, folder.path)
+    if record.spec.discrete and data.steps.action[0].size == 1:
+        # A log may lack some of the actions, or not say that its observations are numbered states.
+        return data.in_spaces(record.action_space, record.states)
+    return data.in_spaces(None, data.states) if data.steps.action.dtype.kind == "i" else data
+
+
+def _choices(records: Sequence[RunRecord], source: sources.Source, reading: Reading) -> dict[str, Any]:
+    given = {field: value for field, value in vars(reading).items() if value}
+    choices = (reading_of(records[0], source) if records else {}) | given
+    schemas = [record.schema for record in records if record.schema]
+    if sources.is_table(source) and not reading.observation_columns and len({tuple(x.features) for x in schemas}) > 1:
+        choices |= columns_of([column for schema in schemas for column in schema.columns])  # each run needs its own
+    return choices
+
+
+def _with_repeated_id(data: Dataset) -> tuple[Dataset, list[str]]:
+    """Takes an unused column of ids as the cluster if the episodes of one id have like returns, and gives a hint."""
+    if data.repeated_id is None or data.repeated_id_of_step is None or data.episode_clusters is not None:
+        return data, []
+    cluster = data.repeated_id_of_step[data.episode_starts]
+    first_action = data.steps.action.reshape(len(data.usable), -1)[data.episode_starts, 0]
+    repeated = repeated_ids.find_repeated_id({data.repeated_id: cluster}, data.episode_returns, first_action)
+    if repeated and repeated.dependent:
+        data = dataclasses.replace(data, episode_clusters=cluster)
+    return data, [repeated.hint("episodes")] if repeated else []
