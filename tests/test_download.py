@@ -68,6 +68,12 @@ def test_a_name_downloads_once_and_implies_its_environment(server, cli, monkeypa
     assert [path.read_bytes() for path in cached()] == [server.body]
 
 
+def test_a_download_shows_its_progress(server, capsys):
+    jo.load_dataset(NAME)
+    size = len(server.body) // 1024
+    assert capsys.readouterr().err == f"{FILE}: {size}/{size} KiB\n"
+
+
 @pytest.mark.parametrize("fault", ["refuse", "stall", "cut", "cut unannounced", "page"])
 def test_a_failing_transfer_is_retried_and_never_kept(server, monkeypatch, fault):
     monkeypatch.setattr(download, "_TIMEOUT_SECONDS", 0.5 if fault == "stall" else 30)

@@ -15,7 +15,7 @@ _SECONDS_BETWEEN_LINES = 30
 @contextlib.contextmanager
 def progress_bar(label: str, done: int, total: int, show: bool, unit: str = "steps") -> Iterator[Callable[[int], None]]:
     """Yields a function that takes the number of steps just made. Steps of all runs are counted together."""
-    console = Console(stderr=True)
+    console = Console(file=sys.stderr)  # the stream as it is now, since the work may redirect it
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[text]}")
     first_report: tuple[float, int] | None = None
     next_line = 0.0

@@ -1,5 +1,6 @@
 """D4RL's datasets by name (Fu et al. 2020), downloaded once."""
 
+import contextlib
 import dataclasses
 import itertools
 import logging
@@ -12,6 +13,7 @@ import filelock
 
 from jaxrl_offline import tasks
 from jaxrl_offline._util import files, npz
+from jaxrl_offline._util.progress import progress_bar
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.errors import InputError, first_line, suggestion
 from jaxrl_offline.io import d4rl
@@ -107,7 +109,8 @@ def cached(
     folder.mkdir(parents=True, exist_ok=True)
 
     def download_and_check(url: str, temporary: str, _: Any) -> None:
-        pooch.HTTPDownloader(progressbar=True, chunk_size=2**18, timeout=_TIMEOUT_SECONDS)(url, temporary, None)
+        with _Bar(file_name) as bar:
+            pooch.HTTPDownloader(progressbar=bar, chunk_size=2**18, timeout=_TIMEOUT_SECONDS)(url, temporary, None)
         # Even with no checksum, opening the file catches a cut transfer and an error page alike.
         _check(Path(temporary), file_name)
 
@@ -125,6 +128,26 @@ def cached(
             reason = "what arrived is not a whole dataset" if isinstance(error, InputError) else first_line(error)
             raise InputError(f"Cannot download {url}: {reason}. Try --mirror, or put the file in {folder}") from None
     return read(path)
+
+
+class _Bar(contextlib.ExitStack):
+    """The progress bar as pooch calls it. It sets `total` once the server has answered, to 0 if the size is unknown."""
+
+    def __init__(self, label: str) -> None:
+        super().__init__()
+        self._label = label
+        self.total = self._done = 0
+
+    def update(self, size: int) -> None:
+        total = self.total // 1024
+        if step := min(size // 1024, total - self._done):
+            if not self._done:
+                self._advance = self.enter_context(progress_bar(self._label, 0, total, True, "KiB"))
+            self._done += step
+            self._advance(step)
+
+    def reset(self) -> None:
+        """Pooch resets a bar only to fill it, which `update` does from any point."""
 
 
 def _check(path: Path, file_name: str) -> None:

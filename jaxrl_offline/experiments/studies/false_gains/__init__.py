@@ -3,14 +3,15 @@
 import collections
 import dataclasses
 import json
+import sys
 import tempfile
 import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
+from jaxrl_offline._util.progress import progress_bar
 from jaxrl_offline.errors import InputError, suggestion
 from jaxrl_offline.experiments.report import Report, Rows, column
 from jaxrl_offline.experiments.studies.commands import Main, printed
@@ -62,8 +63,13 @@ def _results(main: Main, name: str, settings: Settings, real: bool) -> list[_Res
     world = WORLDS[name]
     # Seeded by name, so that a world's logs do not depend on which others run.
     key = [settings.seed, zlib.crc32(name.encode()), real]
-    logs = tqdm(range(settings.logs or world.logs), f"{name}{', twin' * real}", leave=False, disable=None)
-    return [_judged(main, world, np.random.default_rng([*key, log]), real) for log in logs]
+    logs = settings.logs or world.logs
+    results = []
+    with progress_bar(f"{name}{', twin' * real}", 0, logs, sys.stderr.isatty(), "logs") as advance:
+        for log in range(logs):
+            results.append(_judged(main, world, np.random.default_rng([*key, log]), real))
+            advance(1)
+    return results
 
 
 def _verdict_row(name: str, without: list[_Result], twin: list[_Result]) -> dict[str, Any]:
