@@ -108,6 +108,12 @@ def test_names_stay_text_and_the_report_is_self_contained(cli, tmp_path):
     assert sorted(plot.name[:6] for plot in (tmp_path / "plots").iterdir()) == ["curves", "profil", "sensit"]
 
 
+def test_markup_in_a_header_a_cell_or_a_note_stays_text():
+    name = """</td><script>alert("&amp;'")</script>{{ 7 * 7 }}"""
+    page = Page(Table([name], [[name]], [name]).render("html"))
+    assert page.texts.count(name) == 3 and "script" not in page.tags
+
+
 @given(st.text(st.sampled_from(AWKWARD + "`!() "), min_size=1).map(str.strip).filter(bool))
 def test_markdown_shows_any_name_as_typed(name):
     from markdown_it import MarkdownIt

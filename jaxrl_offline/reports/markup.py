@@ -2,15 +2,23 @@
 
 import csv
 import dataclasses
-import html
 import io
 import re
 from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
+import jinja2
+
 from jaxrl_offline.reports.text import cell, text_table
 
 Format = Literal["text", "markdown", "csv", "latex", "html"]
+
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("jaxrl_offline.reports"),
+    autoescape=True,
+    trim_blocks=True,
+    undefined=jinja2.StrictUndefined,
+)
 
 _LATEX = {x: f"\\{x}" for x in "&%$#_{}"} | {x: f"{{{x}}}" for x in "[]*"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
@@ -89,14 +97,9 @@ class Table:
         return "\n".join([*lines, r"\end{tabular}", *notes])
 
     def _html(self) -> str:
-        styles = ["" if text else ' class="number"' for text in self._is_text()]
-        header, *rows = (
-            "".join(f"<{tag}{style}>{html.escape(text)}</{tag}>" for style, text in zip(styles, line, strict=True))
-            for tag, line in zip(["th"] + ["td"] * len(self.rows), self._lines(), strict=True)
-        )
-        body = "\n".join(f"<tr>{row}</tr>" for row in rows)
-        notes = "".join(f"\n<p>{html.escape(note)}</p>" for note in self.notes)
-        return f"<table>\n<thead><tr>{header}</tr></thead>\n<tbody>\n{body}\n</tbody>\n</table>{notes}"
+        header, *rows = self._lines()
+        template = TEMPLATES.get_template("table.html")
+        return template.render(header=header, rows=rows, is_text=self._is_text(), notes=self.notes).rstrip()
 
 
 def highest(values: Sequence[Sequence[float | None]], first_column: int) -> set[tuple[int, int]]:
