@@ -1,24 +1,24 @@
 """Scoring a stack's policies in the simulator, side by side on the host's cores.
 
 A simulator holds Python's lock for most of a step, so the cores need processes. Their policies run on the CPU: on an
-accelerator each action would queue behind a chunk of training. Run as a module, this file is such a process.
+accelerator each action would queue behind a chunk of training.
 """
 
-import concurrent.futures
 import contextlib
 import functools
-import json
 import os
-import queue
-import subprocess
+import signal
 import sys
-import tempfile
-from collections.abc import Sequence
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
 import jax
+import loky
 
 from jaxrl_offline import envs, tasks
 from jaxrl_offline._util import arrays, machine
@@ -51,21 +51,22 @@ class Scorer:
         self._problem = problem
         on_cpu = jax.default_backend() == "cpu"
         self._uses_workers = (width > 1 or not on_cpu) and _known_to_a_worker(agent, problem.simulator)
-        count = max(1, min(width, machine.cores(), _MOST_WORKERS, int(machine.memory() / 4 / _WORKER_BYTES)))
-        self._threads = concurrent.futures.ThreadPoolExecutor(count)
-        self._idle: queue.SimpleQueue[subprocess.Popen] = queue.SimpleQueue()
-        self._workers = contextlib.ExitStack()
+        self._count = max(1, min(width, machine.cores(), _MOST_WORKERS, int(machine.memory() / 4 / _WORKER_BYTES)))
+        self._pool: loky.ProcessPoolExecutor | None = None
+        self._lock = threading.Lock()
 
     def __call__(self, entries: Sequence[Entry]) -> list[dict[str, float]]:
         if self._problem.simulator is None:
             return [{} for _ in entries]
         if self._uses_workers:
-            return list(self._threads.map(self._by_worker, entries))
+            # If it was the simulator that failed, it does so again below for the user to see.
+            with contextlib.suppress(Exception):
+                return self._by_workers(entries)
         return [scores(_on_host_device(entry.policy), **self._request(entry)) for entry in entries]
 
     def close(self) -> None:
-        self._threads.shutdown()
-        self._workers.close()
+        if self._pool:
+            self._pool.shutdown()
 
     def _request(self, entry: Entry) -> dict[str, Any]:
         problem = self._problem
@@ -77,24 +78,19 @@ class Scorer:
             "reference": problem.reference_returns,
         }
 
-    def _by_worker(self, entry: Entry) -> dict[str, float]:
+    def _by_workers(self, entries: Sequence[Entry]) -> list[dict[str, float]]:
+        score = functools.partial(_score_in_worker, repr(_registration(self._problem.simulator)))
+        states = [arrays.named(jax.device_get(entry.policy.state)) for entry in entries]
+        with self._lock:
+            pool = self._pool = self._pool or _new_pool(self._count)
         try:
-            worker = self._idle.get_nowait()
-        except queue.Empty:
-            worker = self._workers.enter_context(_new_worker())
-        assert worker.stdin and worker.stdout
-        with tempfile.TemporaryDirectory() as folder:
-            state = Path(folder, "state.npz")
-            arrays.save(state, entry.policy.state)
-            request = self._request(entry) | {"run": str(entry.run.absolute()), "state": str(state)}
-            request["registered"] = repr(_registration(request["env"]))
-            with contextlib.suppress(BrokenPipeError):
-                worker.stdin.write(json.dumps(request).encode() + b"\n")
-            answer = worker.stdout.readline()
-        if not answer:  # it was killed, or the simulator failed, which then happens again here for the user to see
-            return scores(_on_host_device(entry.policy), **self._request(entry))
-        self._idle.put(worker)
-        return json.loads(answer)
+            with _without_ctrl_c():
+                found = pool.map(score, [x.run.absolute() for x in entries], states, map(self._request, entries))
+            return list(found)
+        except loky.BrokenProcessPool:  # one killed worker ends the whole pool
+            with self._lock:
+                self._pool = None if self._pool is pool else self._pool
+            raise
 
 
 def _known_to_a_worker(agent: registry.Definition, simulator: Any) -> bool:
@@ -105,7 +101,7 @@ def _known_to_a_worker(agent: registry.Definition, simulator: Any) -> bool:
     return tasks.is_benchmark(simulator) or (spec is not None and str(spec.entry_point).startswith("gymnasium."))
 
 
-def _registration(simulator: str) -> Any:
+def _registration(simulator: Any) -> Any:
     return gymnasium.registry.get(simulator.partition("{")[0])
 
 
@@ -118,32 +114,42 @@ def _on_host_device(policy: Policy) -> Policy:
     return policy
 
 
-def _new_worker() -> subprocess.Popen:
-    """In a session of its own, so that Ctrl-C reaches only the trainer. It ends when its input does."""
-    variables = {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__],
-        bufsize=0,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env=os.environ | variables,
-        start_new_session=True,
-    )
+@contextlib.contextmanager
+def _without_ctrl_c() -> Iterator[None]:
+    """Workers that this thread starts inherit the blocked signal, so it misses them even while they import."""
+    resource_tracker.ensure_running()  # loky would start it later, which unblocks the signal
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _serve() -> None:
-    with open(os.dup(1), "w") as answers:
-        os.dup2(2, 1)  # simulators may print
-        policy_of = functools.lru_cache(maxsize=64)(load_policy)
-        for line in sys.stdin:
-            request = json.loads(line)
-            if request.pop("registered") != repr(_registration(request["env"])):
-                return  # the user has given this id another meaning
-            policy = policy_of(request.pop("run"))
-            policy = policy.with_state(arrays.load(Path(request.pop("state")), policy.state))
-            print(json.dumps(scores(policy, **request)), file=answers, flush=True)
+def _new_pool(count: int) -> loky.ProcessPoolExecutor:
+    variables = {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": "1"}
+    variables |= {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONSAFEPATH": "1"}
+    variables["LOKY_MAX_MEMORY_LEAK_SIZE"] = str(machine.memory())  # or compiled policies would count as a leak
+    return loky.ProcessPoolExecutor(count, initializer=_start_worker, initargs=(os.getpid(),), env=variables)
 
 
-if __name__ == "__main__":
-    _serve()
+def _start_worker(trainer: int) -> None:
+    def end_with_trainer() -> None:
+        """A loky worker would wait for a killed trainer for ever."""
+        while os.getppid() == trainer:
+            time.sleep(0.2)
+        os._exit(1)
+
+    os.setsid()  # a scheduler may signal the trainer's whole group
+    for stream in 1, 2:  # simulators may print
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    threading.Thread(target=end_with_trainer, daemon=True).start()
+
+
+_policy_of = functools.lru_cache(maxsize=64)(load_policy)
+
+
+def _score_in_worker(registered: str, run: Path, state: dict[str, Any], request: dict[str, Any]) -> dict[str, float]:
+    if registered != repr(_registration(request["env"])):
+        raise LookupError(f"The trainer has given {request['env']} another meaning")
+    policy = _policy_of(run)
+    return scores(policy.with_state(arrays.filled(policy.state, state, run)), **request)
