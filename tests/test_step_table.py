@@ -119,6 +119,18 @@ def test_times_order_the_rows(load, times):
     assert load(timed(*times)).steps.observation[:, 0].tolist() == [0, 1, 2]
 
 
+@pytest.mark.parametrize("order", [None, "dmy", "mdy", "ymd"])
+def test_a_date_that_starts_with_its_year_has_its_month_next(load, order):
+    table = timed("2024/03/05", "2024/04/01", "2024/05/03")
+    assert load(table, date_order=order).steps.observation[:, 0].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("cell", ["01/13/2024", "31/02/2024", "today", "March 2024"])
+def test_a_date_is_never_turned_round_or_completed(load, cell):
+    with pytest.raises(jo.InputError, match="is not a date or a time"):
+        load(timed("13/01/2024", cell), date_order="dmy")
+
+
 def test_dates_that_could_be_read_two_ways_name_the_flag(load):
     table = timed("02/01/2024", "01/02/2024")
     with pytest.raises(jo.InputError, match="--date-order"):

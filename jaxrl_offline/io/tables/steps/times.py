@@ -1,11 +1,11 @@
 """A table's column of times, as numbers that give the order of its rows."""
 
 import contextlib
-import functools
 import re
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,19 +13,9 @@ from jaxrl_offline.errors import InputError
 from jaxrl_offline.io.tables.cells import UserTable
 from jaxrl_offline.io.tables.numbers import matches
 
-# Dates, once their separators are spaces: how to recognise each spelling, and how to read it.
-_NUMBERS = r"\d\d? \d\d?"
-_DATES = {
-    "any": {
-        r"\d{4} \d\d? \d\d?": "%Y %m %d",
-        r"\d\d? \pL+ \d{4}": "%d %b %Y",
-        r"\d\d? \pL+ \d\d": "%d %b %y",
-        r"\pL+ \d\d? \d{4}": "%b %d %Y",
-    },
-    "dmy": {rf"{_NUMBERS} \d{{4}}": "%d %m %Y", rf"{_NUMBERS} \d\d": "%d %m %y"},
-    "mdy": {rf"{_NUMBERS} \d{{4}}": "%m %d %Y", rf"{_NUMBERS} \d\d": "%m %d %y"},
-    "ymd": {rf"\d\d {_NUMBERS}": "%y %m %d"},
-}
+# Formats are named, because `dayfirst` is only a hint: pandas swaps day and month in any cell where it does not fit.
+_IN_ANY_ORDER = "%Y %m %d", "%d %b %Y", "%d %B %Y", "%d %b %y", "%d %B %y", "%b %d %Y", "%B %d %Y"
+_IN_ORDER = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
 _CLOCK = r"^(?P<date>.*?)[ t]*(?:(?P<h>\d\d?):(?P<m>\d\d)(?::(?P<s>\d\d(?:[.,]\d+)?))? ?(?P<half>[ap])?m?)?$"
 _HALF_A_CENTURY = 50 * 365 * 86_400
 _SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
@@ -102,17 +92,20 @@ def _is_narrower(seconds: np.ndarray, other: np.ndarray) -> bool:
     return bool(np.ptp(seconds) < np.ptp(other) / 10)
 
 
+def _midnights(date: pa.ChunkedArray, order: str) -> np.ndarray:
+    """Seconds since 1970 of dates whose separators are spaces, or NaN. Each distinct date is read once."""
+    # pandas reads "today" under any format, and is slow to fail on a column of other text.
+    has_three_parts = pc.match_substring_regex(date, r"^(\d{1,4}|\pL+) (\d\d?|\pL+) \d{1,4}$")
+    codes, distinct = pd.factorize(pc.if_else(has_three_parts, date, None).to_pandas(), use_na_sentinel=False)
+    days = [pd.to_datetime(distinct, format=form, errors="coerce") for form in _IN_ANY_ORDER + _IN_ORDER[order]]
+    return np.fmax.reduce([(x.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s") for x in days])[codes]
+
+
 def _seconds(text: pa.ChunkedArray, order: str) -> np.ndarray:
     """NaN where a cell cannot be read. A clock with no date counts from midnight."""
     fields = pc.extract_regex(text, _CLOCK)
     date = pc.utf8_trim_whitespace(pc.replace_substring_regex(pc.struct_field(fields, "date"), r"[-/., ]+", " "))
-    days = [
-        pc.strptime(
-            pc.if_else(pc.match_substring_regex(date, f"^{pattern}$"), date, None), form, "s", error_is_null=True
-        )
-        for pattern, form in (_DATES["any"] | _DATES[order]).items()
-    ]
-    midnight = functools.reduce(pc.coalesce, days).cast(pa.int64()).cast(pa.float64()).to_numpy()
+    midnight = _midnights(date, order)
     hour, minute, second = (
         pc.binary_join_element_wise("0", pc.replace_substring(pc.struct_field(fields, part), ",", "."), "")
         .cast(pa.float64())
