@@ -172,17 +172,6 @@ def test_cal_ql_has_a_column_of_its_own_beside_its_fine_tuned_score(cli, tmp_pat
     assert "a setting of cql" in cli.error("train", "iql", "--preset", f"cal-ql:{dataset}")
 
 
-def test_runs_of_an_earlier_preset_are_labelled_and_never_resumed(cli, shared, tmp_path):
-    write_runs(tmp_path / "old", [50.0], steps=1_000_000, rows=999_999, cql_weight=10.0)
-    write_as_published(tmp_path / "new", "hopper-medium-v2", [60.0])
-    rows = {row["method"]: row for row in with_runs(shown(cli, tmp_path))}
-    assert {method: row["ours"] for method, row in rows.items()} == {"cql": 60, "cql (earlier preset)": 50}
-    assert rows["cql (earlier preset)"]["not comparable"].startswith("earlier preset, with ")
-    flags = "--agents", "cql", "--datasets", "hopper-medium", "--data-dir", shared / "data/d4rl", "--out", tmp_path
-    [run] = cli.json("reproduce", "d4rl", *flags, *SHORT)["runs"]
-    assert Path(run["path"]).is_relative_to(tmp_path / "revised")
-
-
 def test_the_latex_has_short_names_the_best_in_bold_and_means_by_family(cli, tmp_path):
     for i, dataset in enumerate(presets.FAMILIES["maze2d"]):
         write_as_published(tmp_path / f"usual-{i}", dataset, [10.0 * i])

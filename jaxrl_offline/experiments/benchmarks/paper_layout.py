@@ -169,15 +169,13 @@ def _scored_as_published(run: Record) -> Record:
 
 
 def _runs_in(out: str | os.PathLike, is_ogbench: bool) -> list[Record]:
-    """Runs of an earlier preset are methods of their own, and leave the names of the others short."""
-    by_age: dict[bool, list] = {False: [], True: []}
+    paths = []
     for folder in paper_tables.stored_runs(files.path(out)):
         description = folder.description()
         dataset, _ = place_of(description)
         if paper_tables.has_preset(method_of(description), dataset) and ("singletask" in str(dataset)) == is_ogbench:
-            by_age[paper_tables.has_earlier_preset(description)].append(folder.path)
-    earlier = [dataclasses.replace(run, method=f"{run.method} (earlier preset)") for run in read_records(by_age[True])]
-    return [_scored_as_published(x) for x in (*map(_named_by_departures, read_records(by_age[False])), *earlier)]
+            paths.append(folder.path)
+    return [_scored_as_published(_named_by_departures(run)) for run in read_records(paths)]
 
 
 def _named_by_departures(run: Record) -> Record:

@@ -97,11 +97,10 @@ def plan(
     for dataset, source in sources.items():
         if source.endswith(".hdf5") and (recipe := load_dataset(source).regenerated) not in (None, dataset):
             raise InputError(f"{source} was generated as {recipe}, so it is not {dataset}")
-    earlier = {run["agent"] for run in map(RunFolder.description, stored_runs(out)) if has_earlier_preset(run)}
     given = {name: value for name, value in options.items() if value is not None}
     jobs = []
     for (dataset, agent), preset in chosen.items():
-        folder = out / "revised" if names[agent] in earlier else out
+        folder = out
         keywords = preset.keywords | given
         if origin.mirror:
             keywords["reading"] = {"mirror": origin.mirror}
@@ -154,14 +153,6 @@ def has_preset(agent: str, dataset: str | None) -> bool:
         return dataset is not None and bool(preset_for(agent, dataset))
     except InputError:
         return False
-
-
-def has_earlier_preset(description: dict[str, Any]) -> bool:
-    """Version 0.1.0, whose runs have format 1, could not make most of today's presets."""
-    dataset, _ = place_of(description)
-    if description["format_version"] > 1 or not dataset or not has_preset(description["agent"], dataset):
-        return False
-    return bool(_changed(description, dataset))
 
 
 def _wanted(description: dict[str, Any], dataset: str) -> dict[str, Any]:
@@ -220,14 +211,13 @@ def departures(run: Record) -> list[str]:
     env = run.description["env"]
     recipe = run.description["data"]["regenerated"]
     changed = _changed(run.description, dataset)
-    earlier = has_earlier_preset(run.description)
     reasons = {
         f"{steps:,} of {preset.steps:,} steps": steps != preset.steps,
         f"{share:.1%} of the data": abs(share - 1) > 0.02,
         f"data generated as {recipe}": recipe not in (None, log_of(dataset)),
         f"{version} data, published on {published_version}": version != published_version,
         f"scored in {env}": tasks.find(env or "") != tasks.find(preset.env),
-        "earlier preset, with " * earlier + " ".join(settings.assignments(changed)): bool(changed),
+        " ".join(settings.assignments(changed)): bool(changed),
         "scored at its last step alone": bool(preset.scored_at and run.value is not None and steps == preset.steps)
         and averaged_score(run) is None,
         "bfloat16": run.description["bfloat16"],
