@@ -30,7 +30,7 @@ def pairs(data):
 
 
 def assert_same(data, other):
-    np.testing.assert_equal(tuple(data.steps), tuple(other.steps))
+    np.testing.assert_equal(tuple(data.steps.as_transitions()), tuple(other.steps.as_transitions()))
     np.testing.assert_array_equal(data.usable, other.usable)
     np.testing.assert_array_equal(data.episode_ends, other.episode_ends)
     assert data.fingerprint == other.fingerprint

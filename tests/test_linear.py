@@ -46,7 +46,7 @@ def test_redundant_features_change_nothing():
 
 
 def test_from_samples_lstd_is_consistent_but_the_residual_is_biased():
-    state, action, reward, following, terminal = MDP.simulate(UNIFORM, 5000).steps
+    state, action, reward, following, terminal = MDP.simulate(UNIFORM, 5000).steps.as_transitions()
     rows = state[:, 0].astype(int), action, reward, following[:, 0].astype(int), terminal
 
     def system_of(policy):

@@ -22,7 +22,7 @@ QUICK = fqe.Config(discount=0.9, steps=1500, hidden=(32,))
 
 
 def test_tabular_fqe_reaches_the_exact_values():
-    state, action, reward, following, terminal = MDP.simulate(UNIFORM, 20_000).steps
+    state, action, reward, following, terminal = MDP.simulate(UNIFORM, 20_000).steps.as_transitions()
     q = fqe.tabular(state[:, 0].astype(int), action, reward, following[:, 0].astype(int), terminal, BEST, 0.9)
     np.testing.assert_allclose(q[:-1], MDP.q_values(BEST, 0.9)[:-1], atol=0.06)
 

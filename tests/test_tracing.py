@@ -149,7 +149,8 @@ def test_no_key_is_used_twice(name, discrete):
     own = problem(discrete, 5000)  # enough rows for a refresh to take them in blocks
     changes = {"actor_dropout": 0.1} if name == "bc" else {"dropout": 0.1}
     definition = registry.BUILT_IN[name]
-    agent = definition.make(settings.resolve(definition.Config(hidden=(4,), **changes), 10), own.spec)
+    config = settings.resolve(definition.Config(hidden=(4,), **changes), 10)
+    agent = definition.make(config, own.spec)
     key = jax.random.key(0)
     state = jax.eval_shape(agent.init, key)
     batch = jax.eval_shape(lambda: agent.sample(key, own.replay, config))

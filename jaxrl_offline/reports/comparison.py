@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrl_offline.reports.aggregate import interquartile_mean, stratified_interval
 from jaxrl_offline.reports.markup import Table, highest
-from jaxrl_offline.reports.records import REGENERATED_NOTE, Record, grouped, read_records
+from jaxrl_offline.reports.records import REGENERATED_NOTE, ScoredRun, grouped, read_records
 
 __all__ = ["Comparison"]
 
@@ -26,7 +26,7 @@ class Summary(NamedTuple):
     unfinished: int
 
     @classmethod
-    def of(cls, runs: list[Record]) -> "Summary":
+    def of(cls, runs: list[ScoredRun]) -> "Summary":
         statuses = [run.result.status for run in runs]
         values = [run.value for run in runs if run.value is not None]
         return cls(values, len(runs), statuses.count("diverged"), statuses.count("unfinished"))
@@ -53,7 +53,7 @@ class Summary(NamedTuple):
 class Comparison:
     """Runs of any agents, settings and datasets. Seeds that agree in all three are one method's."""
 
-    records: list[Record]
+    records: list[ScoredRun]
     best: bool = False
     notes: tuple[str, ...] = ()
 
@@ -61,10 +61,10 @@ class Comparison:
     def read(cls, paths: Iterable[str | os.PathLike], best: bool = False) -> "Comparison":
         return cls(read_records(paths, best), best)
 
-    def cells(self) -> dict[str, dict[str, list[Record]]]:
+    def cells(self) -> dict[str, dict[str, list[ScoredRun]]]:
         """Runs by dataset and then by method, with the best method first."""
 
-        def rank(method: tuple[str, list[Record]]) -> float:
+        def rank(method: tuple[str, list[ScoredRun]]) -> float:
             mean = Summary.of(method[1]).mean
             return math.inf if mean is None else -mean
 
@@ -73,7 +73,7 @@ class Comparison:
             x: dict(sorted(grouped(by_dataset[x], lambda x: x.method).items(), key=rank)) for x in sorted(by_dataset)
         }
 
-    def pooled(self) -> dict[str, list[list[Record]]]:
+    def pooled(self) -> dict[str, list[list[ScoredRun]]]:
         """Each method's runs by dataset, for the methods that ran on all. Only normalised scores can be pooled."""
         cells = list(self.cells().values())
         if len(cells) > 1 and any(run.measure != "score" for run in self.records):
@@ -94,7 +94,7 @@ class Comparison:
         estimated = any(run.estimate for run in self.records)
         return table if estimated else Table(table.header[:-1], [row[:-1] for row in rows], table.notes)
 
-    def _row(self, dataset: str, method: str, strata: list[list[Record]]) -> list[Any]:
+    def _row(self, dataset: str, method: str, strata: list[list[ScoredRun]]) -> list[Any]:
         runs = [run for stratum in strata for run in stratum]
         whole = Summary.of(runs)
         alone = len(strata) == 1
@@ -127,7 +127,7 @@ class Comparison:
             rows.append([*row, run.value, *(run.estimate or [None] * 3), "; ".join(run.warnings) or None])
         return Table([*header, "warnings"], rows, self._notes()).without_empty_columns()
 
-    def measure(self, runs: list[Record]) -> str:
+    def measure(self, runs: list[ScoredRun]) -> str:
         measure = runs[0].measure
         return measure if measure == "estimate" else f"{'best' if self.best else 'final'} {measure}"
 
@@ -142,7 +142,7 @@ class Comparison:
         return notes
 
 
-def _iqm(strata: list[list[Record]]) -> tuple[float | None, float | None, float | None]:
+def _iqm(strata: list[list[ScoredRun]]) -> tuple[float | None, float | None, float | None]:
     values = [Summary.of(runs).values for runs in strata]
     if not all(values):
         return None, None, None
@@ -150,7 +150,7 @@ def _iqm(strata: list[list[Record]]) -> tuple[float | None, float | None, float 
     return (mean, *stratified_interval(values)) if min(map(len, values)) > 1 else (mean, None, None)
 
 
-def _text(runs: list[Record] | None) -> str | None:
+def _text(runs: list[ScoredRun] | None) -> str | None:
     return str(Summary.of(runs)) if runs else None
 
 

@@ -11,7 +11,7 @@ from jaxrl_offline._util import files
 from jaxrl_offline.reports.aggregate import performance_profile
 from jaxrl_offline.reports.comparison import Comparison
 from jaxrl_offline.reports.curves import draw_curves, legend
-from jaxrl_offline.reports.records import Record, grouped
+from jaxrl_offline.reports.records import ScoredRun, grouped
 
 # Matplotlib has ten colours, and more lines than that cannot be told apart.
 _MOST_LINES = 10
@@ -55,7 +55,7 @@ def _cut(methods: dict) -> str:
     return f", for the best {_MOST_LINES} of {len(methods)} methods" if len(methods) > _MOST_LINES else ""
 
 
-def _sensitivity(axes: Any, runs: list[Record], setting: str, measure: str) -> None:
+def _sensitivity(axes: Any, runs: list[ScoredRun], setting: str, measure: str) -> None:
     values = list(dict.fromkeys(run.settings.get(setting) for run in runs))
     numbers = sorted(x for x in values if isinstance(x, int | float) and not isinstance(x, bool))
     if len(numbers) == len(values):
@@ -76,7 +76,7 @@ def _sensitivity(axes: Any, runs: list[Record], setting: str, measure: str) -> N
     legend(axes, lines)
 
 
-def _profile(axes: Any, pooled: dict[str, list[list[Record]]], measure: str) -> None:
+def _profile(axes: Any, pooled: dict[str, list[list[ScoredRun]]], measure: str) -> None:
     scores = {
         method: [[np.nan if run.value is None else run.value for run in runs] for runs in strata]
         for method, strata in pooled.items()

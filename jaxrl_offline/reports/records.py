@@ -17,7 +17,7 @@ REGENERATED_NOTE = "Regenerated data follow the published recipe: the same distr
 
 
 @dataclasses.dataclass(frozen=True)
-class Record:
+class ScoredRun:
     folder: RunFolder
     result: Result
     settings: dict[str, Any]
@@ -57,25 +57,25 @@ def grouped(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
     return dict(groups)
 
 
-def read_records(paths: Iterable[str | os.PathLike], best: bool = False) -> list[Record]:
+def read_records(paths: Iterable[str | os.PathLike], best: bool = False) -> list[ScoredRun]:
     """Every run below `paths`, with its final score, or with the `best` of its evaluations."""
     folders = {run.path.resolve(): run for path in paths for run in find_runs(path)}
     return _with_methods(_with_datasets([_read(folder, best) for folder in folders.values()]))
 
 
-def _read(folder: RunFolder, best: bool) -> Record:
+def _read(folder: RunFolder, best: bool) -> ScoredRun:
     result = folder.result()
     env = folder.record.env
     normalised = env and (tasks.is_benchmark(env) or folder.record.reference_returns)
     measure, value = ("score", result.normalized_score) if normalised else ("return", result.return_mean)
-    record = Record(folder, result, folder.record.flat_settings, measure, value, warnings=result.warnings)
+    record = ScoredRun(folder, result, folder.record.flat_settings, measure, value, warnings=result.warnings)
     if best and value is not None:
         scores = filter(math.isfinite, (row[record.metric] for row in folder.metrics(record.metric)))
         return dataclasses.replace(record, value=max([value, *scores]))
     return record
 
 
-def _with_datasets(records: list[Record]) -> list[Record]:
+def _with_datasets(records: list[ScoredRun]) -> list[ScoredRun]:
     """A dataset is its content and its simulator. Either joins its name only where it must."""
     named = []
     by_content = grouped(records, lambda x: x.record.data.fingerprint)
@@ -89,7 +89,7 @@ def _with_datasets(records: list[Record]) -> list[Record]:
     return named
 
 
-def _with_methods(records: list[Record]) -> list[Record]:
+def _with_methods(records: list[ScoredRun]) -> list[ScoredRun]:
     """Settings that only differ between datasets, as presets do, leave a method whole."""
     named = []
     for agent, runs in grouped(records, lambda x: x.agent).items():

@@ -19,7 +19,7 @@ from jaxrl_offline.experiments.benchmarks.presets import family_of
 from jaxrl_offline.io.sources import load_dataset
 from jaxrl_offline.reports.comparison import Summary
 from jaxrl_offline.reports.markup import Table, highest
-from jaxrl_offline.reports.records import REGENERATED_NOTE, Record, grouped, read_records
+from jaxrl_offline.reports.records import REGENERATED_NOTE, ScoredRun, grouped, read_records
 
 _ORDER: tuple[str, ...] = ("bc", "td3bc", "iql", "awr", "awac", "cql", "bear", "brac", "ensemble", "rebrac")
 _ORDER += ("dt", "optidice", "mopo", "combo", "mobile", "ifql", "fql", "cal-ql", "rlpd")
@@ -34,7 +34,7 @@ class Layout:
     datasets: list[str]
     agents: dict[str, str]
     """Of each method, in the order of the columns."""
-    cells: dict[tuple[str, str], list[Record]]
+    cells: dict[tuple[str, str], list[ScoredRun]]
     data_scores: dict[str, float | None]
 
     @classmethod
@@ -60,7 +60,7 @@ class Layout:
     def _in_family(self, family: str) -> list[str]:
         return [dataset for dataset in self.datasets if family_of(dataset) == family]
 
-    def _versions(self, dataset: str, method: str) -> list[list[Record]]:
+    def _versions(self, dataset: str, method: str) -> list[list[ScoredRun]]:
         """Runs on files that differ are never averaged."""
         return list(grouped(self.cells.get((dataset, method), []), lambda run: run.dataset).values())
 
@@ -159,28 +159,26 @@ class Layout:
         return Table([*header, "data", "not comparable", "still different"], rows, notes)
 
 
-def _marks(run: Record) -> str:
+def _marks(run: ScoredRun) -> str:
     return "†" * run.is_regenerated + "*" * bool(departures(run))
 
 
-def _scored_as_published(run: Record) -> Record:
+def _scored_as_published(run: ScoredRun) -> ScoredRun:
     averaged = paper_tables.averaged_score(run)
     return run if averaged is None else dataclasses.replace(run, value=averaged)
 
 
-def _runs_in(out: str | os.PathLike, is_ogbench: bool) -> list[Record]:
-    """Runs of an earlier preset are methods of their own, and leave the names of the others short."""
-    by_age: dict[bool, list] = {False: [], True: []}
+def _runs_in(out: str | os.PathLike, is_ogbench: bool) -> list[ScoredRun]:
+    paths = []
     for folder in paper_tables.stored_runs(files.path(out)):
         record = folder.record
         dataset, _ = place_of(record)
         if paper_tables.has_preset(method_of(record), dataset) and ("singletask" in str(dataset)) == is_ogbench:
-            by_age[paper_tables.has_earlier_preset(record)].append(folder.path)
-    earlier = [dataclasses.replace(run, method=f"{run.method} (earlier preset)") for run in read_records(by_age[True])]
-    return [_scored_as_published(x) for x in (*map(_named_by_departures, read_records(by_age[False])), *earlier)]
+            paths.append(folder.path)
+    return [_scored_as_published(_named_by_departures(run)) for run in read_records(paths)]
 
 
-def _named_by_departures(run: Record) -> Record:
+def _named_by_departures(run: ScoredRun) -> ScoredRun:
     """A preset stays one method though its values differ between datasets, and a variant of it stands beside it."""
     usual = paper_tables.as_in_preset(run.record)
 
@@ -192,7 +190,7 @@ def _named_by_departures(run: Record) -> Record:
     return dataclasses.replace(run, method=name(method_of(run.record), unusual) + folder)
 
 
-def _against(known: presets.Published | None, runs: list[Record]) -> list[Any]:
+def _against(known: presets.Published | None, runs: list[ScoredRun]) -> list[Any]:
     ours = Summary.of(runs)
     counts = (len(ours.values), ours.diverged + ours.unfinished) if runs else (None, None)
     gap = within = None
@@ -219,7 +217,7 @@ def _short_names(agents: dict[str, str]) -> tuple[list[str], list[str]]:
     return titles, footnotes
 
 
-def _score_of_data(dataset: str, run: Record) -> float | None:
+def _score_of_data(dataset: str, run: ScoredRun) -> float | None:
     """The other families' logs are not episodes of the task that is scored."""
     task = presets.task_of(dataset)
     if task.family != "locomotion":

@@ -12,7 +12,7 @@ from jaxrl_offline.data.names import short_name
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.experiments.benchmarks import presets, recipes
 from jaxrl_offline.io.sources import load_dataset
-from jaxrl_offline.reports.records import Record
+from jaxrl_offline.reports.records import ScoredRun
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.options import Options, Sweepable
 from jaxrl_offline.runs.record import RunRecord
@@ -97,11 +97,10 @@ def plan(
     for dataset, source in sources.items():
         if source.endswith(".hdf5") and (recipe := load_dataset(source).regenerated) not in (None, dataset):
             raise InputError(f"{source} was generated as {recipe}, so it is not {dataset}")
-    earlier = {run.agent for run in map(lambda x: x.record, stored_runs(out)) if has_earlier_preset(run)}
     given = {name: value for name, value in options.items() if value is not None}
     jobs = []
     for (dataset, agent), preset in chosen.items():
-        folder = out / "revised" if names[agent] in earlier else out
+        folder = out
         keywords = preset.keywords | given
         if origin.mirror:
             keywords["reading"] = {"mirror": origin.mirror}
@@ -156,14 +155,6 @@ def has_preset(agent: str, dataset: str | None) -> bool:
         return False
 
 
-def has_earlier_preset(record: RunRecord) -> bool:
-    """Version 0.1.0, whose runs have format 1, could not make most of today's presets."""
-    dataset, _ = place_of(record)
-    if record.format_version > 1 or not dataset or not has_preset(record.agent, dataset):
-        return False
-    return bool(_changed(record, dataset))
-
-
 def _wanted(record: RunRecord, dataset: str) -> dict[str, Any]:
     preset = preset_for(method_of(record), dataset)
     options = Options(**preset.options)
@@ -194,7 +185,7 @@ def _published_rows(dataset: str) -> int | None:
     return recipe.rows if recipe else presets.ROWS.get(dataset)
 
 
-def averaged_score(run: Record) -> float | None:
+def averaged_score(run: ScoredRun) -> float | None:
     """The mean of the evaluations that the source averages, if it averages any and the run has them all."""
     dataset, _ = place_of(run.record)
     assert dataset is not None
@@ -205,7 +196,7 @@ def averaged_score(run: Record) -> float | None:
     return sum(scores) / len(steps) if len(scores) == len(steps) else None
 
 
-def departures(run: Record) -> list[str]:
+def departures(run: ScoredRun) -> list[str]:
     """Every reason for which a run cannot be set against the published score."""
     dataset, version = place_of(run.record)
     assert dataset is not None
@@ -219,14 +210,13 @@ def departures(run: Record) -> list[str]:
     env = run.record.env
     recipe = run.record.data.regenerated
     changed = _changed(run.record, dataset)
-    earlier = has_earlier_preset(run.record)
     reasons = {
         f"{steps:,} of {preset.steps:,} steps": steps != preset.steps,
         f"{share:.1%} of the data": abs(share - 1) > 0.02,
         f"data generated as {recipe}": recipe not in (None, log_of(dataset)),
         f"{version} data, published on {published_version}": version != published_version,
         f"scored in {env}": tasks.find(env or "") != tasks.find(preset.env),
-        "earlier preset, with " * earlier + " ".join(settings.assignments(changed)): bool(changed),
+        " ".join(settings.assignments(changed)): bool(changed),
         "scored at its last step alone": bool(preset.scored_at and run.value is not None and steps == preset.steps)
         and averaged_score(run) is None,
         "bfloat16": run.record.options.bfloat16,
