@@ -10,7 +10,9 @@ import pytest
 
 import jaxrl_offline as jo
 from jaxrl_offline import dynamics
-from jaxrl_offline.dynamics.folds import Folds, assign
+from jaxrl_offline.data import clusters
+from jaxrl_offline.data.folds import assign_folds
+from jaxrl_offline.dynamics.folds import Folds
 from jaxrl_offline.estimators import fqe, rank_policies
 
 SMALL = dynamics.Config(members=3, hidden=(32, 32), steps=2500)
@@ -69,7 +71,7 @@ def test_the_model_learns_the_change_the_noise_the_reward_and_the_ending(model_f
 
 def test_no_member_trains_on_the_clusters_that_it_holds_out(log):
     data = dataclasses.replace(log, episode_clusters=np.arange(2000) % 7)
-    held_out_by = assign(data, 3, seed=0)
+    held_out_by = assign_folds(2000, 0, 3, clusters.of(data))
     folds = jax.device_put(Folds.of(data, held_out_by))
     cluster = data.episode_clusters[data.episode_of_step]
     for member in range(3):

@@ -5,13 +5,13 @@ import pytest
 from scipy.special import expit, softmax
 
 import jaxrl_offline as jo
-from jaxrl_offline.estimators import models
+from jaxrl_offline.data.folds import assign_folds
 from jaxrl_offline.estimators.regression import cross_fitting
 from jaxrl_offline.ope import balance
 from jaxrl_offline.ope.bandit import propensities
 
 ROWS = 3000
-FOLD = models.assign_folds(ROWS)
+FOLD = assign_folds(ROWS)
 
 
 @pytest.fixture

@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
-from jaxrl_offline.estimators import clusters, gains, intervals, models, sensitivity
+from jaxrl_offline.data.folds import assign_folds
+from jaxrl_offline.estimators import clusters, gains, intervals, sensitivity
 from jaxrl_offline.estimators.statistic import Statistic, weighted_mean
 from jaxrl_offline.ope import repeated_ids, verdict
 
@@ -33,7 +34,7 @@ def test_copies_of_a_row_in_one_cluster_add_no_evidence(seed, copies):
     )
     np.testing.assert_allclose(intervals.bootstrap(Statistic(x[user]), cluster=user), intervals.bootstrap(Statistic(x)))
     assert intervals.lower_bound(x[user], cluster=user) == pytest.approx(intervals.lower_bound(x))
-    fold = models.assign_folds(len(user), seed, cluster=[f"u{i}" for i in user])
+    fold = assign_folds(len(user), seed, cluster=[f"u{i}" for i in user])
     assert len(set(zip(user, fold, strict=True))) == 60 and set(np.bincount(fold)) == {12 * copies}
 
 

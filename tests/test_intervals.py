@@ -6,7 +6,9 @@ import pytest
 from scipy import stats
 
 import jaxrl_offline as jo
-from jaxrl_offline.estimators import bandit, diagnostics, intervals, models, sequential
+from jaxrl_offline.data.folds import assign_folds
+from jaxrl_offline.estimators import bandit, diagnostics, intervals, sequential
+from jaxrl_offline.estimators.regression import cross_fitting
 from jaxrl_offline.estimators.statistic import Statistic, weighted_mean
 
 choose = jax.jit(bandit.choose_threshold, static_argnums=0)
@@ -83,14 +85,19 @@ def test_untrustworthy_logs_draw_a_warning(log, warning):
 
 def test_the_reward_model_learns_but_never_from_a_rows_own_fold():
     rng = np.random.default_rng(0)
-    x, action, fold = rng.normal(size=(1500, 3)), rng.integers(2, size=1500), models.assign_folds(1500)
+    x, action, fold = rng.normal(size=(1500, 3)), rng.integers(2, size=1500), assign_folds(1500)
     truth = x @ rng.normal(size=(3, 2)) + [0, 1]
     reward = truth[np.arange(1500), action] + 0.3 * rng.normal(size=1500)
-    predicted = models.cross_fit_rewards(x, action, reward, 2, fold)
+
+    def predictions(reward):
+        fitted = cross_fitting.regression(x, reward, fold, action, 2, "linear")
+        return np.column_stack([fitted.predict(np.full(1500, each)) for each in range(2)])
+
+    predicted = predictions(reward)
     assert np.abs(predicted - truth).mean() < 0.05
     scrambled = reward.copy()
     scrambled[fold == 0] = rng.permutation(reward[fold == 0])
-    change = np.abs(models.cross_fit_rewards(x, action, scrambled, 2, fold) - predicted)
+    change = np.abs(predictions(scrambled) - predicted)
     assert change[fold == 0].max() < 1e-3 < 0.1 < change[fold != 0].mean()
 
 

@@ -11,12 +11,11 @@ import pytest
 from jaxrl_offline import linear
 from jaxrl_offline._util import linalg
 from jaxrl_offline.agents import cql
-from jaxrl_offline.estimators import duality, models
+from jaxrl_offline.estimators import duality
 
 RNG = np.random.default_rng(0)
 FEATURES = RNG.normal(size=(20, 3))
 LABEL = np.arange(20) % 2
-FOLD = np.arange(20) % models.FOLDS
 POLICY = np.full((2, 2), 0.5)
 ORTHOGONAL = cql.make(cql.Config(hidden=(8,), weight_init="orthogonal", output_gain=0.01), oracle.SPEC)
 
@@ -27,8 +26,7 @@ def system(number):
 
 PROGRAMS = {
     "orthogonal start": lambda number: ORTHOGONAL.init(jax.random.key(number)),
-    "rewards": lambda number: models.cross_fit_rewards(number * FEATURES, LABEL, FEATURES[:, 0], 2, FOLD),
-    "propensities": lambda number: models.cross_fit_probabilities(number * FEATURES, LABEL, 2, FOLD),
+    "eigenvalues": lambda number: linalg.eigh(number * FEATURES.T @ FEATURES),
     "exact values": lambda number: linear.policy_evaluation(np.full((2, 2, 2), 0.5), POLICY, POLICY, 1 / number),
     "regression": lambda number: linear.bellman_residual(system(number), 0.9),
     "tabular ratios": lambda number: duality.tabular_ratios(LABEL, LABEL, LABEL, 0 * LABEL, LABEL, POLICY, 1 / number),

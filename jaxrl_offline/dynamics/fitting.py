@@ -13,8 +13,9 @@ from jax import Array
 from jaxrl_offline import nn, settings
 from jaxrl_offline._util import arrays
 from jaxrl_offline._util.progress import progress_bar
-from jaxrl_offline.data import Dataset
-from jaxrl_offline.dynamics import folds, validation
+from jaxrl_offline.data import Dataset, clusters
+from jaxrl_offline.data.folds import assign_folds
+from jaxrl_offline.dynamics import validation
 from jaxrl_offline.dynamics.ensemble import Ensemble, Steps
 from jaxrl_offline.dynamics.folds import Folds
 from jaxrl_offline.dynamics.model import Model
@@ -85,7 +86,10 @@ def fit(
     """
     config = config or Config()
     settings.check(config)
-    held_out_by = folds.assign(data, config.members, seed)
+    cluster = clusters.of(data)
+    if cluster.max() < 2:
+        raise InputError(f"{data.source}: a model needs 3 independent episodes, so that its members can hold some out")
+    held_out_by = assign_folds(len(cluster), seed, config.members, cluster)
     count = int(held_out_by.max()) + 1
     ensemble = Ensemble.untrained(data, config.hidden, timed)
     steps, split = jax.device_put((Steps.of(data), Folds.of(data, held_out_by)))

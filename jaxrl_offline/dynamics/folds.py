@@ -6,8 +6,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxrl_offline.data import Dataset, clusters
-from jaxrl_offline.errors import InputError
+from jaxrl_offline.data import Dataset
 
 
 class Folds(NamedTuple):
@@ -28,11 +27,3 @@ class Folds(NamedTuple):
     def held_out(self, member: Array, count: int) -> Array:
         """The same rows at each call."""
         return self.rows[jax.random.randint(jax.random.key(0), (count,), self.bounds[member], self.bounds[member + 1])]
-
-
-def assign(data: Dataset, members: int, seed: int) -> np.ndarray:
-    """A member for each episode. Clusters stay whole, and there are no more members than clusters."""
-    unit = clusters.of(data)
-    if unit.max() < 2:
-        raise InputError(f"{data.source}: a model needs 3 independent episodes, so that its members can hold some out")
-    return (np.random.default_rng(seed).permutation(unit.max() + 1) % members)[unit]

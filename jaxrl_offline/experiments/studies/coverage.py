@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from jaxrl_offline.data.folds import assign_folds
 from jaxrl_offline.envs.tabular import random_mdp
-from jaxrl_offline.estimators import bandit, diagnostics, intervals, models, sequential
+from jaxrl_offline.estimators import bandit, diagnostics, intervals, sequential
 from jaxrl_offline.estimators.intervals import Estimate
+from jaxrl_offline.estimators.regression import cross_fitting
 from jaxrl_offline.experiments.report import Report, column
 from jaxrl_offline.experiments.studies.episodes import tabular_log
 from jaxrl_offline.settings import static
@@ -55,8 +57,10 @@ def _bandit_row(aversion: float, settings: Settings, rows: int = 1000) -> dict:
         action = (behavior[context].cumsum(axis=1) > rng.random((rows, 1))).argmax(axis=1)
         reward = 1.0 * (rng.random(rows) < chance[context, action])
         log = bandit.Log(action, reward, behavior[context, action], target[context])
-        fold = models.assign_folds(rows, repeat)
-        fitted = models.cross_fit_rewards(features[context], action, reward, _ACTIONS, fold, bandit.weights(log))
+        model = cross_fitting.regression(
+            features[context], reward, assign_folds(rows, repeat), action, _ACTIONS, "linear"
+        )
+        fitted = np.column_stack([model.predict(np.full(rows, each)) for each in range(_ACTIONS)])
         statistics = {
             name: getattr(bandit, name).statistic(log._replace(reward_hat=fitted)) for name in ("dr", "ips", "snips")
         }

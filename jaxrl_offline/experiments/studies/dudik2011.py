@@ -5,10 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_offline.estimators import bandit, models
+from jaxrl_offline.data.context import Context
+from jaxrl_offline.data.folds import assign_folds
+from jaxrl_offline.data.scaling import mean_and_scale
+from jaxrl_offline.estimators import bandit
+from jaxrl_offline.estimators.regression import cross_fitting
 from jaxrl_offline.experiments.report import Report, Rows, column
 from jaxrl_offline.io.tables.files.sources import read_table
 from jaxrl_offline.settings import static
@@ -46,32 +49,38 @@ def _read(folder: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
     table = read_table(plain if plain.exists() else folder / f"{name}.csv.gz", ["label"])
     table.require(["label"], "a header row")
     features = np.column_stack([table.numbers(x) for x in table.names if x != "label"])
-    return models.standardized(features), np.unique(table.text("label").to_pylist(), return_inverse=True)[1]
+    mean, scale = mean_and_scale(features)
+    return (features - mean) / scale, np.unique(table.text("label").to_pylist(), return_inverse=True)[1]
 
 
 def _errors(features: np.ndarray, label: np.ndarray, settings: Settings) -> tuple[float, np.ndarray]:
-    """The classifier's true error on the test half, and each estimate's deviation from it in every repeat."""
+    """Returns the classifier's true error on the test half, and each estimate's error in every repeat."""
     classes = int(label.max()) + 1
-    x = np.pad(features, ((0, 0), (1, 0)), constant_values=1)
     train, test = np.array_split(np.random.default_rng(settings.seed).permutation(len(label)), 2)
-    loss = 1 - np.eye(classes, dtype=np.float32)[label]
-    classifier = np.asarray(models.logistic(features[train], label[train], classes, np.ones(len(train))))
-    target = np.eye(classes, dtype=np.float32)[np.argmax(x[test] @ classifier, axis=1)]
-    ridge = x[test] @ np.linalg.solve(x[train].T @ x[train] + np.eye(x.shape[1]), x[train].T @ loss[train])
-    truth = float(np.mean(np.sum(target * loss[test], axis=1)))
-    fold = models.assign_folds(len(test), settings.seed)
+    # With the halves as folds, the test half is predicted by a model of the training half.
+    half = np.isin(np.arange(len(label)), test)
+    chosen = cross_fitting.probabilities(features, label, classes, half, "linear").predict()[test].argmax(axis=1)
+    truth = float(np.mean(chosen != label[test]))
 
-    def one_log(key: jax.Array) -> jax.Array:
-        action = jax.random.randint(key, (len(test),), 0, classes)
-        log = bandit.Log(action, 1.0 * (action != label[test]), jnp.full(len(test), 1 / classes), target, ridge)
-        fitted = models.cross_fit_rewards(features[test], action, log.reward, classes, fold, bandit.weights(log))
-        ours = log._replace(reward_hat=fitted)
-        return jnp.stack([bandit.ips(log), bandit.dm(log), bandit.dr(log), bandit.dm(ours), bandit.dr(ours)])
+    x = np.pad(features, ((0, 0), (1, 0)), constant_values=1)
+    loss = 1 - np.eye(classes)[label]
+    ridge = x[test] @ np.linalg.solve(x[train].T @ x[train] + np.eye(x.shape[1]), x[train].T @ loss[train])
+    rows = np.arange(len(test))
+    context = Context.of(features[test], len(test))
+    fold = assign_folds(len(test), settings.seed)
+
+    def one_log(key: jax.Array) -> list[jax.Array]:
+        action = np.asarray(jax.random.randint(key, (len(test),), 0, classes))
+        reward = 1.0 * (action != label[test])
+        agrees = action == chosen
+        log = bandit.WeightedLog(reward, 1.0 * classes * agrees, ridge[rows, action], ridge[rows, chosen])
+        # Only the rows that agree with the classifier have any weight, so the fit is spent on them.
+        fitted = cross_fitting.regression(context, reward, fold, action, classes, "linear", learned=agrees)
+        ours = log._replace(logged_hat=fitted.predict(action), target_hat=fitted.predict(chosen))
+        return [bandit.ips(log), bandit.dm(log), bandit.dr(log), bandit.dm(ours), bandit.dr(ours)]
 
     keys = jax.random.split(jax.random.key(settings.seed), settings.repeats)
-    # Under vmap, ten repeats at a time to bound the memory.
-    estimates = jax.lax.map(one_log, keys, batch_size=10)
-    return truth, np.asarray(estimates, np.float64) - truth
+    return truth, np.array([one_log(key) for key in keys], np.float64) - truth
 
 
 def run(settings: Settings) -> Report:

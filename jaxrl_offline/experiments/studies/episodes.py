@@ -4,7 +4,8 @@ import jax
 import numpy as np
 
 from jaxrl_offline.data import Dataset
-from jaxrl_offline.estimators import fqe, models, sequential
+from jaxrl_offline.data.folds import FOLDS, assign_folds
+from jaxrl_offline.estimators import fqe, sequential
 
 _cross_fit = jax.jit(jax.vmap(fqe.tabular, (None,) * 7 + (0,)))
 
@@ -15,14 +16,15 @@ def _rounded_up(count: int) -> int:
 
 
 def tabular_log(data: Dataset, target: np.ndarray, discount: float, seed: int) -> sequential.DensityLog:
-    """The episodes, with the target's Q cross-fitted by tabular FQE."""
+    """Pads the episodes into a log, with the target's Q cross-fitted by tabular FQE."""
     assert data.behavior_log_prob is not None
-    observation, action, reward, following, terminal = data.steps
-    state = observation[:, 0].astype(int)
-    fold = models.assign_folds(len(data.episode_ends), seed)[data.episode_of_step]
-    fields = state, action, reward, following[:, 0].astype(int), terminal
+    action = data.steps.action
+    reward = data.steps.reward
+    state = data.steps.observation[:, 0].astype(int)
+    fold = assign_folds(len(data.episode_ends), seed)[data.episode_of_step]
+    fields = state, action, reward, data.steps.next_observation[:, 0].astype(int), data.steps.terminal
     rows = np.arange(_rounded_up(len(state)))
-    weights = (fold[rows % len(state)] != np.arange(models.FOLDS)[:, None]) & (rows < len(state))
+    weights = (fold[rows % len(state)] != np.arange(FOLDS)[:, None]) & (rows < len(state))
     q = np.asarray(_cross_fit(*(x[rows % len(state)] for x in fields), target, discount, 1.0 * weights))
 
     with np.errstate(divide="ignore"):

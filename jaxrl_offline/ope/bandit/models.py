@@ -10,8 +10,9 @@ import numpy as np
 from jaxrl_offline._util.float64 import float64
 from jaxrl_offline.data import sample_weights
 from jaxrl_offline.data.context import Context
+from jaxrl_offline.data.folds import assign_folds
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.estimators import bandit, models
+from jaxrl_offline.estimators import bandit
 from jaxrl_offline.estimators.regression import cross_fitting
 from jaxrl_offline.ope.bandit import propensities
 from jaxrl_offline.ope.bandit.inputs import Inputs
@@ -78,7 +79,7 @@ def complete(
     basis = f"{context.columns} context column{'s' * (context.columns > 1)}" if context.columns else "no context"
     fold = np.zeros(rows, int)
     if inputs.propensity is None or inputs.reward_hat is None:
-        fold = models.assign_folds(rows, seed, cluster=cluster)
+        fold = assign_folds(rows, seed, cluster=cluster)
 
     notes = []
     if inputs.propensity is None:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxrl_offline._util.progress import progress_bar
+from jaxrl_offline.data.folds import assign_folds
 from jaxrl_offline.dynamics import Model
-from jaxrl_offline.estimators import fqe, models
+from jaxrl_offline.estimators import fqe
 from jaxrl_offline.estimators.q_function import return_mean_and_spread
 from jaxrl_offline.estimators.rows import Rows, take
 from jaxrl_offline.ope.policy import fqe_size
@@ -27,7 +28,7 @@ class Fits:
     def __init__(self, inputs: Inputs) -> None:
         self.inputs = inputs
         data = inputs.data
-        self.fold = models.assign_folds(len(data.episode_ends), inputs.seed, inputs.fits, inputs.cluster)
+        self.fold = assign_folds(len(data.episode_ends), inputs.seed, inputs.fits, inputs.cluster)
         self.in_member = self.fold != np.arange(inputs.fits)[:, None]
         self.is_cut = ~data.steps.terminal[data.episode_ends - 1] & (data.episode_lengths != inputs.horizon)
         """For each episode, whether the log stops before it does."""

@@ -1,0 +1,15 @@
+"""Random folds for cross-fitting, in which each unit is predicted by a model that never saw its fold."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxrl_offline.data.context import level_codes
+
+FOLDS = 5
+
+
+def assign_folds(units: int, seed: int = 0, folds: int = FOLDS, cluster: Any = None) -> np.ndarray:
+    """Deals the units at random into folds of equal size. Units with the same label in `cluster` share a fold."""
+    code = np.arange(units) if cluster is None else level_codes(cluster, "cluster", units)
+    return np.random.default_rng(seed).permutation(code.max() + 1)[code] % folds
