@@ -11,6 +11,7 @@ from scipy.stats import norm
 
 import jaxrl_offline as jo
 from jaxrl_offline.estimators import bandit, missing_data, sequential
+from jaxrl_offline.ope.policy import unpadded
 
 SEQUENTIAL = ["dm", "tis", "pdis", "sntis", "snpdis", "dr", "wdr"]
 THRESHOLDS = {"switch_dr": "switch_threshold", "dr_shrinkage": "shrinkage_lambda", "clipped_ips": "clip"}
@@ -44,8 +45,23 @@ def test_sequential_reference_values(shared, double):
             for name, expected in case["expected"].items():
                 if double or name not in case["outside_float32"]:
                     expect(getattr(sequential, name)(log, case["gamma"]), expected, tolerance, f"{case['name']} {name}")
-            if "expected_zero_convention" in case:
-                expect(sequential.wdr_or_model(log, case["gamma"]), case["expected_zero_convention"]["wdr"], 1e-5, "")
+
+
+def test_the_weighted_dr_of_ope_policy_has_the_reference_values_and_their_zero_convention(shared):
+    conventions = 0
+    for case, log in reference_cases(shared, "sequential", sequential.Log):
+        episode, time = np.nonzero(np.arange(log.reward.shape[1]) < log.length[:, None])
+        taken = episode, time, log.action[episode, time]
+        data = jo.Dataset.from_arrays(*np.zeros((3, len(time))), time == log.length[episode] - 1)
+        with np.errstate(divide="ignore"):
+            weights = unpadded.Weights(np.log(log.target_probs[taken] / log.behavior_prob[episode, time]), data)
+        v = np.sum(log.target_probs * log.q_hat, axis=-1)[episode, time]
+        residual = unpadded.residuals(log.reward[episode, time], log.q_hat[taken], v, data, case["gamma"])
+        expected = case.get("expected_zero_convention", case["expected"])["wdr"]
+        conventions += "expected_zero_convention" in case
+        with jax.enable_x64():
+            expect(weights.wdr(v, residual).value(), expected, 1e-10, case["name"])
+    assert conventions
 
 
 def bandit_log(seed):

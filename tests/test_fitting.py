@@ -97,7 +97,7 @@ def test_a_users_model_is_copied_for_each_fold(rng):
         (lambda x, shop: x[0], "a"),
         (lambda x, shop: x[0] ** 2 - 1, "a squared"),
         (lambda x, shop: x[0] * x[1], "a times b"),
-        (lambda x, shop: np.sin(3 * x[1]), "the tenths of b"),
+        (lambda x, shop: np.sin(3 * x[1]), "the deciles of b"),
         (lambda x, shop: 2 * (shop % 2) - 1, "the levels of shop"),
     ],
 )

@@ -72,7 +72,7 @@ def test_diagnostics_have_their_closed_forms():
 @pytest.mark.parametrize(
     ("log", "warning"),
     [
-        (uniform_log(40, [1.0, 0.0]), "worth only 20.0"),
+        (uniform_log(40, [1.0, 0.0]), "effective sample size is only 20.0"),
         (uniform_log(1000, [0.0, 0.0, 1.0]), "agrees with none"),
         (uniform_log(1000, [0.3, 0.3, 0.4]), "40% of the target's probability"),
         (uniform_log(1000, [0.5, 0.5], propensity=0.25), "propensities look wrong"),

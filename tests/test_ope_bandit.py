@@ -103,7 +103,7 @@ def test_a_log_with_named_actions_and_context(cli, shop, tmp_path):
     weight = (shop.Offer == "Coupon") / shop.p
     assert found["estimates"]["ips"]["value"] == pytest.approx((weight * shop.Spend).mean())
     assert found["effective_sample_size"] == pytest.approx(weight.sum() ** 2 / (weight**2).sum())
-    assert 0.05 < found["improvement"]["low"] < 0.1 < found["improvement"]["high"] < 0.15
+    assert 0.05 < found["verdict_details"]["gain"]["low"] < 0.1 < found["verdict_details"]["gain"]["high"] < 0.15
     assert found["lower_bound"] < found["estimates"]["ips"]["low"]
     assert (tmp_path / "a.svg").read_text().count("switch_dr")
 

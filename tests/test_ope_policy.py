@@ -10,7 +10,6 @@ from jaxrl_offline import dynamics
 from jaxrl_offline._util.float64 import float64
 from jaxrl_offline.envs.tabular import random_mdp
 from jaxrl_offline.estimators import fqe, intervals, rank_policies, sequential
-from jaxrl_offline.estimators.statistic import Statistic
 from jaxrl_offline.ope.policy import fqe_size, unpadded
 
 MDP = random_mdp(states=5, actions=3, ending=0.15)
@@ -179,7 +178,7 @@ def test_weighted_dr_without_padding_is_the_padded_one(cells, monkeypatch):
     log = sequential.DensityLog(*(x[rows] for x in (reward, 0 * q, log_ratio, q, v)), lengths)
     with float64():
         expected = intervals.t_interval(sequential.wdr.statistic(log, 0.9))
-    corrections = unpadded.Weights(log_ratio, data).mean_of(unpadded.residuals(reward, q, v, data, 0.9))
-    found = intervals.t_interval(Statistic(v[data.episode_starts]) + corrections)
+    statistic = unpadded.Weights(log_ratio, data).wdr(v, unpadded.residuals(reward, q, v, data, 0.9))
+    found = intervals.t_interval(statistic)
     assert found.value == pytest.approx(expected.value, abs=1e-9) and found == pytest.approx(expected, abs=1e-3)
-    assert corrections.terms[0].shape[1] == (61 if cells else 8 * len(last) // 201 + 1)
+    assert statistic.terms[1][0].shape[1] == (61 if cells else 8 * len(last) // 201 + 1)

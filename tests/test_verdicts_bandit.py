@@ -42,8 +42,7 @@ def confounded(seed=0):
 def test_the_verdict_comes_first(judge, cli, lift, outcome):
     found = judge(trial(lift=lift))
     assert next(iter(found.items())) == ("verdict", outcome)
-    assert found["improvement"] == found["verdict_details"]["gain"]
-    assert found["improvement"]["low"] < lift / 2 < found["improvement"]["high"]
+    assert found["verdict_details"]["gain"]["low"] < lift / 2 < found["verdict_details"]["gain"]["high"]
     text = judge(trial(lift=lift), how=cli).out
     assert text.startswith(f"Verdict: {outcome}.") and ("more rows" in text) == (outcome == "undecided")
 
@@ -83,12 +82,12 @@ def test_clusters_count_as_single_rows(judge):
     once = trial(400, lift=0.1)
     copies = pd.DataFrame(once | {"User ID": [f"u{i}" for i in range(400)]}).loc[np.repeat(range(400), 10)]
     fixed = {"reward_hat_0": 0.3, "reward_hat_1": 0.4}
-    expected = judge(once | fixed)["improvement"]
+    expected = judge(once | fixed)["verdict_details"]["gain"]
     for flags in ["--cluster", "user id"], []:
         found = judge(copies.assign(**fixed), *flags)
-        assert found["improvement"] == pytest.approx(expected) and found["clusters"] == 400
+        assert found["verdict_details"]["gain"] == pytest.approx(expected) and found["clusters"] == 400
     assert "--cluster user_id" in found["notes"][0]
-    naive = judge(copies.assign(**fixed), "--cluster", "none")["improvement"]
+    naive = judge(copies.assign(**fixed), "--cluster", "none")["verdict_details"]["gain"]
     assert naive["high"] - naive["low"] == pytest.approx((expected["high"] - expected["low"]) / 10**0.5, rel=0.03)
 
 
@@ -149,7 +148,10 @@ def test_prices_are_continuous_and_a_menu_of_them_needs_a_flag(judge, cli):
     menu = trial(lift=0.1)
     menu |= {"action": np.where(menu["action"], "9.90", "4.5"), "target_action": "9.9"}
     assert "--action-type" in judge(menu, how=cli.error)
-    assert judge(menu, "--action-type", "discrete")["improvement"] == judge(trial(lift=0.1))["improvement"]
+    assert (
+        judge(menu, "--action-type", "discrete")["verdict_details"]["gain"]
+        == judge(trial(lift=0.1))["verdict_details"]["gain"]
+    )
 
 
 class Constant:

@@ -28,7 +28,7 @@ def test_the_intervals_cover_the_whole_logs_values():
         log = sample(seed, 0.02, 20_000)
         logged = bandit.Log(log.action, log.reward, log.propensity, None)
         found = analyze_bandit(logged, candidates={"all": log.rule}, weight=log.w, resamples=100)
-        truths = (found.improvement, 0.01), (found.behavior, 0.06), (found.estimates["snips"], 0.07)
+        truths = (found.verdict.gain, 0.01), (found.behavior, 0.06), (found.estimates["snips"], 0.07)
         hits.append([x.low < truth < x.high for x, truth in truths] + [found.verdict.outcome != "untrusted"])
     assert np.mean(hits, axis=0).min() >= 0.88
 

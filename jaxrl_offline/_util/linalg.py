@@ -23,7 +23,6 @@ def one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 eigh = one_at_a_time(lambda matrix: jnp.linalg.eigh(matrix))
-inverse = one_at_a_time(jnp.linalg.inv)
 least_squares = one_at_a_time(lambda matrix, right_side: jnp.linalg.lstsq(matrix, right_side)[0])
 solve = one_at_a_time(jnp.linalg.solve)
 thin_svd = one_at_a_time(lambda matrix: jnp.linalg.svd(matrix, full_matrices=False))

@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxrl_offline import nn
 from jaxrl_offline.data import Dataset, Discrete
+from jaxrl_offline.data.rows import Rows
 from jaxrl_offline.data.scaling import CLOCK_FEATURES, Scaler, clock_features, mean_and_scale
 from jaxrl_offline.nn import fast_paths
 
@@ -20,32 +21,8 @@ _MARGIN = 0.2  # how far a prediction may pass the logged range, as a share of i
 _ENDING_GAIN = 3  # rare endings need logits far from their mean
 
 
-class Steps(NamedTuple):
-    """Logged rows. Any leading axes will do."""
-
-    observation: Any
-    action: Any
-    reward: Any
-    next_observation: Any
-    terminal: Any
-    usable: Any
-    time: Any
-
-    @classmethod
-    def of(cls, data: Dataset) -> "Steps":
-        return cls(*data.steps, data.usable, data.time_of_step)
-
-    @property
-    def continues(self) -> Any:
-        """Only these rows teach the successor, since logs put anything after a terminal."""
-        return self.usable & ~self.terminal
-
-    def at(self, rows: Any) -> "Steps":
-        return Steps(*(field[rows] for field in self))
-
-
 class Prediction(NamedTuple):
-    """One member's, in standard units. `Ensemble.successor` and `.reward` turn it into the user's."""
+    """One member's prediction, in standard units. `Ensemble.outcome` turns it into the user's units."""
 
     change: Array
     """The mean change of the observation if the episode goes on, or the logits of numbered states."""
@@ -61,36 +38,36 @@ class Prediction(NamedTuple):
 
 
 def weighted_gaussian_loss(error: Array, log_variance: Array) -> Array:
-    """The negative log likelihood times the deviation (Seitzer et al. 2022), so that hard rows are not given up."""
+    """Weights the negative log likelihood by the standard deviation (Seitzer et al. 2022), so hard rows still count."""
     chex.assert_equal_shape([error, log_variance])
     return jax.lax.stop_gradient(jnp.exp(log_variance / 2)) * (error**2 * jnp.exp(-log_variance) + log_variance)
 
 
 class Ensemble(struct.PyTreeNode):
-    """A tree of arrays, so it can be an argument of a compiled function."""
+    """The ensemble is a tree of arrays, so it can be an argument of a compiled function."""
 
     params: nn.Params
-    """With the member first."""
+    """The networks' parameters have the member on their leading axis."""
     scaler: Scaler
     units: dict[str, Any]
     """The mean and scale of the action, the change and the reward, each stacked."""
     limits: dict[str, Any]
     """The least and greatest observation and reward that may be predicted, each stacked."""
     ending_rate: Any
-    """Per logged step. If it is 0, nothing ever ends."""
+    """The share of logged steps that end an episode. If it is 0, nothing ever ends."""
     chance: Any
     """For each observation column, 1 if the log shows it to move at random. Otherwise its variance is misfit."""
     usual_disagreement: Any
-    """Two members differ by more on one held-out step in twenty."""
+    """The 95th percentile of the disagreement between two members on held-out steps."""
     hidden: tuple[int, ...] = struct.field(pytree_node=False)
     actions: int | None = struct.field(pytree_node=False)
-    """Their number, if they are discrete."""
+    """The number of actions if they are discrete, and otherwise None."""
     clock: int | None = struct.field(pytree_node=False)
     """If set, a step's time is an input, and episodes have up to this many steps."""
 
     @classmethod
     def untrained(cls, data: Dataset, hidden: tuple[int, ...], timed: bool) -> "Ensemble":
-        steps = Steps.of(data)
+        steps = Rows.of(data)
         change = (steps.next_observation - steps.observation)[steps.continues]
         columns = {"change": change if len(change) else steps.observation, "reward": steps.reward}
         actions = data.action_space.count if isinstance(data.action_space, Discrete) else None
@@ -102,7 +79,7 @@ class Ensemble(struct.PyTreeNode):
             scaler=Scaler.fit(data),
             units={name: np.stack(mean_and_scale(values)) for name, values in columns.items()},
             limits={"observation": _range_of(seen), "reward": _range_of(steps.reward)},
-            ending_rate=np.float32(data.transitions.terminal.mean()),
+            ending_rate=np.float32(steps.terminal[steps.usable].mean()),
             chance=np.ones(seen.shape[1], np.float32),
             usual_disagreement=np.float32(1),
             hidden=tuple(hidden),
@@ -112,7 +89,7 @@ class Ensemble(struct.PyTreeNode):
 
     @classmethod
     def blank(cls, observation_size: int, action_size: int, hidden: tuple[int, ...], members: int) -> "Ensemble":
-        """Of ones, in the shapes of one that was fitted to plain vectors."""
+        """Builds a placeholder of ones, with the shapes of an ensemble that was fitted to plain vectors."""
         observation, action, reward = jnp.ones((2, observation_size)), jnp.ones((2, action_size)), jnp.ones(2)
         blank = cls(
             params=None,
@@ -135,7 +112,7 @@ class Ensemble(struct.PyTreeNode):
 
     @property
     def elites(self) -> int:
-        """So many members roll out: all of them."""
+        """The number of members that are used in rollouts, which here is all of them."""
         return self.members
 
     @property
@@ -149,7 +126,7 @@ class Ensemble(struct.PyTreeNode):
         return jax.tree.map(lambda x: jnp.asarray(x)[index], self.params)
 
     def predict(self, params: nn.Params, observation: Array, action: Array, time: Any = 0) -> Prediction:
-        """By the member with these parameters."""
+        """Predicts a step with the member that has these parameters."""
         inputs = [self.scaler.standard_observation(observation)]
         inputs.append(jax.nn.one_hot(action, self.actions) if self.actions else self._standard("action", action))
         if self.clock:
@@ -166,24 +143,31 @@ class Ensemble(struct.PyTreeNode):
         )
 
     def predict_all(self, observation: Any, action: Any, time: Any = 0) -> Prediction:
-        """By every member, with the member first."""
+        """Predicts a step with every member, with the member on the leading axis."""
         return fast_paths.map_members(self.predict, self.params, observation, action, time)
 
+    def predict_pair(self, member: Any, observation: Array, action: Array, time: Any) -> tuple[Prediction, Prediction]:
+        """Predicts with one member and with the next, whose `disagreement` shows how far a step is from the data."""
+        own, other = (self.member(index % self.members) for index in (member, member + 1))
+        return self.predict(own, observation, action, time), self.predict(other, observation, action, time)
+
     def successor(self, key: Array, observation: Array, prediction: Prediction, noise: Any = None) -> Array:
-        """A draw. `noise` scales each column's deviation, and is `chance` unless given."""
+        """Draws the next observation. `noise` scales each column's standard deviation, and defaults to `chance`."""
         if self.scaler.states:
             return jax.random.categorical(key, prediction.change)[..., None].astype(jnp.float32)
-        deviation = (self.chance if noise is None else noise) * jnp.exp(prediction.change_log_variance / 2)
-        change = prediction.change + deviation * nn.noise(jax.random.normal, key, deviation.shape)
+        std = (self.chance if noise is None else noise) * jnp.exp(prediction.change_log_variance / 2)
+        change = prediction.change + std * nn.noise(jax.random.normal, key, std.shape)
         return jnp.clip(observation + self._user("change", change), *self.limits["observation"])
 
     def reward(self, prediction: Prediction) -> Array:
-        """Its mean."""
+        """Gives the predicted mean reward in the user's units."""
         return jnp.clip(self._user("reward", prediction.reward), *self.limits["reward"])
 
-    def outcome(self, key: Array, observation: Array, prediction: Prediction) -> tuple[Array, Array, Array]:
-        """A successor with all the predicted noise, the mean reward, and the chance of an ending."""
-        return self.successor(key, observation, prediction, noise=1), self.reward(prediction), prediction.ending
+    def outcome(
+        self, key: Array, observation: Array, prediction: Prediction, noise: Any = 1
+    ) -> tuple[Array, Array, Array]:
+        """Takes one step: it returns a drawn `successor`, the mean reward, and the probability of an ending."""
+        return self.successor(key, observation, prediction, noise), self.reward(prediction), prediction.ending
 
     def disagreement(self, first: Prediction, second: Prediction) -> Array:
         """The distance between two members' means, in standard units."""
@@ -191,7 +175,7 @@ class Ensemble(struct.PyTreeNode):
         return jnp.sqrt(jnp.sum((one - other) ** 2, axis=-1) + (first.reward - second.reward) ** 2)
 
     def deviation(self, prediction: Prediction) -> Array:
-        """The length of a member's predicted deviations of the successor and the reward, in the user's units."""
+        """Gives the norm of the predicted standard deviations of the successor and the reward, in the user's units."""
         change = jnp.exp(prediction.change_log_variance) * self.units["change"][1] ** 2
         return jnp.sqrt(change.sum(axis=-1) + jnp.exp(prediction.reward_log_variance) * self.units["reward"][1] ** 2)
 
@@ -200,11 +184,11 @@ class Ensemble(struct.PyTreeNode):
         variance = predictions.change.var(axis=0, ddof=1).sum(axis=-1) + predictions.reward.var(axis=0, ddof=1)
         return jnp.sqrt(2 * variance) / jnp.maximum(self.usual_disagreement, 1e-6)
 
-    def change_error(self, prediction: Prediction, steps: Steps) -> Array:
+    def change_error(self, prediction: Prediction, steps: Rows) -> Array:
         return prediction.change - self._standard("change", steps.next_observation - steps.observation)
 
-    def loss(self, params: nn.Params, steps: Steps) -> tuple[Array, Array]:
-        """What training lowers, and the plain error by which it is stopped."""
+    def loss(self, params: nn.Params, steps: Rows) -> tuple[Array, Array]:
+        """Returns the training loss, and the unweighted error that is used for early stopping."""
         prediction = self.predict(params, steps.observation, steps.action, steps.time)
         miss = prediction.reward - self._standard("reward", steps.reward)
         ending = steps.usable * optax.sigmoid_binary_cross_entropy(prediction.ending_logit, 1.0 * steps.terminal)
@@ -230,7 +214,7 @@ class Ensemble(struct.PyTreeNode):
 
 
 def soft_clip(log_variance: Array, low: Any, high: Any) -> Array:
-    """Keeps it between the bounds, and keeps a slope (Chua et al. 2018, appendix A.1)."""
+    """Keeps a log variance between the bounds without losing its gradient (Chua et al. 2018, appendix A.1)."""
     return low + jax.nn.softplus(high - jax.nn.softplus(high - log_variance) - low)
 
 

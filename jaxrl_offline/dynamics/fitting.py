@@ -1,8 +1,8 @@
-"""Training an ensemble. Each member holds out its own share of the episodes, and keeps its best moment on them."""
+"""Trains an ensemble. Each member holds out some episodes, and keeps the parameters that predict them best."""
 
 import dataclasses
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +15,14 @@ from jaxrl_offline._util import arrays
 from jaxrl_offline._util.progress import progress_bar
 from jaxrl_offline.data import Dataset, clusters
 from jaxrl_offline.data.folds import assign_folds
+from jaxrl_offline.data.rows import Rows, take
 from jaxrl_offline.dynamics import validation
-from jaxrl_offline.dynamics.ensemble import Ensemble, Steps
+from jaxrl_offline.dynamics.ensemble import Ensemble
 from jaxrl_offline.dynamics.folds import Folds
 from jaxrl_offline.dynamics.model import Model
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.nn import separate
+from jaxrl_offline.nn.fitting import Training, cosine_decay
 from jaxrl_offline.settings import real, static
 
 _ROUNDS = 25
@@ -54,21 +56,12 @@ class Config:
 @dataclasses.dataclass(frozen=True)
 class _Round:
     ensemble: Ensemble
-    steps: Steps
+    steps: Rows
     folds: Folds
     first: Any
     length: Any
     lr: Any
     batch_size: int = dataclasses.field(metadata={"static": True})
-
-
-class _Member(NamedTuple):
-    index: Any
-    key: Any
-    learner: nn.Learner
-    average: nn.Params
-    best: nn.Params
-    best_error: Any
 
 
 def fit(
@@ -92,9 +85,10 @@ def fit(
     held_out_by = assign_folds(len(cluster), seed, config.members, cluster)
     count = int(held_out_by.max()) + 1
     ensemble = Ensemble.untrained(data, config.hidden, timed)
-    steps, split = jax.device_put((Steps.of(data), Folds.of(data, held_out_by)))
+    steps, split = jax.device_put((Rows.of(data), Folds.of(data, held_out_by)))
     length = (config.steps or int(np.clip(_PASSES * len(data) / config.batch_size, *_DEFAULT_STEPS))) // _ROUNDS
-    members = separate.for_each(_start, ensemble, (np.arange(count), separate.raw_keys(seed, count)))
+    index = np.arange(count)
+    members = separate.for_each(_start, ensemble, separate.raw_keys(seed, count))
 
     errors = []
     if checkpoint and checkpoint.exists():
@@ -104,10 +98,10 @@ def fit(
     with progress_bar("Dynamics", len(errors) * length, _ROUNDS * length, progress) as advance:
         while len(errors) < _ROUNDS and not _has_stalled(errors):
             shared = _Round(ensemble, steps, split, len(errors) * length, length, config.lr, config.batch_size)
-            members = separate.for_each(_train, shared, members)
+            members = separate.for_each(_train, shared, (index, members))
             errors.append(members.best_error)
             if checkpoint:
-                arrays.save(checkpoint, {"members": members, "errors": np.array(errors)})
+                arrays.save(checkpoint, {"members": members._asdict() | {"index": index}, "errors": np.array(errors)})
             advance(length)
     if not np.isfinite(members.best_error).all():
         raise InputError(f"{data.source}: the model of the dynamics diverged")
@@ -119,23 +113,21 @@ def _has_stalled(errors: list[np.ndarray]) -> bool:
     return len(errors) > _PATIENCE and np.array_equal(errors[-1], errors[-1 - _PATIENCE])
 
 
-def _start(ensemble: Ensemble, own: tuple[Array, Array]) -> _Member:
-    index, key = own
-    params = ensemble.network.init(key)
-    return _Member(index, key, nn.Learner.create(params, _RULE), params, params, jnp.float32(jnp.inf))
+def _start(ensemble: Ensemble, key: Array) -> Training:
+    return Training.start(key, ensemble.network.init(key), _RULE)
 
 
-def _train(shared: _Round, member: _Member) -> _Member:
-    def step(count: Array, carry: tuple[nn.Learner, nn.Params]) -> tuple[nn.Learner, nn.Params]:
-        learner, average = carry
-        rows = shared.folds.training(jax.random.fold_in(member.key, count), member.index, shared.batch_size)
-        cosine = 0.505 + 0.495 * jnp.cos(jnp.pi * count / (_ROUNDS * shared.length))
-        rate = shared.lr * cosine * jnp.minimum(1, (count + 1) / _WARM_UP)
-        learner, _ = learner.minimize(lambda params: shared.ensemble.loss(params, shared.steps.at(rows)), rate, _RULE)
-        return learner, nn.polyak(average, learner.params, _AVERAGING)
+def _train(shared: _Round, own: tuple[Array, Training]) -> Training:
+    member, training = own
 
-    carry = member.learner, member.average
-    learner, average = jax.lax.fori_loop(shared.first, shared.first + shared.length, step, carry)
-    _, error = shared.ensemble.loss(average, shared.steps.at(shared.folds.held_out(member.index, _HELD_OUT_ROWS)))
-    best = jax.tree.map(lambda new, old: jnp.where(error < member.best_error, new, old), average, member.best)
-    return member._replace(learner=learner, average=average, best=best, best_error=jnp.fmin(error, member.best_error))
+    def loss(params: nn.Params, _: nn.Params, key: Array) -> Array:
+        batch = take(shared.steps, shared.folds.training(key, member, shared.batch_size))
+        return shared.ensemble.loss(params, batch)[0]
+
+    def rate(count: Array) -> Array:
+        warm_up = jnp.minimum(1, (count + 1) / _WARM_UP)
+        return shared.lr * cosine_decay(count / (_ROUNDS * shared.length), floor=0.01) * warm_up
+
+    training = training.run(jax.grad(loss), shared.first, shared.length, rate, _AVERAGING, _RULE)
+    _, error = shared.ensemble.loss(training.average, take(shared.steps, shared.folds.held_out(member, _HELD_OUT_ROWS)))
+    return training.keep_best(error)

@@ -11,9 +11,9 @@ from jaxrl_offline.data import Dataset
 
 class Folds(NamedTuple):
     rows: Any
-    """Sorted by the member that holds them out."""
+    """The indices of all rows, sorted by the member that holds them out."""
     bounds: Any
-    """Where each member's begin, then their number."""
+    """Where each member's held-out rows begin in `rows`, followed by the number of rows."""
 
     @classmethod
     def of(cls, data: Dataset, held_out_by: np.ndarray) -> "Folds":
@@ -25,5 +25,5 @@ class Folds(NamedTuple):
         return self.rows[jax.random.randint(key, (count,), last, first + len(self.rows)) % len(self.rows)]
 
     def held_out(self, member: Array, count: int) -> Array:
-        """The same rows at each call."""
+        """Samples a member's held-out rows, and gives the same ones at each call."""
         return self.rows[jax.random.randint(jax.random.key(0), (count,), self.bounds[member], self.bounds[member + 1])]

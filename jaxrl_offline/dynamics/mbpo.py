@@ -1,8 +1,8 @@
 """MBPO's model (Janner, Fu, Zhang and Levine 2019), as OfflineRL-Kit has it for MOPO, MOBILE and COMBO.
 
-Their published penalties multiply this model's deviations, so their presets need it. It differs from `Ensemble` in that
-its targets keep their units, the bounds of its variances are learned, its rewards are drawn, nothing is clipped, only
-its best members roll out, and a written rule says where episodes end.
+Their published penalties multiply this model's standard deviations, so their presets need it. It differs from
+`Ensemble` in that its targets keep their units, the bounds of its variances are learned, its rewards are drawn, nothing
+is clipped, only its best members roll out, and a written rule says where episodes end.
 """
 
 from typing import Any, Literal
@@ -41,13 +41,13 @@ def has_ended(rule: Termination | None, observation: Any) -> Array:
 
 
 def gaussian_loss(error: Array, log_variance: Array) -> Array:
-    """Twice the negative log likelihood, less a constant, as a mean (Chua et al. 2018)."""
+    """Computes the mean of twice the negative log likelihood, up to a constant (Chua et al. 2018)."""
     chex.assert_equal_shape([error, log_variance])
     return jnp.mean(error**2 * jnp.exp(-log_variance) + log_variance)
 
 
 class Model(struct.PyTreeNode):
-    """A tree of arrays. A target is the change of the observation, followed by the reward."""
+    """The model is a tree of arrays. It predicts targets: the change of the observation, followed by the reward."""
 
     params: nn.Params
     """The members' networks, the best first, and the bounds of the variances, which they share."""
@@ -70,7 +70,7 @@ class Model(struct.PyTreeNode):
         targets = observation_size + 1
         networks = jax.vmap(_network(inputs, hidden, targets).init)(jax.random.split(key, members))
         params = {name: jnp.full(targets, bound, jnp.float32) for name, bound in _FIRST_BOUNDS.items()}
-        # The source's weights have half of LeCun's deviation.
+        # The source's weights have half of LeCun's standard deviation.
         params["members"] = jax.tree.map(lambda weights: weights / 2, networks)
         return cls(params, jnp.zeros(inputs), jnp.ones(inputs), tuple(hidden), termination)
 
@@ -80,7 +80,7 @@ class Model(struct.PyTreeNode):
 
     @property
     def elites(self) -> int:
-        """So many of the first members roll out."""
+        """The number of members that are used in rollouts. They come first, having the lowest held-out errors."""
         return round(_ELITE_SHARE * self.members)
 
     def gaussian(self, member: nn.Params, inputs: Array) -> tuple[Array, Array]:
@@ -91,7 +91,7 @@ class Model(struct.PyTreeNode):
         return mean, soft_clip(log_variance, *bounds)
 
     def loss(self, inputs: Array, targets: Array) -> Array:
-        """Each member has its own batch, on the leading axis."""
+        """Computes the training loss, from a separate batch for each member on the leading axis."""
         networks = self.params["members"]
         mean, log_variance = jax.vmap(self.gaussian)(networks, inputs)
         decays = {depth: _HIDDEN_DECAYS[min(depth, len(_HIDDEN_DECAYS) - 1)] for depth in range(len(self.hidden))}
@@ -106,20 +106,20 @@ class Model(struct.PyTreeNode):
         return jnp.mean((mean - targets) ** 2, axis=(1, 2))
 
     def predict_all(self, observation: Array, action: Array) -> Prediction:
-        """By every member, with the member first, in the data's units. There is no logit of the ending."""
+        """Predicts a step with every member, on the leading axis, in the data's units. It has no ending logit."""
         inputs = jnp.concatenate([observation, action], axis=-1)
         mean, log_variance = fast_paths.map_members(self.gaussian, self.params["members"], inputs)
         return Prediction(mean[..., :-1], log_variance[..., :-1], mean[..., -1], log_variance[..., -1], None)
 
     def outcome(self, key: Array, observation: Array, prediction: Prediction) -> tuple[Array, Array, Array]:
-        """A drawn successor and reward, and 1 where that successor ends the episode."""
+        """Takes one step: it returns a drawn successor and reward, and 1 where that successor ends the episode."""
         noise = nn.noise(jax.random.normal, key, (*prediction.reward.shape, observation.shape[-1] + 1))
         following = observation + prediction.change + jnp.exp(prediction.change_log_variance / 2) * noise[..., :-1]
         reward = prediction.reward + jnp.exp(prediction.reward_log_variance / 2) * noise[..., -1]
         return following, reward, has_ended(self.termination, following).astype(jnp.float32)
 
     def deviation(self, prediction: Prediction) -> Array:
-        """The length of a member's predicted deviations of the successor and the reward (Yu et al. 2020)."""
+        """Gives the norm of the predicted standard deviations of the successor and the reward (Yu et al. 2020)."""
         return jnp.sqrt(jnp.exp(prediction.change_log_variance).sum(axis=-1) + jnp.exp(prediction.reward_log_variance))
 
 

@@ -12,7 +12,7 @@ from jaxrl_offline import nn
 from jaxrl_offline._util import arrays
 from jaxrl_offline._util.progress import progress_bar
 from jaxrl_offline.data import Dataset
-from jaxrl_offline.data.dataset import Transitions
+from jaxrl_offline.data.rows import Rows, take
 from jaxrl_offline.data.scaling import mean_and_scale
 from jaxrl_offline.dynamics import mbpo
 from jaxrl_offline.errors import InputError
@@ -36,20 +36,20 @@ class Fit(NamedTuple):
 
     learner: nn.Learner
     best: nn.Params
-    """Each member at its last improvement."""
+    """Each member's parameters as they were at its last clear improvement."""
     best_errors: Any
     epochs: Any
     stalled: Any
-    """Epochs since any member improved."""
+    """The number of epochs since any member improved."""
     format_version: Any = FORMAT_VERSION
 
 
 def load_or_fit(path: Path, data: Dataset, start: mbpo.Model, steps: int, seed: int, progress: bool) -> mbpo.Model:
     """Fits `start` for at most the whole epochs nearest to `steps`, going on from any file at `path`."""
-    observation, action, reward, following, _ = _rows_with_successors(data, start.termination)
-    order = np.random.default_rng(seed).permutation(len(reward))
-    inputs = np.column_stack([observation, action])[order]
-    targets = np.column_stack([following - observation, reward])[order]
+    rows = _rows_with_successors(data, start.termination)
+    order = np.random.default_rng(seed).permutation(len(rows.reward))
+    inputs = np.column_stack([rows.observation, rows.action])[order]
+    targets = np.column_stack([rows.next_observation - rows.observation, rows.reward])[order]
     count = max(1, min(int(_HELD_OUT_SHARE * len(order)), _MOST_HELD_OUT))
     held_out, training = jax.device_put(((inputs[:count], targets[:count]), (inputs[count:], targets[count:])))
     input_mean, input_scale = mean_and_scale(inputs[count:])
@@ -102,18 +102,18 @@ def _epoch(
     return learner, model.replace(params=learner.params).errors(*held_out)
 
 
-def _rows_with_successors(data: Dataset, rule: mbpo.Termination | None) -> Transitions:
+def _rows_with_successors(data: Dataset, rule: mbpo.Termination | None) -> Rows:
     """Refuses a rule for another body or for other units, which would end the rollouts in the wrong places."""
-    steps = data.transitions
+    steps = Rows.of(data)
     fits_size = rule is None or steps.observation.shape[1] == _OBSERVATION_SIZES[rule]
     ended = np.asarray(mbpo.has_ended(rule, steps.next_observation)) if fits_size else ~steps.terminal
-    if np.mean(ended & ~steps.terminal) > _MOST_MISJUDGED:
+    if np.mean(ended & ~steps.terminal, where=steps.usable) > _MOST_MISJUDGED:
         raise InputError(
             f"{data.source}: --termination {rule} would end episodes where this log goes on. "
             "It fits only that body's observations, in their own units (--no-standardize)"
         )
     # Some logs put the next reset, or nothing, after a terminal.
-    unexplained = steps.terminal & ~ended
+    unexplained = steps.usable & steps.terminal & ~ended
     if unexplained.any() and rule in (None, "halfcheetah"):
         raise InputError(f"{data.source} has terminals, so it needs its own body's --termination, or --model default")
-    return Transitions(*(field[~unexplained] for field in steps))
+    return take(steps, steps.usable & ~unexplained)

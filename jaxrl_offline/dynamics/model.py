@@ -9,11 +9,11 @@ from jaxrl_offline.dynamics.ensemble import Ensemble
 
 
 class Error(NamedTuple):
-    """After replaying so many logged actions of held-out episodes. A root mean square, in the log's deviations."""
+    """The RMS error, in the log's standard deviations, after replaying `steps` actions of held-out episodes."""
 
     steps: int
     observation: float
-    """For numbered states, the share that are wrong."""
+    """For numbered states, this is instead the share of predictions that are wrong."""
     reward: float
 
 
@@ -24,19 +24,19 @@ class Model:
     """For each episode, the member that never trained on it."""
     errors: tuple[Error, ...]
     ending_error: float
-    """The held-out log loss of the ending, as a share of a constant rate's. 0 if that has none."""
+    """The held-out log loss on endings, relative to predicting a constant rate. It is 0 if that has no loss."""
     steps: int
     """The gradient steps that each member took."""
     fingerprint: str
-    """Of its data."""
+    """The fingerprint of the dataset that the model was fitted to."""
     settings: dict | None = None
-    """Those that `load_or_fit` was given, with the seed."""
+    """The settings that `load_or_fit` was given, with the seed."""
 
     def summary(self) -> str:
-        errors = "; ".join(f"{x.observation:.2g} and {x.reward:.2g} after {x.steps}" for x in self.errors)
+        errors = "; ".join(f"{x.observation:.2g} and {x.reward:.2g} at step {x.steps}" for x in self.errors)
         text = (
-            f"The model has {self.ensemble.members} members, trained for {self.steps:,} steps. Its held-out errors in "
-            f"the observation and the reward, as shares of their deviations, are by steps ahead: {errors}."
+            f"The model has {self.ensemble.members} members, trained for {self.steps:,} steps. Replaying held-out "
+            f"episodes, its RMS errors in the observation and the reward, in standard deviations, are {errors}."
         )
         if self.ending_error:
             text += f" Its log loss on endings is {self.ending_error:.0%} of a constant rate's."

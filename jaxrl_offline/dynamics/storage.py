@@ -1,4 +1,4 @@
-"""A model as one .npz file, so that it is fitted once."""
+"""Stores a model as one .npz file, so that it need be fitted only once."""
 
 import dataclasses
 import json
@@ -65,7 +65,7 @@ def load_or_fit(
     progress: bool = False,
     checkpoint: Path | None = None,
 ) -> Model:
-    """The model in this file, which must be of these data and any `config`. If there is none, one is fitted."""
+    """Loads the model in this file, which must match the data and any `config`, or else fits and saves one."""
     wanted = settings.to_json(config or Config()) | {"seed": int(seed)}
     if files.path(path).exists():
         _log.info(f"Using the model in {path}.")

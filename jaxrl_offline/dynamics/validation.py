@@ -1,4 +1,4 @@
-"""What each member's held-out episodes say about an ensemble."""
+"""Measures an ensemble's errors on the episodes that each member held out."""
 
 from typing import Any, NamedTuple
 
@@ -8,7 +8,8 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxrl_offline.dynamics.ensemble import Ensemble, Steps
+from jaxrl_offline.data.rows import Rows, take
+from jaxrl_offline.dynamics.ensemble import Ensemble
 from jaxrl_offline.dynamics.folds import Folds
 from jaxrl_offline.dynamics.model import Error
 from jaxrl_offline.nn import separate
@@ -21,7 +22,7 @@ _UNEXPLAINED_BY_CHANCE = 0.05
 
 
 class _Measured(NamedTuple):
-    """Sums over one member's held-out rows, but for the disagreements."""
+    """All but `disagreement` are sums over one member's held-out rows."""
 
     continuing: Any
     change_error: Any
@@ -30,11 +31,11 @@ class _Measured(NamedTuple):
     ending_loss: Any
     disagreement: Any
     replayed: Any
-    """By steps ahead: the number and squared errors of the observations, and then of the rewards."""
+    """Each step ahead has the count and summed squared error of the observations, and then of the rewards."""
 
 
-def measure(ensemble: Ensemble, steps: Steps, folds: Folds) -> tuple[Ensemble, tuple[Error, ...], float]:
-    """The ensemble with its `chance` and `usual_disagreement`, its errors by steps ahead, and that of its ending."""
+def measure(ensemble: Ensemble, steps: Rows, folds: Folds) -> tuple[Ensemble, tuple[Error, ...], float]:
+    """Returns the ensemble with `chance` and `usual_disagreement` set, its replay errors, and its ending error."""
     found = separate.for_each(_measure, (ensemble, steps, folds), np.arange(ensemble.members))
     total = _Measured(*(x.sum(axis=0) for x in found))
     ensemble = ensemble.replace(
@@ -53,13 +54,10 @@ def measure(ensemble: Ensemble, steps: Steps, folds: Folds) -> tuple[Ensemble, t
     return ensemble, tuple(errors), float(total.ending_loss / constant) if constant else 0.0
 
 
-def _measure(shared: tuple[Ensemble, Steps, Folds], member: Array) -> _Measured:
+def _measure(shared: tuple[Ensemble, Rows, Folds], member: Array) -> _Measured:
     ensemble, steps, folds = shared
-    rows = steps.at(folds.held_out(member, _ROWS))
-    own, other = (
-        ensemble.predict(ensemble.member(index), rows.observation, rows.action, rows.time)
-        for index in (member, (member + 1) % ensemble.members)
-    )
+    rows = take(steps, folds.held_out(member, _ROWS))
+    own, other = ensemble.predict_pair(member, rows.observation, rows.action, rows.time)
     error = jnp.ones_like(rows.observation) if ensemble.scaler.states else ensemble.change_error(own, rows)
     return _Measured(
         continuing=rows.continues.sum(),
@@ -72,17 +70,17 @@ def _measure(shared: tuple[Ensemble, Steps, Folds], member: Array) -> _Measured:
     )
 
 
-def _replay(ensemble: Ensemble, member: Array, steps: Steps, first: Array) -> Array:
+def _replay(ensemble: Ensemble, member: Array, steps: Rows, first: Array) -> Array:
     params = ensemble.member(member)
 
     def step(observation: Array, ahead: Array) -> tuple[Array, Array]:
-        logged = steps.at(first + ahead)
+        logged = take(steps, first + ahead)
         live = logged.time == steps.time[first] + ahead  # so it is the same episode
         prediction = ensemble.predict(params, observation, logged.action, logged.time)
-        following = ensemble.successor(jax.random.key(ahead), observation, prediction, noise=0)
+        following, reward, _ = ensemble.outcome(jax.random.key(ahead), observation, prediction, noise=0)
         miss = (following - logged.next_observation) / ensemble.scaler.observation_scale
         error = jnp.mean(miss != 0 if ensemble.scaler.states else miss**2, axis=-1)
-        reward_error = ((ensemble.reward(prediction) - logged.reward) / ensemble.units["reward"][1]) ** 2
+        reward_error = ((reward - logged.reward) / ensemble.units["reward"][1]) ** 2
         seen = live & logged.continues
         return following, jnp.array([seen.sum(), jnp.sum(error, where=seen), live.sum(), jnp.sum(live * reward_error)])
 

@@ -31,7 +31,7 @@ __all__ = [
 
 class Log(NamedTuple):
     action: Any
-    """(rows,), counted from 0."""
+    """The logged actions, (rows,), are counted from 0."""
     reward: Any
     """(rows,)"""
     propensity: Any
@@ -43,7 +43,7 @@ class Log(NamedTuple):
 
 
 class ContinuousLog(NamedTuple):
-    """For `analyze_bandit`, which smooths the target with a kernel. Every field is (rows,)."""
+    """A log with continuous actions, whose target `analyze_bandit` smooths with a kernel. Every field is (rows,)."""
 
     action: Any
     reward: Any

@@ -13,7 +13,7 @@ from jaxrl_offline.estimators.statistic import Statistic
 
 
 def codes(cluster: Any, rows: int) -> np.ndarray | None:
-    """Clusters counted from 0."""
+    """Numbers each row's cluster from 0, or gives None if there are no clusters."""
     return None if cluster is None else level_codes(cluster, "cluster", rows)
 
 

@@ -25,7 +25,7 @@ _ERRORS = 3
 @dataclasses.dataclass(frozen=True)
 class Diagnostics:
     effective_sample_size: float | None
-    """(sum w)^2 / sum w^2, in rows or episodes. None for an estimate that uses no weights."""
+    """This is (sum w)^2 / sum w^2, in rows or episodes, or None for an estimate that uses no weights."""
     largest_weight_share: float | None
     unsupported_mass: float
     """How much of the target's probability falls where the log has nothing to say."""
@@ -50,14 +50,14 @@ def of_rows(
     cluster: np.ndarray | None = None,
     row_weight: np.ndarray | None = None,
 ) -> Diagnostics:
-    """`never_logged` is the target's share of actions that no row has, and `cluster` counts from 0."""
+    """Checks the weights of a bandit log. `never_logged` is the target's mass on actions that no row has."""
     whole = weights if row_weight is None else weights * row_weight
     found = _from_weights(whole, sample_weights.reweighted(weights, row_weight), never_logged, "rows", cluster, cluster)
     reward = reward[weights > 0]
     usual = np.median(reward) if len(reward) else 0.0
     unusual = int(np.sum(reward != usual))
     if unusual < min(_MIN_INFORMATIVE_REWARDS, len(reward) / 4):
-        warning = f"only {unusual} of the rows that count have a reward other than {usual:g}: too few to rank policies"
+        warning = f"only {unusual} rows with any weight have a reward other than {usual:g}: too few to rank policies"
         return found.with_warnings(warning)
     return found
 
@@ -71,7 +71,7 @@ def of_episodes(log: sequential.AnyLog, cluster: np.ndarray | None = None) -> Di
 
 
 def of_steps(weights: np.ndarray, ratios: np.ndarray, lengths: Any, cluster: np.ndarray | None) -> Diagnostics:
-    """From each episode's whole weight and each step's own ratio."""
+    """Checks the weights of episodes, given each episode's whole weight and each step's own ratio."""
     of_step = None if cluster is None else np.repeat(cluster, lengths)
     return _from_weights(weights, ratios, 0.0, "episodes", cluster, of_step)
 
@@ -91,11 +91,11 @@ def _from_weights(
     if not total:
         warnings.append(f"the target agrees with none of the logged {units}, so the log cannot check the model")
     elif size < _MIN_EFFECTIVE_SIZE:
-        warnings.append(f"the {len(weights):,} {units} are worth only {size:.1f}, so the intervals may be too narrow")
+        warnings.append(_too_few(size, len(weights), units))
     elif share > _MAX_WEIGHT_SHARE:
         warnings.append(f"one of the {units} carries {share:.0%} of the weight")
     elif cluster is not None and (worth := total**2 / np.square(np.bincount(cluster, weights)).sum()) < _MIN_CLUSTERS:
-        warnings.append(f"the {units} that count come from the equivalent of only {worth:.1f} clusters")
+        warnings.append(f"the weighted {units} come from the equivalent of only {worth:.1f} clusters")
 
     # One-step ratios average to the target's mass on the logged support (Sachdeva, Su and Joachims 2020).
     mean = ratios.mean()
@@ -105,6 +105,10 @@ def _from_weights(
     if mean - 1 > max(noise, _MAX_UNSUPPORTED):
         warnings.append(f"the importance ratios average {mean:.2f}, not 1, so the propensities look wrong")
     return Diagnostics(size, share, unsupported, tuple(warnings))
+
+
+def _too_few(size: float, count: int, units: str) -> str:
+    return f"the effective sample size is only {size:.1f} of {count:,} {units}, so the intervals may be too narrow"
 
 
 def lack_of_support(mass: float) -> list[str]:
@@ -118,9 +122,7 @@ def with_ratios(found: Diagnostics, ratios: np.ndarray) -> Diagnostics:
     size = float(np.nan_to_num(1 / np.square(weights).sum()))
     found = dataclasses.replace(found, effective_sample_size=size, largest_weight_share=float(weights.max()))
     if size < _MIN_EFFECTIVE_SIZE:
-        return found.with_warnings(
-            f"the {len(ratios):,} rows are worth only {size:.1f}, so the intervals may be too narrow"
-        )
+        return found.with_warnings(_too_few(size, len(ratios), "rows"))
     return found
 
 

@@ -111,7 +111,7 @@ def visits_per_row(
     discount: ArrayLike,
     weight: Any = 1.0,
 ) -> Array:
-    """The target's discounted visits to each pair, over the weight of the pair's rows."""
+    """Computes the target's discounted visits to each state and action, divided by the weight of the pair's rows."""
     chex.assert_equal_shape([state, action, next_state, terminal])
     target = jnp.asarray(target)
     states = len(target)
@@ -145,11 +145,11 @@ class Log(NamedTuple):
     length: Any
     """(episodes,)"""
     q_hat: Any = None
-    """At the logged action. Only `drl` needs it and the next two."""
+    """The target's fitted Q at the logged action. Only `drl` needs it and the next two fields."""
     next_v_hat: Any = None
     """The mean of the same Q over the target's actions, at the successor."""
     start_v_hat: Any = None
-    """That mean at each episode's first state, (episodes,)."""
+    """The mean of the same Q over the target's actions at each episode's first state, (episodes,)."""
 
 
 def _weighted_sum(log: Log, values: Array, gamma: ArrayLike) -> Statistic:

@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import struct
 from jax import Array
 
 from jaxrl_offline import nn, settings
 from jaxrl_offline.data import Dataset
+from jaxrl_offline.data.rows import Rows, take
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.estimators.q_function import QFunction, State
-from jaxrl_offline.estimators.rows import Rows, Targets, pairs, take
+from jaxrl_offline.estimators.q_function import QFunction
 from jaxrl_offline.nn import separate
+from jaxrl_offline.nn.fitting import Training, cosine_decay
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "Fit", "Targets", "fit", "tabular"]
@@ -51,15 +51,29 @@ class Config:
     """How often the steps or widths may change while the held-out error falls. Unset: 2, or 0 if either is given."""
 
 
+class Targets(NamedTuple):
+    """What each policy would do at every step of a dataset.
+
+    Discrete actions are given as probabilities, (policies, steps, actions), and continuous ones as draws,
+    (policies, steps, draws, size).
+    """
+
+    here: Any
+    following: Any
+    """What each policy would do at the step's successor."""
+    action: Any
+    """The action at which each step's Q is regressed: the logged one, with the policy first."""
+
+
 class Fit(NamedTuple):
-    """Results with the policy first and the member second."""
+    """The fitted Q-functions. Arrays have the policy on their first axis and the member on their second."""
 
     value: np.ndarray
-    """The mean over the member's weighted start states."""
+    """The policy's value, as a mean over the member's weighted start states."""
     history: np.ndarray
-    """That value at 20 evenly spaced moments of the fit."""
+    """The policy's value at 20 evenly spaced points of the fit."""
     predict: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
-    """Given a member for each step: Q at the logged action, V, and V at the successor, each (policies, steps)."""
+    """Takes a member for each step, and gives the logged action's Q, V and the successor's V: (policies, steps)."""
     warnings: list[list[str]]
     regression: Any = None
     params: Any = None
@@ -94,6 +108,11 @@ def fit(
     return Fit(history[..., -1], history, predict, warnings, regression, params)
 
 
+def pairs(policies: int, members: int) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs every policy with every member, with the policy changing slowest."""
+    return np.divmod(np.arange(policies * members), members)
+
+
 def _fit(shared: tuple["_Regression", Rows, Targets], own: tuple) -> tuple[nn.Params, Array, Array]:
     regression, rows, targets = shared
     policy, key, weights = own
@@ -124,7 +143,7 @@ def steps_beyond_the_log(data: Dataset, horizon: int | None) -> int:
 
 
 def look_ahead(data: Dataset, discount: float, horizon: int | None) -> float:
-    """About how many steps a value depends on."""
+    """Estimates the effective horizon, which is about how many steps a value depends on."""
     undiscounted = 3 * float(data.episode_lengths.mean()) + steps_beyond_the_log(data, horizon)
     return min(1 / (1 - discount) if discount < 1 else undiscounted, horizon or math.inf)
 
@@ -138,9 +157,10 @@ class _Regression(struct.PyTreeNode):
     low: float
     high: float
     margin: float
-    """How far past those limits a fitted value may stray unremarked."""
+    """How far a fitted value may lie outside `low` to `high` without a warning."""
     reach: float
-    rate: float
+    averaging: float
+    """The share of the way that the target network moves at each step."""
     config: Config = struct.field(pytree_node=False)
 
     @classmethod
@@ -159,37 +179,37 @@ class _Regression(struct.PyTreeNode):
 
         unlogged = steps_beyond_the_log(data, horizon)
         reach = look_ahead(data, discount, horizon)
-        rate = min(1.0, max(0.005, _HORIZONS * reach / config.steps))
+        averaging = min(1.0, max(0.005, _HORIZONS * reach / config.steps))
         hashable = dataclasses.replace(config, hidden=tuple(config.hidden))
-        return cls(q_function, data.episode_starts, unlogged, float(low), float(high), margin, reach, rate, hashable)
+        return cls(
+            q_function, data.episode_starts, unlogged, float(low), float(high), margin, reach, averaging, hashable
+        )
 
     def fit(self, key: Array, rows: Rows, target: Targets, weights: Array) -> tuple[nn.Params, Array, Array]:
-        """One member's parameters, its value over time, and the share of its backups that no return could equal."""
+        """Fits one member, and returns its parameters, its value over time, and its share of impossible backups."""
         config = self.config
         q_function = self.q_function
-        learning_rate = optax.cosine_decay_schedule(config.lr, config.steps, alpha=0.05)
+        length = config.steps // _CHECKS
+        start_state = take(rows.state, self.starts)
 
-        def step(carry: tuple[nn.Learner, nn.Params], count: Array) -> tuple[Any, None]:
-            learner, frozen = carry
-            batch, own = self._draw(jax.random.fold_in(key, count), rows, target, config.batch_size)
+        def loss(params: nn.Params, frozen: nn.Params, key: Array) -> Array:
+            batch, own = self._draw(key, rows, target, config.batch_size)
             following = jnp.clip(q_function.value(frozen, batch.next_state, own.following), self.low, self.high)
             backup = batch.reward + config.discount * jnp.where(batch.terminal, 0, following)
+            error = (backup - q_function.q(params, batch.state, own.action)) / q_function.scale
+            return jnp.mean(weights[batch.episode] * batch.usable * error**2)
 
-            def loss(params: nn.Params) -> tuple[Array, None]:
-                error = (backup - q_function.q(params, batch.state, own.action)) / q_function.scale
-                return jnp.mean(weights[batch.episode] * batch.usable * error**2), None
+        def learning_rate(count: Array) -> Array:
+            return config.lr * cosine_decay(count / config.steps, floor=0.05)
 
-            learner, _ = learner.minimize(loss, learning_rate(count))
-            return (learner, nn.polyak(frozen, learner.params, self.rate)), None
+        def one_round(training: Training, first: Array) -> tuple[Training, Array]:
+            training = training.run(jax.grad(loss), first, length, learning_rate, self.averaging)
+            values = q_function.value(training.average, start_state, target.here[self.starts])
+            return training, jnp.average(values, weights=weights)
 
-        def stretch(carry: Any, counts: Array) -> tuple[Any, Array]:
-            carry, _ = jax.lax.scan(step, carry, counts)
-            first = State(rows.observation[self.starts], rows.time[self.starts])
-            return carry, jnp.average(q_function.value(carry[1], first, target.here[self.starts]), weights=weights)
-
-        params = q_function.network.init(key)
-        counts = jnp.arange(config.steps // _CHECKS * _CHECKS).reshape(_CHECKS, -1)
-        (_, params), history = jax.lax.scan(stretch, (nn.Learner.create(params), params), counts)
+        training = Training.start(key, q_function.network.init(key))
+        training, history = jax.lax.scan(one_round, training, length * jnp.arange(_CHECKS))
+        params = training.average
 
         batch, own = self._draw(key, rows, target, 4096)
         possible = self._is_possible(q_function.value(params, batch.next_state, own.following))
@@ -220,7 +240,7 @@ class _Regression(struct.PyTreeNode):
                 f"fitted Q-values leave the range that the rewards allow, {self.low:.4g} to {self.high:.4g}"
             )
         drift = value - history[-_CHECKS // 4 - 1]
-        if self.rate * self.config.steps < 4 * self.reach:
+        if self.averaging * self.config.steps < 4 * self.reach:
             warnings.append("FQE has not converged: the run is too short for the horizon. Use more --steps")
         elif not abs(drift) <= max(0.1 * self.q_function.scale, 0.03 * abs(value)):
             warnings.append(

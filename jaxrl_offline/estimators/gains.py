@@ -28,9 +28,9 @@ class Spread(NamedTuple):
     covariance: np.ndarray
     """(estimates, estimates)"""
     units: int
-    """The independent units behind them: one more than the degrees of freedom."""
+    """The number of independent units, which is one more than the degrees of freedom."""
     skewness: Any = 0.0
-    """Of each estimate's sampling distribution."""
+    """The skewness of each estimate's sampling distribution."""
 
     @property
     def standard_error(self) -> np.ndarray:
@@ -40,12 +40,12 @@ class Spread(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Comparison:
     gains: list[Estimate]
-    """Each candidate's own estimate. The intervals hold all together, and so for whichever is picked."""
+    """Each candidate's estimated gain. The intervals are simultaneous, so they hold for whichever is picked."""
     best: int
     gain: Estimate
-    """The best candidate's, less the luck that made it win."""
+    """The best candidate's gain, corrected for the selection bias of picking the best."""
     standard_error: float
-    """Of the best candidate's gain."""
+    """The standard error of the best candidate's gain."""
     critical_value: float
     """The intervals' half width in standard errors, before skewness widens one side."""
 
@@ -80,7 +80,7 @@ class Influence(NamedTuple):
 
 
 def spread_of(statistics: Iterable[Statistic], cluster: Any = None) -> Spread:
-    """By the delta method, from statistics of the same units."""
+    """Computes the joint sampling error of statistics of the same units, by the delta method."""
     return Influence.of(statistics, cluster).spread()
 
 
@@ -135,7 +135,7 @@ def _intervals(spread: Spread, critical: float) -> list[Estimate]:
 
 
 def _widened(critical: float, skewness: Any) -> np.ndarray:
-    """The errors from a skewed mean to its upper limit, by Hall's 1992 cubic. Being noisy, it never narrows."""
+    """Counts the standard errors up to a skewed mean's upper limit (Hall 1992), and never fewer than `critical`."""
     skewness = np.maximum(skewness, 1e-6)
     return 3 / skewness * (1 - np.cbrt(1 - skewness * (critical + skewness / 6)))
 

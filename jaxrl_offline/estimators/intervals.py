@@ -1,6 +1,6 @@
 """Intervals around a `Statistic`, computed on the host in float64.
 
-They cover the luck of which rows or episodes were logged. They do not cover a model's bias, wrong propensities,
+They cover the sampling error of the rows or episodes. They do not cover a model's bias, wrong propensities,
 confounding, the bias of clipping, or actions that the log never tried. `cluster` labels rows that depend on each other.
 """
 
@@ -121,7 +121,7 @@ def linearized(statistic: Statistic) -> tuple[float, np.ndarray]:
 
 
 def spanning(estimate: Estimate, other: Estimate) -> Estimate:
-    """The first estimate, with an interval that holds both."""
+    """Returns the first estimate, with its interval widened to contain the other's."""
     return Estimate(estimate.value, min(estimate.low, other.low), max(estimate.high, other.high))
 
 

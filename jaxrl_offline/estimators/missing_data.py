@@ -21,12 +21,12 @@ class Log(NamedTuple):
     """One entry for each unit of the population, observed or not."""
 
     outcome: Any
-    """Anything, NaN included, where it was not observed."""
+    """The outcome may be anything, NaN included, where it was not observed."""
     observed: Any
     propensity: Any = None
     """The chance of being observed."""
     prediction: Any = None
-    """A model's outcome."""
+    """The outcome that a model predicts for the unit."""
 
 
 def _outcome(log: Log) -> Array:

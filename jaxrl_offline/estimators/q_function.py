@@ -1,29 +1,24 @@
 """The Q-network of fitted Q evaluation. It works in standard units, and takes and returns the user's."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import Array
-from scipy import signal
 
 from jaxrl_offline import nn
 from jaxrl_offline.data import Dataset, Discrete
+from jaxrl_offline.data.returns import returns_to_go
+from jaxrl_offline.data.rows import State
 from jaxrl_offline.data.scaling import CLOCK_FEATURES, Scaler, clock_features, mean_and_scale
 
 _DISCRETE_FEATURES = 192
 
 
-class State(NamedTuple):
-    observation: Any
-    time: Any
-    """The steps before it in its episode. Only a finite horizon makes that matter."""
-
-
 class QFunction(struct.PyTreeNode):
-    """A tree of arrays, so that a second dataset of the same shape compiles nothing."""
+    """The Q-function is a tree of arrays, so that a second dataset of the same shape compiles nothing."""
 
     scaler: Scaler
     action_units: tuple[Any, Any] | None
@@ -83,7 +78,7 @@ class QFunction(struct.PyTreeNode):
         return (network(exposed, self._inputs(state)) @ of_state) * (target @ of_action)
 
     def surely(self, action: Array) -> Array:
-        """The target that takes just this action."""
+        """Writes an action as a policy that always takes it, in the form that `value` and `features` read."""
         return jax.nn.one_hot(action, self.outputs) if self.action_units is None else action[..., None, :]
 
     def _inputs(self, state: State) -> Array:
@@ -97,13 +92,7 @@ class QFunction(struct.PyTreeNode):
 
 
 def return_mean_and_spread(data: Dataset, discount: float) -> tuple[float, float]:
-    """The size of the logged returns, from a sample of steps."""
+    """Estimates the mean and standard deviation of the logged returns-to-go. The latter is kept above 0."""
     reward = data.steps.reward.astype(np.float64)
     returns = returns_to_go(reward, data, discount)[np.linspace(0, len(reward) - 1, 1000).astype(int)]
     return float(returns.mean()), float(max(returns.std(), 0.01 * abs(returns.mean()), reward.std()) or 1)
-
-
-def returns_to_go(reward: np.ndarray, data: Dataset, discount: float) -> np.ndarray:
-    across_episodes = np.append(signal.lfilter([1], [1, -discount], reward[::-1])[::-1], 0)
-    end = data.episode_ends[data.episode_of_step]
-    return across_episodes[:-1] - discount ** (end - np.arange(len(end))) * across_episodes[end]

@@ -23,7 +23,7 @@ _BISECTIONS = 16
 
 @dataclasses.dataclass(frozen=True)
 class Sensitivity:
-    """Odds ratios, from 1 for no confounder. Infinite if none up to `MAX_STRENGTH` is enough."""
+    """Strengths are odds ratios, where 1 is no confounder. They are infinite if `MAX_STRENGTH` is not enough."""
 
     erases_gain: float
     """The strength at which the estimate could be 0."""
@@ -55,7 +55,7 @@ def _worst_case_of(movable: np.ndarray, residual: np.ndarray) -> Callable[[float
 def analyze(
     gain: np.ndarray, movable: np.ndarray, residual: np.ndarray, critical_value: float, cluster: Any = None
 ) -> Sensitivity:
-    """For a gain or loss that is the mean of the terms `gain`, with an interval of `critical_value` errors a side."""
+    """Finds the confounding that erases the mean of `gain`, or lets `critical_value` standard errors reach 0."""
     sign = 1 if gain.mean() >= 0 else -1
     change = _worst_case_of(movable, sign * residual)
     code = clusters.codes(cluster, len(gain))

@@ -35,7 +35,6 @@ __all__ = [
     "sntis",
     "tis",
     "wdr",
-    "wdr_or_model",
 ]
 
 
@@ -45,7 +44,7 @@ class Log(NamedTuple):
     action: Any
     reward: Any
     behavior_prob: Any
-    """Of the logged action."""
+    """The logging policy's probability of the logged action."""
     target_probs: Any
     """(episodes, steps, actions)"""
     q_hat: Any
@@ -61,7 +60,7 @@ class DensityLog(NamedTuple):
     behavior_log_prob: Any
     target_log_prob: Any
     q_hat: Any
-    """At the logged action."""
+    """The target's fitted Q at the logged action."""
     v_hat: Any
     """The mean of the same Q over the target's actions."""
     length: Any
@@ -175,22 +174,36 @@ def dr(log: AnyLog, gamma: ArrayLike) -> Statistic:
     return Statistic(jnp.sum(weights * corrections + _previous(weights) * values, axis=1))
 
 
-def _residuals(log: AnyLog, gamma: ArrayLike) -> Array:
-    """gamma^t (r + gamma V' - Q), which regroups weighted DR so that each step has a single weight."""
-    q, v = _q_and_v(log)
-    following = jnp.pad(_discounted(log, v, gamma)[:, 1:], ((0, 0), (0, 1)))
-    return _discounted(log, log.reward - q, gamma) + following
+def wdr_residuals(reward: Any, q: Any, next_v: Any, discount_so_far: Any, gamma: ArrayLike) -> Any:
+    """Computes gamma^t (r + gamma V' - Q), which regroups weighted DR so that each step has a single weight.
+
+    `next_v` is 0 at an episode's last step. The steps may be in any layout, in NumPy or in JAX.
+    """
+    chex.assert_equal_shape([reward, q, next_v, discount_so_far])
+    return discount_so_far * (reward + gamma * next_v - q)
+
+
+def wdr_statistic(first_v: Any, weighted_residuals: Any, weights: Any, zero_if_no_weight: bool = False) -> Statistic:
+    """Weighted DR (Thomas and Brunskill 2016) is V at the start, plus the residuals' weighted mean at each time.
+
+    The last two arrays are (episodes, times). A time at which no episode has weight makes the estimate NaN.
+    With `zero_if_no_weight` it adds nothing instead, which leaves the rest of the episode to the model.
+    """
+    chex.assert_equal_shape([weighted_residuals, weights])
+    chex.assert_shape(first_v, weights.shape[:1])
+
+    def correction(means: tuple[Array, Array]) -> Array:
+        residual, weight = means
+        return jnp.sum(residual / (jnp.where(weight > 0, weight, 1) if zero_if_no_weight else weight))
+
+    return Statistic(first_v) + Statistic((weighted_residuals, weights), correction)
 
 
 @Estimator
 def wdr(log: AnyLog, gamma: ArrayLike) -> Statistic:
-    """Weighted doubly robust (Thomas and Brunskill 2016)."""
-    return dm.statistic(log) + weighted_mean(_residuals(log, gamma), _relative_weights(log))
-
-
-@Estimator
-def wdr_or_model(log: AnyLog, gamma: ArrayLike) -> Statistic:
-    """Weighted DR that leaves the steps at which no episode has weight to the model, where `wdr` is NaN."""
+    """Weighted doubly robust (Thomas and Brunskill 2016). It is NaN if at some step no episode has weight."""
+    reward, q, v = (jnp.where(live_steps(log), x, 0.0) for x in (log.reward, *_q_and_v(log)))
+    next_v = jnp.pad(v[:, 1:], ((0, 0), (0, 1)))
+    residuals = wdr_residuals(reward, q, next_v, _discounted(log, jnp.ones_like(reward), gamma), gamma)
     weights = _relative_weights(log)
-    terms = weights * _residuals(log, gamma), weights
-    return dm.statistic(log) + Statistic(terms, lambda means: jnp.sum(means[0] / jnp.where(means[1] > 0, means[1], 1)))
+    return wdr_statistic(v[:, 0], weights * residuals, weights)

@@ -20,7 +20,7 @@ class Statistic:
     terms: Any
     """A tree of arrays with the unit on the leading axis."""
     combine: Callable[[Any], Array] = lambda mean: mean
-    """From the tree of the terms' means to the estimate."""
+    """The function that turns the tree of the terms' means into the estimate."""
 
     def value(self) -> Array:
         return self.combine(jax.tree.map(lambda term: term.mean(axis=0), self.terms))
@@ -41,7 +41,7 @@ class Statistic:
 
 
 def weighted_mean(values: Array, weights: Array) -> Statistic:
-    """sum(w x) / sum(w) over units, summed over any further axis. NaN where no weight is left."""
+    """Computes sum(w x) / sum(w) over units, summed over any further axis. It is NaN where no weight is left."""
     return Statistic((weights * values, weights), lambda means: jnp.sum(means[0] / means[1]))
 
 

@@ -1,7 +1,7 @@
 """Whether weighting makes the rows that count look like the whole log.
 
 Right propensities give weights that average 1 at every context, so no function of the context is correlated with
-them. The functions tried are each number, its square and its tenths, each category, and products of pairs.
+them. The functions tried are each number, its square and its deciles, each category, and products of pairs.
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ from jaxrl_offline.estimators import clusters
 __all__ = ["Balance", "Imbalance", "check"]
 
 MAX_DIFFERENCE = 0.05
-"""A smaller standardised difference passes, however sure it is."""
+"""A smaller standardised difference passes, however significant it is."""
 _FALSE_ALARMS = 0.002
 _BINS = 10
 _MAX_FACTORS = 40
@@ -31,9 +31,9 @@ _KEPT = 12
 class Imbalance(NamedTuple):
     term: str
     difference: float
-    """How far weighting moves the term's mean, in its deviations. For levels, the like over all of them."""
+    """How far weighting moves the term's mean, in standard deviations. For a category, it is pooled over levels."""
     p_value: float
-    """Adjusted for the number of terms."""
+    """The p-value is adjusted for the number of terms tested."""
 
     @property
     def fails(self) -> bool:
@@ -43,7 +43,7 @@ class Imbalance(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Balance:
     worst: tuple[Imbalance, ...]
-    """Those that fail come first, then those that chance explains least."""
+    """The most unbalanced terms. Those that fail come first, and then the rest by their p-values."""
     terms: int
 
     @property
@@ -58,7 +58,7 @@ class Balance:
 def check(
     weights: np.ndarray, context: Any, cluster: Any = None, expected: Any = 1.0, max_rows: int = 200_000
 ) -> Balance:
-    """`weights` are (rows,), or (rows, sets) to test several at once. Each should average `expected` in any context."""
+    """Tests whether `weights`, (rows,) or (rows, sets) for several at once, average `expected` in every context."""
     rows = len(weights)
     context = Context.of(context, rows)
     excess = (weights - expected).reshape(rows, -1)
@@ -93,7 +93,7 @@ def terms_of(context: Context) -> Iterator[tuple[str, np.ndarray]]:
             if len(values) * _MIN_ROWS_PER_VALUE <= context.rows:
                 yield f"the values of {name}", level
         if len(values) > _BINS:
-            yield f"the tenths of {name}", np.searchsorted(np.quantile(column, np.arange(1, _BINS) / _BINS), column)
+            yield f"the deciles of {name}", np.searchsorted(np.quantile(column, np.arange(1, _BINS) / _BINS), column)
 
     for name, level in context.categories.items():
         yield f"the levels of {name}", level
@@ -107,13 +107,13 @@ def terms_of(context: Context) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _standardized(values: np.ndarray) -> np.ndarray:
-    """Clipped, so that a few outliers do not make up a term."""
+    """Standardises the values and clips them, so that a few outliers cannot dominate a term."""
     centred = values - values.mean(dtype=np.float64)
     return np.clip(centred / (math.sqrt(centred @ centred / len(centred)) or 1), -5, 5)
 
 
 class _Excess:
-    """Weights less what they should average, (rows, sets), and their tests against a term."""
+    """Holds the weights minus their expected mean, (rows, sets), and tests them against a term."""
 
     def __init__(self, values: np.ndarray, code: np.ndarray | None) -> None:
         self.values = values
@@ -123,7 +123,7 @@ class _Excess:
         self.usual_square = np.square(clusters.sums(values, code)).sum(axis=0) / (sizes @ sizes)
 
     def against(self, term: np.ndarray) -> tuple[float, float]:
-        """The standardised difference and its p-value, in the set where chance explains it least."""
+        """Returns the standardised difference and its p-value, in the set with the smallest p-value."""
         differences, chances = self._levels(term) if term.dtype.kind == "i" else self._mean(term)
         worst = np.lexsort((-differences, chances))[0]
         return float(differences[worst]), float(chances[worst])

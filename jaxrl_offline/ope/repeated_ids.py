@@ -38,7 +38,7 @@ class RepeatedId:
         if not self.dependent:
             return f"{found}. If its {units} depend on each other, pass --cluster {self.name}."
         return (
-            f"{found}. Its {units} have like rewards, so they are judged as with --cluster {self.name}. "
+            f"{found}. Its {units} have similar rewards, so they are judged as with --cluster {self.name}. "
             "If they are independent, pass --cluster none."
         )
 
@@ -76,7 +76,7 @@ def _has_features(name: str, probes: Mapping[str, np.ndarray]) -> bool:
 
 
 def _respond_alike(reward: np.ndarray, code: np.ndarray, action: Any) -> bool:
-    """People who respond in opposite ways may have the same mean reward."""
+    """Tests for similar rewards within an id and an action, since opposite responses can cancel in an id's mean."""
     action = np.asarray(action)
     distinct, kind = np.unique(action, return_inverse=True)
     kind = kind if len(distinct) <= _MOST_ACTIONS else 1 * (action > np.median(action))

@@ -23,13 +23,13 @@ class Verdict:
     outcome: Outcome
     candidate: str
     gain: Estimate
-    """Over the logging policy. Among several candidates, it allows for the choice of the best."""
+    """The gain over the logging policy. With several candidates, it is corrected for picking the best."""
     confidence: float
     candidates: int = 1
     causes: tuple[str, ...] = ()
     """The warnings that void the comparison."""
     more: int | None = None
-    """If undecided, about how many more units would settle a gain of this size, at four chances in five."""
+    """If the outcome is undecided, about this many more units would settle such a gain, with 80% power."""
     unit: str = "rows"
 
     @property
@@ -43,10 +43,6 @@ class Verdict:
             "undecided": f"the log cannot tell whether {subject} is better or worse than the logging policy.",
             "untrusted": f"the comparison of {subject} with the logging policy cannot be trusted.",
         }[self.outcome]
-
-
-NOT_JUDGED = Verdict("untrusted", "the target", Estimate(math.nan, math.nan, math.nan), 0.95, causes=("not judged",))
-"""For a result that was put together by hand."""
 
 
 def decide(
@@ -70,7 +66,7 @@ def decide(
 
 
 def _more_needed(comparison: Comparison, size: int) -> int | None:
-    """The standard error falls with the square root of the size. Rounded up to two digits."""
+    """Estimates the further units needed, to two digits, as the standard error falls with the root of the size."""
     wanted = (comparison.critical_value + special.ndtri(POWER)) * comparison.standard_error
     seen = abs(comparison.gain.value)
     if not 0 < wanted < 1e6 * seen:

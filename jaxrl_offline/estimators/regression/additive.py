@@ -44,7 +44,7 @@ class Block:
         return prediction
 
     def cross(self, values: np.ndarray) -> np.ndarray:
-        """X'y in each group."""
+        """Computes X'y in each group."""
         if self.shape[1] == 1:
             return np.bincount(self.group, values * self.features[:, 0], self.shape[0])[:, None]
         total = np.zeros(self.shape)

@@ -27,7 +27,7 @@ _MAX_TRAINING_CELLS = 2_000_000  # rows times classes
 _MAX_TREE_VISITS = 600_000_000  # rows times actions times trees
 _MAX_COEFFICIENTS = 2_000_000
 _MAX_NUMBERS = 2_000
-_MAX_DEVIATIONS = 8
+_MAX_Z_SCORE = 8
 
 # From the indices of rows, and an action for each or None, to predictions.
 _Predictor = Callable[[np.ndarray, Any], np.ndarray]
@@ -38,7 +38,7 @@ class Fitted:
     kind: str
     """The model that was chosen, in words."""
     predict: Callable[..., np.ndarray]
-    """For every row, by the model that never saw its fold. A model of rewards takes an action for each row."""
+    """Predicts every row with the model that never saw its fold. A reward model takes an action for each row."""
 
 
 def probabilities(
@@ -170,7 +170,7 @@ class _Design:
         return None if self.action is None else self.action[rows]
 
     def blocks(self, rows: np.ndarray, action: Any = None) -> list[Block]:
-        numbers = self.standard[rows].clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS).astype(np.float64)
+        numbers = self.standard[rows].clip(-_MAX_Z_SCORE, _MAX_Z_SCORE).astype(np.float64)
         ones = np.ones((len(rows), 1))
         everyone = np.zeros(len(rows), int)
         levels = [(codes[rows], count) for codes, count in self.levels]
@@ -190,8 +190,8 @@ class _Design:
 
     def _curve(self, action: np.ndarray) -> np.ndarray:
         """A cubic in a continuous action, as Hermite polynomials, held level beyond the logged range."""
-        low, high, mean, deviation = self._action_summary
-        z = (action.clip(low, high) - mean) / deviation
+        low, high, mean, std = self._action_summary
+        z = (action.clip(low, high) - mean) / std
         return np.column_stack([z, (z**2 - 1) / np.sqrt(2), (z**3 - 3 * z) / np.sqrt(6)])
 
     @functools.cached_property
@@ -200,7 +200,7 @@ class _Design:
         return self.action.min(), self.action.max(), self.action.mean(), self.action.std() or 1
 
     def for_trees(self, rows: np.ndarray, action: Any) -> np.ndarray:
-        """Numbers, then levels. A continuous action is left out, since its effect should be smooth."""
+        """Stacks the numbers and then the levels. A continuous action is left out, as its effect should be smooth."""
         codes = [codes[rows] for codes, _ in self.levels] + ([action] if self.actions else [])
         return np.column_stack([self.standard[rows], *codes]).astype(np.float32)
 

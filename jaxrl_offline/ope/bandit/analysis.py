@@ -22,39 +22,37 @@ from jaxrl_offline.ope.bandit.estimates import check_thresholds, estimate_all
 from jaxrl_offline.ope.bandit.inputs import Inputs, checked_inputs
 from jaxrl_offline.ope.bandit.models import Modelled
 from jaxrl_offline.ope.bandit.subgroups import Subgroup
-from jaxrl_offline.ope.verdict import NOT_JUDGED, Verdict
+from jaxrl_offline.ope.verdict import Verdict
 
 
 @dataclasses.dataclass(frozen=True)
 class Candidate:
     name: str
     value: float
-    """By DR, with no allowance for the choice."""
+    """The candidate's doubly robust value, with no correction for picking the best."""
     gain: Estimate
-    """The intervals of all candidates hold together."""
+    """The gain over the logging policy. The intervals of all candidates are simultaneous."""
     diagnostics: Diagnostics
 
 
 @dataclasses.dataclass(frozen=True)
 class BanditAnalysis:
-    """All but `candidates` is about the policy that the verdict names. An end that is NaN is no honest one."""
+    """All but `candidates` describes the policy that the verdict names. An estimate with no interval has NaN ends."""
 
     estimates: dict[str, Estimate]
     behavior: Estimate
     """The logging policy's own mean reward."""
-    improvement: Estimate
-    """DR less the logging policy, paired: the verdict's gain."""
     lower_bound: float
-    """Below the target's value with the chosen confidence at any sample size. It needs true, discrete propensities."""
+    """A bound below the target's value that holds at any sample size. It needs true, discrete propensities."""
     thresholds: dict[str, float]
     diagnostics: Diagnostics
     estimated_propensities: bool
     notes: tuple[str, ...]
     log: Any
     """The `Log` or `ContinuousLog` with its fitted models, for further comparisons."""
-    verdict: Verdict = NOT_JUDGED
+    verdict: Verdict
     candidates: tuple[Candidate, ...] = ()
-    """The verdict's first, then by their gains."""
+    """All candidates, with the verdict's first and the rest in the order of their gains."""
     balance: Balance | None = None
     sensitivity: Sensitivity | None = None
     subgroups: tuple[Subgroup, ...] = ()
@@ -84,7 +82,7 @@ def analyze_bandit(
     """A verdict by DR on the log's target, or on the best of `candidates`, with all eight estimates of its value.
 
     A `reward_hat` or `propensity` of None is cross-fitted on `context`: an array, or a DataFrame or dict of columns.
-    The models are those of `fitting`. A candidate is an action for each row, or a table of probabilities.
+    The models are those of `cross_fitting`. A candidate is an action for each row, or a table of probabilities.
     `cluster` and `by` give a label for each row. Without a `cluster`, one of the columns `ids` stands in if its rows
     prove to be dependent. Thresholds that are not given, by the estimator's name, are chosen from the data.
     `reward_min` is the least reward possible. In a sample, `weight` is 1 over each row's chance of being kept.
@@ -103,7 +101,9 @@ def analyze_bandit(
         cluster = None if cluster is None else clusters.codes(cluster[kept], len(kept))
         inputs = dataclasses.replace(inputs.take(kept), weight=None)
         context = context.take(kept)
-        cluster_notes.append(f"To estimate propensities, the weights thin the {rows:,} rows to {len(kept):,} alike.")
+        cluster_notes.append(
+            f"To estimate propensities, the {rows:,} weighted rows were subsampled to {len(kept):,} of equal weight."
+        )
         rows = len(kept)
     members = {} if by is None else subgroups.rows_by_label(by, rows)
     modelled = models.complete(inputs, context, cluster, propensity_model, reward_model, bandwidth, seed)
@@ -132,13 +132,15 @@ def analyze_bandit(
         bound = reward_min + intervals.lower_bound(shifted, confidence ** (1 / len(compared)), seed, cluster)
         notes.append(f"The lower bound assumes that no reward can be below {reward_min:g}.")
     if len(compared) > 1:
-        notes.append("The intervals allow for the choice of the best. Of the estimates, only the verdict's gain does.")
+        notes.append(
+            "The intervals are widened for having picked the best candidate. The verdict's gain is also corrected for "
+            "that selection bias, but the other point estimates are not."
+        )
 
     gain = _gain(weighted)
     return BanditAnalysis(
         estimates=found.by_estimator,
         behavior=found.behavior,
-        improvement=decided.gain,
         lower_bound=bound,
         thresholds=found.thresholds,
         diagnostics=checked,
@@ -167,7 +169,9 @@ def _clusters(
 ) -> tuple[np.ndarray | None, list[str]]:
     rows = len(inputs.reward)
     if (code := clusters.codes(given, rows)) is not None:
-        return code, [f"Rows are cross-fitted, resampled and bounded in {code.max() + 1:,} independent clusters."]
+        return code, [
+            f"Folds, intervals and the lower bound treat the rows as {code.max() + 1:,} independent clusters."
+        ]
     repeated = repeated_ids.find_repeated_id(ids, inputs.reward, inputs.action, {*context.numbers, *context.categories})
     if repeated is None:
         return None, ["The rows are taken to be independent."]
@@ -175,7 +179,7 @@ def _clusters(
 
 
 def _gain(log: bandit.WeightedLog) -> np.ndarray:
-    """Each row's doubly robust term less its reward."""
+    """Computes each row's doubly robust term minus its reward."""
     return log.target_hat + log.weight * (log.reward - log.logged_hat) - log.reward
 
 
@@ -187,7 +191,7 @@ def _compare(
     checked = []
 
     def statistics() -> Iterator[Statistic]:
-        """One at a time, so that only a single candidate's weights are held."""
+        """Yields the candidates' gains one at a time, so that only a single candidate's weights are held."""
         for policy in policies.values():
             log = modelled.weighted(policy)
             checked.append(diagnostics.of_rows(log.weight, log.reward, modelled.never_logged(policy), cluster, weight))
@@ -205,7 +209,7 @@ def _compare(
 
 
 def _choices(policy: np.ndarray, actions: int | None) -> Context:
-    """What a policy chooses was known beforehand too, and may rest on something that the context lacks."""
+    """Turns a policy's choices into context, since they may rest on something that the given context lacks."""
     name = "the candidate's choice"
     if actions is None:
         return Context(len(policy), numbers={name: policy})

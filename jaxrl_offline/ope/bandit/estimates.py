@@ -1,4 +1,4 @@
-"""All eight estimates of one policy's value, each with an interval only if an honest one exists."""
+"""All eight estimates of one policy's value, each with an interval only if a valid one exists."""
 
 import math
 from collections.abc import Mapping
@@ -44,7 +44,7 @@ def estimate_all(
     weight: np.ndarray | None = None,
 ) -> Estimates:
     # Only a doubly robust estimate is insensitive to the noise in fitted propensities (Chernozhukov et al. 2018).
-    honest = ["dr", "sndr"] if estimated_propensities else ["ips", "snips", "dr", "sndr"]
+    with_interval = ["dr", "sndr"] if estimated_propensities else ["ips", "snips", "dr", "sndr"]
     with float64():
         log = as_arrays(log)
         chosen = {
@@ -54,12 +54,12 @@ def estimate_all(
         statistics |= {name: _TUNED[name].statistic(log, value) for name, value in chosen.items()}
         statistics = {name: statistic.weighted(weight) for name, statistic in statistics.items()}
         values = {name: float(statistic.value()) for name, statistic in statistics.items()}
-    wanted = [*(statistics[name] for name in honest), Statistic(np.asarray(log.reward)).weighted(weight)]
+    wanted = [*(statistics[name] for name in with_interval), Statistic(np.asarray(log.reward)).weighted(weight)]
     *found, behavior = gains.separately(
-        wanted, confidence, [chosen_among] * len(honest) + [1], resamples, seed, cluster
+        wanted, confidence, [chosen_among] * len(with_interval) + [1], resamples, seed, cluster
     )
 
-    ends = dict(zip(honest, found, strict=True))
+    ends = dict(zip(with_interval, found, strict=True))
     estimates = {}
     for name, value in values.items():
         _, low, high = ends.get(_UNBIASED_PARENT.get(name, name), (value, math.nan, math.nan))
@@ -67,6 +67,6 @@ def estimate_all(
 
     note = "dm has no interval, as its model's bias is unknown."
     if estimated_propensities:
-        note = "dm and the kinds of ips have no interval, as each rests on one model whose error is unknown."
-    note += " A clipped, switched or shrunk estimate trades bias for noise, so it keeps its unbiased parent's interval."
+        note = "dm and the ips estimators have no interval, as each rests on one model whose error is unknown."
+    note += " Clipped, switched and shrunk estimates are biased, so they are given the interval of plain ips or dr."
     return Estimates(estimates, behavior, {name: float(value) for name, value in chosen.items()}, note)

@@ -22,11 +22,11 @@ class Inputs:
     propensity: np.ndarray | None
     reward_hat: np.ndarray | None
     actions: int | None
-    """How many there are, or None if they are continuous."""
+    """The number of actions, or None if they are continuous."""
     candidates: dict[str, np.ndarray]
-    """Each one's actions, (rows,), or its probabilities, (rows, actions)."""
+    """Each candidate's actions, (rows,), or its probabilities, (rows, actions)."""
     weight: np.ndarray | None = None
-    """For a sample, in proportion to 1 over each row's chance of being kept. They average 1."""
+    """Sampling weights are in proportion to 1 over each row's chance of being kept, and average 1."""
 
     def take(self, rows: np.ndarray) -> "Inputs":
         fields = {name: x[rows] for name, x in vars(self).items() if isinstance(x, np.ndarray)}
@@ -82,7 +82,7 @@ def _discrete_policy(values: Any, name: str, read: checks.FieldChecker, is_table
 def _count_actions(
     action: np.ndarray, policies: dict[str, np.ndarray], reward_hat: np.ndarray | None, read: checks.FieldChecker
 ) -> int:
-    """A table's width says how many actions there are. Without one, the largest does."""
+    """Counts the actions by the width of a table of probabilities or rewards, or else by the largest action."""
     tables = {name: x for name, x in policies.items() if x.ndim == 2}
     if reward_hat is not None:
         tables["reward_hat"] = reward_hat

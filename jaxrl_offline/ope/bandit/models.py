@@ -21,9 +21,9 @@ from jaxrl_offline.ope.bandit.inputs import Inputs
 @dataclasses.dataclass(frozen=True)
 class Modelled:
     inputs: Inputs
-    """With its propensities and, for discrete actions, its predicted rewards."""
+    """The inputs, completed with propensities and, for discrete actions, predicted rewards."""
     predict: Callable[[np.ndarray], np.ndarray]
-    """Each row's reward under an action for each row."""
+    """Predicts each row's reward, given an action for each row."""
     logged_hat: np.ndarray
     bandwidth: float | None
     notes: list[str]
@@ -102,9 +102,7 @@ def complete(
         notes.append(f"The reward model is cross-fitted {fitted.kind} on {basis}.")
         if inputs.actions is None:
             bandwidth = bandwidth or _bandwidth(np.asarray(inputs.propensity))
-            notes.append(
-                f"Logged actions count by their nearness to the target's, with a bandwidth of {bandwidth:.3g}."
-            )
+            notes.append(f"A Gaussian kernel weights actions near the target's, with a bandwidth of {bandwidth:.3g}.")
             return Modelled(inputs, fitted.predict, fitted.predict(inputs.action), bandwidth, notes)
         table = np.column_stack([fitted.predict(np.full(rows, action)) for action in range(inputs.actions)])
     inputs = dataclasses.replace(inputs, reward_hat=table)
@@ -112,10 +110,10 @@ def complete(
 
 
 def _bandwidth(density: np.ndarray) -> float:
-    """It shrinks faster than the n^(-1/5) that minimises the error, so that the bias fades beside the interval."""
-    # The deviation of a Gaussian with the same mean density: how far the logging policy strays in one context.
-    deviation = 1 / (2 * math.sqrt(math.pi) * density.mean())
-    return float(deviation * len(density) ** -0.25)
+    """Chooses a bandwidth that shrinks faster than the optimal n^(-1/5), so that the bias fades before the noise."""
+    # A Gaussian with this standard deviation has the same mean density as the logging policy in one context.
+    std = 1 / (2 * math.sqrt(math.pi) * density.mean())
+    return float(std * len(density) ** -0.25)
 
 
 def _at(table: np.ndarray, action: np.ndarray) -> np.ndarray:

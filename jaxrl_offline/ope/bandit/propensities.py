@@ -26,10 +26,10 @@ _GRID = 1024
 @dataclasses.dataclass(frozen=True)
 class Propensities:
     propensity: np.ndarray
-    """Of each logged action: a probability, or a density."""
+    """The probability of each logged action, or its density."""
     kind: str
     context: Context
-    """With the terms that were added. A reward model should have them too."""
+    """The context with the terms that were added, which a reward model should have too."""
     added: tuple[str, ...]
 
 
@@ -37,7 +37,7 @@ class _Fit(NamedTuple):
     kind: str
     propensity: np.ndarray
     surprise: np.ndarray
-    """(rows, sets): what the action shows beyond the model, which no function of the context should predict."""
+    """The residuals of the action, (rows, sets), which no function of the context should predict."""
 
 
 def estimate(
@@ -138,7 +138,7 @@ def _bands(action: np.ndarray, probs: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def _densities(context: Context, action: np.ndarray, fold: np.ndarray, model: Any, seed: int) -> _Fit:
-    """The action as a mean and a spread that follow the context, and noise of one shape, which is smoothed."""
+    """Models the action by a mean and a scale that depend on the context, and a kernel density of the noise."""
     mean = cross_fitting.regression(context, action, fold, model=model, seed=seed)
     error = action - mean.predict()
     spread = cross_fitting.regression(context, np.abs(error), fold, model=model, seed=seed).predict()

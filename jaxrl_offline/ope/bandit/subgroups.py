@@ -1,4 +1,4 @@
-"""A policy's gain in each subgroup of a log, with an allowance for looking at so many."""
+"""A policy's gain in each subgroup of a log, corrected for multiple comparisons."""
 
 import dataclasses
 from typing import Any
@@ -27,7 +27,7 @@ def rows_by_label(labels: Any, rows: int) -> dict[str, np.ndarray]:
     code = level_codes(labels, "by", rows)
     sizes = np.bincount(code)
     if len(sizes) > _MAX_SUBGROUPS:
-        raise InputError(f"--by makes {len(sizes):,} subgroups, past the limit of {_MAX_SUBGROUPS}. Band the values")
+        raise InputError(f"--by makes {len(sizes):,} subgroups, past the limit of {_MAX_SUBGROUPS}. Bin the values")
     members = np.split(np.argsort(code, kind="stable"), np.cumsum(sizes)[:-1])
     labels = np.asarray(labels)
     return {str(labels[own[0]]): own for own in members}
@@ -41,7 +41,7 @@ def judge(
     whole: Verdict,
     weight: np.ndarray | None = None,
 ) -> tuple[Subgroup, ...]:
-    """The intervals hold together, over all subgroups and all the candidates that might have won (Sidak 1967)."""
+    """Judges each subgroup, with intervals that are simultaneous over all subgroups and candidates (Sidak 1967)."""
     confidence = whole.confidence ** (1 / (len(members) * whole.candidates))
     found = []
     for name, rows in members.items():

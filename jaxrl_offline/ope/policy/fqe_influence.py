@@ -14,9 +14,10 @@ from jax import Array
 from jaxrl_offline import nn
 from jaxrl_offline._util import linalg
 from jaxrl_offline.data import Dataset
+from jaxrl_offline.data.rows import Rows, take
 from jaxrl_offline.estimators import fqe
+from jaxrl_offline.estimators.fqe import Targets
 from jaxrl_offline.estimators.q_function import QFunction
-from jaxrl_offline.estimators.rows import Rows, Targets, take
 from jaxrl_offline.nn import separate
 
 _SAMPLE = 65_536
@@ -25,7 +26,7 @@ _DAMPING = 0.1
 
 
 def row_weights(data: Dataset, targets: Targets, fit: fqe.Fit, seed: int) -> np.ndarray:
-    """(policies, steps). The value's error is about the sum of these times the rows' Bellman residuals."""
+    """Gives weights, (policies, steps), whose sum against the Bellman residuals is about the value's error."""
     regression = fit.regression
     rng = np.random.default_rng(seed)
     delay = rng.integers(regression.unlogged_steps + 1, size=len(data.usable))

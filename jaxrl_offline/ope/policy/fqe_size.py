@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxrl_offline.data import Dataset, Discrete
+from jaxrl_offline.data.returns import returns_to_go
 from jaxrl_offline.estimators import fqe
-from jaxrl_offline.estimators.q_function import returns_to_go
 
 _GROWTH = 2
 _WORTHWHILE = 0.03  # the least fall in the squared error that pays for a change

@@ -14,14 +14,14 @@ from jaxrl_offline._util import machine
 from jaxrl_offline.dynamics import Ensemble
 from jaxrl_offline.envs import acting
 
-SHAKEN_LANES = 2
+NOISY_LANES = 2
 """The first members run again with all of their variance as noise, to show how much their own error matters."""
 
 NEGLIGIBLE_WEIGHT = 1e-3
 
 
 class Plan(NamedTuple):
-    """What all candidates share, down to the noise."""
+    """The settings of the rollouts, which all candidates share. That includes the random key."""
 
     ensemble: Ensemble
     starts: Any
@@ -29,19 +29,19 @@ class Plan(NamedTuple):
     discount: Any
     steps: Any
     worst_reward: Any
-    """What each step earns once a rollout is lost."""
+    """The most that a step earns in the pessimistic return, once its rollout is out of distribution."""
     tolerance: Any
-    """A rollout is lost when its log disagreements, over the usual, sum to this in any stretch (Page 1954)."""
+    """A rollout is out of distribution once the CUSUM of its log relative disagreements passes this (Page 1954)."""
     smoothing: Any = None
-    """The deviation of the noise on continuous actions, and their lower and upper bounds."""
+    """The standard deviation of the noise on continuous actions, and their lower and upper bounds."""
 
 
 class Returns(NamedTuple):
-    """Discounted sums, each (lanes, starts). There is a lane for each member, and then the shaken ones."""
+    """Discounted sums, each (lanes, starts). There is a lane for each member, and then the `NOISY_LANES`."""
 
     plain: Any
     pessimistic: Any
-    """With the worst reward once lost."""
+    """The return in which steps that are out of distribution earn at most the worst reward."""
     steps: Any
     out_of_distribution_steps: Any
     weight_left: Any
@@ -51,7 +51,7 @@ class _State(NamedTuple):
     time: Any
     observation: Any
     memory: Any
-    strain: Any
+    cusum: Any
     returns: Returns
 
 
@@ -103,7 +103,7 @@ class _Actor:
         return self.policy.observe(memory, action, reward) if acting.has_memory(self.policy) else None
 
     def can_be_traced(self, plan: Plan) -> bool:
-        """Tracing would freeze noise that it draws by other means than a key, so it must also repeat itself."""
+        """Tests whether JAX can trace the policy. It must be repeatable, or tracing would freeze its own noise."""
 
         def act(observation: Any) -> Any:
             return self.act(self.start(len(observation)), observation, plan.key)[0]
@@ -118,7 +118,7 @@ class _Actor:
 
 
 def _start(actor: _Actor, plan: Plan) -> _State:
-    shape = plan.ensemble.members + SHAKEN_LANES, len(plan.starts)
+    shape = plan.ensemble.members + NOISY_LANES, len(plan.starts)
     zeros = jnp.zeros(shape, jnp.float32)
     observation = jnp.broadcast_to(plan.starts, (*shape, plan.starts.shape[1]))
     return _State(
@@ -145,18 +145,14 @@ def _advance(plan: Plan, state: _State, answer: Array, key: Array) -> tuple[_Sta
 
     def of_lane(lane: Array, observation: Array, answer: Array) -> tuple[Array, ...]:
         action = _action(plan, for_action, answer)
-        own, other = (
-            ensemble.predict(ensemble.member(member % ensemble.members), observation, action, state.time)
-            for member in (lane, lane + 1)
-        )
+        own, other = ensemble.predict_pair(lane, observation, action, state.time)
         noise = jnp.where(lane < ensemble.members, ensemble.chance, 1)
-        following = ensemble.successor(for_successor, observation, own, noise)
-        return action, following, ensemble.reward(own), own.ending, ensemble.disagreement(own, other)
+        return action, *ensemble.outcome(for_successor, observation, own, noise), ensemble.disagreement(own, other)
 
-    by_lane = answer.reshape(*state.strain.shape, *answer.shape[1:])
-    action, following, reward, ending, doubt = jax.vmap(of_lane)(jnp.arange(len(by_lane)), state.observation, by_lane)
-    strain = jnp.maximum(state.strain + jnp.log(doubt / ensemble.usual_disagreement), 0)
-    out_of_distribution = jnp.maximum(state.strain, strain) > plan.tolerance
+    by_lane = answer.reshape(*state.cusum.shape, *answer.shape[1:])
+    action, following, reward, ending, gap = jax.vmap(of_lane)(jnp.arange(len(by_lane)), state.observation, by_lane)
+    cusum = jnp.maximum(state.cusum + jnp.log(gap / ensemble.usual_disagreement), 0)
+    out_of_distribution = jnp.maximum(state.cusum, cusum) > plan.tolerance
     sums = state.returns
     weight = sums.weight_left
     sums = Returns(
@@ -167,19 +163,17 @@ def _advance(plan: Plan, state: _State, answer: Array, key: Array) -> tuple[_Sta
         out_of_distribution_steps=sums.out_of_distribution_steps + weight * out_of_distribution,
         weight_left=weight * plan.discount * (1 - ending),
     )
-    state = _State(state.time + 1, following, None, jnp.where(out_of_distribution, jnp.inf, strain), sums)
+    state = _State(state.time + 1, following, None, jnp.where(out_of_distribution, jnp.inf, cusum), sums)
     return state, jax.lax.collapse(action, 0, 2), reward.ravel()
 
 
 def _action(plan: Plan, key: Array, answer: Array) -> Array:
-    """From a policy's actions or probabilities."""
+    """Draws the action to take from a policy's answer, which is either actions or probabilities."""
     if plan.ensemble.actions:
         return answer.astype(jnp.int32) if answer.ndim == 1 else jax.random.categorical(key, jnp.log(1.0 * answer))
     action = answer.reshape(len(answer), -1).astype(jnp.float32)
     if plan.smoothing is None:
         return action
-    deviation, low, high = plan.smoothing
+    std, low, high = plan.smoothing
     action = jnp.clip(action, low, high)
-    return action + deviation * jax.random.truncated_normal(
-        key, (low - action) / deviation, (high - action) / deviation
-    )
+    return action + std * jax.random.truncated_normal(key, (low - action) / std, (high - action) / std)

@@ -27,14 +27,17 @@ from jaxrl_offline.ope.policy import targets
 from jaxrl_offline.ope.policy.methods import METHODS, Method
 from jaxrl_offline.ope.policy.methods.fits import Fits
 from jaxrl_offline.ope.policy.methods.interface import Estimates, Inputs
-from jaxrl_offline.ope.verdict import NOT_JUDGED, Verdict
+from jaxrl_offline.ope.verdict import Verdict
 from jaxrl_offline.runs.leakage import overlap
 
 _MIN_EPISODES = 5
 _MAX_HORIZON = 1_000_000
 _LITTLE_WEIGHT = 0.1
 _ROUNDING = 1e-6
-_THINNED = "The weights thin the episodes to a plain sample. On one-step episodes, ope bandit --weight uses them all."
+_THINNED = (
+    "Episodes were dropped at random, by their weights, to leave an unweighted sample. "
+    "For one-step episodes, ope bandit --weight uses them all."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,25 +45,25 @@ class Ranked:
     name: str
     estimate: Estimate
     versus_best: Estimate
-    """This policy less the first in the ranking, paired."""
+    """The paired difference of this policy from the first in the ranking."""
     versus_behavior: Estimate
-    """The intervals of all policies hold together."""
+    """The gain over the logging policy. The intervals of all policies are simultaneous."""
     diagnostics: Diagnostics
     other_estimates: dict[str, float] = dataclasses.field(default_factory=dict)
-    """Its value by the other estimators that were run."""
+    """The policy's value by each of the other estimators that were run."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Ranking:
     policies: list[Ranked]
-    """Best first, but any that leave the data come after the rest."""
+    """The best policy comes first, but any that are out of support come after the rest."""
     behavior: Estimate
     estimator: str
     discount: float
     estimated_propensities: bool
     notes: tuple[str, ...]
-    verdict: Verdict = NOT_JUDGED
-    """On the best policy that is shown to be better than the logging policy, or else on the first."""
+    verdict: Verdict
+    """The verdict is on the best policy that is shown to beat the logging policy, or else on the first."""
     horizon: int | None = None
     episodes: int = 0
     balance: Balance | None = None
@@ -96,8 +99,8 @@ def rank_policies(
 
     Without a `horizon` it is unlimited, and there is no verdict if counting only the logged steps would give another.
 
-    `doubts` lists, by name, reasons not to trust a policy's estimate. Unless it is given, a stored policy is doubted
-    if it was trained on any of `data`.
+    `warnings` lists, by name, reasons not to trust a policy's estimate. Unless it is given, a stored policy draws a
+    warning if it was trained on any of `data`.
     """
     data.require_rewards("judging a policy")
     config = config or fqe.Config()
@@ -156,7 +159,7 @@ def _weight_past_the_log(data: Dataset, discount: float) -> float:
 
 
 def _unless_contradicted(unlimited: Ranking, logged: Ranking) -> Ranking:
-    """Whether life goes on after the last row is the user's to say, if the verdict hangs on it."""
+    """Marks a verdict as untrusted if it holds only on the assumption that episodes go on after their last rows."""
     said = unlimited.verdict
     gain = next(policy.versus_behavior for policy in logged.policies if policy.name == said.candidate)
     if gain.low > 0 if said.outcome == "better" else gain.high < 0:
@@ -188,8 +191,8 @@ def _ranking(inputs: Inputs, found: Estimates, warnings: Mapping[str, Sequence[s
         checked[best] = checked[best].with_warnings(f"{balanced.complaint()}: {cause}")
 
     behavior = found.interval(-1, None, confidence)
-    if doubt := _no_difference(data, comparison.gain, behavior.value):
-        checked[best] = checked[best].with_warnings(doubt)
+    if warning := _no_difference(data, comparison.gain, behavior.value):
+        checked[best] = checked[best].with_warnings(warning)
 
     episodes = len(data.episode_ends)
     return Ranking(
@@ -208,7 +211,7 @@ def _ranking(inputs: Inputs, found: Estimates, warnings: Mapping[str, Sequence[s
 
 
 def _no_difference(data: Dataset, gain: intervals.Estimate, value: float) -> str | None:
-    """Without noise, the least rounding or error of a fit would pass for a sure gain."""
+    """Warns if no real gain is possible, since without noise any rounding or fitting error would look significant."""
     may_end_sooner = data.steps.terminal.any() and np.ptp(data.episode_lengths) and data.steps.reward.any()
     if not (np.ptp(data.steps.reward) or may_end_sooner):
         return "every step earns the same, so no policy can be told from another"
@@ -225,7 +228,7 @@ def _check_choices(estimator: str, dice: str, data: Dataset, smoothing: float) -
         if choice not in known:
             raise InputError(f"{what} is one of {', '.join(known)}, not {choice!r}")
     if not 0 <= smoothing <= 100 or (smoothing and isinstance(data.action_space, Discrete)):
-        raise InputError("--smoothing is a deviation from 0 to 100, and only for continuous actions")
+        raise InputError("--smoothing is a standard deviation from 0 to 100, and only for continuous actions")
     if estimator == "wdr" and not _has_weights(data, smoothing):
         raise InputError("A deterministic continuous policy has no importance weights. Use auto, or add --smoothing")
 
@@ -248,7 +251,7 @@ def _check_size(policies: int, data: Dataset, cluster: np.ndarray | None, fits: 
 def _from_resets(
     policies: Mapping[str, targets.Candidate], data: Dataset, fits: int
 ) -> tuple[dict[str, targets.Candidate], Dataset]:
-    """One unweighted episode for each true start, and the policies that are arrays, checked and cut to match."""
+    """Keeps one unweighted episode for each true start, and checks and cuts the policies that are arrays to match."""
     columns = {name: np.asarray(x) for name, x in policies.items() if not callable(x)}
     for name, column in columns.items():
         checks.FieldChecker(data.source, len(data.usable)).vectors(column, name)
@@ -264,7 +267,7 @@ def _from_resets(
 def _within(
     horizon: int | None, policies: Mapping[str, targets.Candidate], data: Dataset
 ) -> tuple[dict[str, targets.Candidate], Dataset]:
-    """The steps that count, and the policies that are arrays cut to match."""
+    """Keeps the steps within the horizon, and cuts the policies that are arrays to match."""
     rows = data.time_of_step < (horizon or len(data.usable))
     columns = {name: np.asarray(policy) for name, policy in policies.items() if not callable(policy)}
     data = operations.first_steps(data, horizon) if horizon else data
@@ -294,9 +297,9 @@ def _ranked(
         gain = gained[i]
         if found.resampled and checked[i].warnings:  # few episodes may carry the weight, which a linear error misses
             gain = intervals.spanning(gain, found.resampled(i, -1))
-        alone, less_best = (found.interval(i, less, confidence) for less in (None, order[0]))
+        alone, from_best = (found.interval(i, less, confidence) for less in (None, order[0]))
         other_estimates = {name: float(values[i]) for name, values in found.other_estimates.items()}
-        ranked.append(Ranked(names[i], alone, less_best, gain, checked[i], other_estimates))
+        ranked.append(Ranked(names[i], alone, from_best, gain, checked[i], other_estimates))
     return ranked
 
 

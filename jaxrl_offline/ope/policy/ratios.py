@@ -13,10 +13,12 @@ from jax import Array
 from jaxrl_offline import nn
 from jaxrl_offline._util.float64 import float64
 from jaxrl_offline.data import Dataset, Discrete
+from jaxrl_offline.data.rows import Rows, take
 from jaxrl_offline.estimators import duality, fqe
+from jaxrl_offline.estimators.fqe import Targets
 from jaxrl_offline.estimators.q_function import QFunction
-from jaxrl_offline.estimators.rows import Rows, Targets, pairs, take
 from jaxrl_offline.nn import separate
+from jaxrl_offline.nn.fitting import Training, cosine_decay
 
 __all__ = ["fit"]
 
@@ -52,7 +54,7 @@ def fit(
         ratio, q, data.episode_starts, mass, config.discount, config.lr, config.steps, config.batch_size, variant
     )
     shape = len(targets.here), len(in_member)
-    policy, member = pairs(*shape)
+    policy, member = fqe.pairs(*shape)
     own = policy, separate.raw_keys(seed, shape[1])[member], in_member[member]
     return separate.for_each(_play, (game, rows, targets), own, done).reshape(*shape, -1)
 
@@ -120,15 +122,15 @@ def _play(shared: tuple[_Game, Rows, Targets], own: tuple[Array, Array, Array]) 
             mass=game.mass * jnp.mean(rows.usable & included[rows.episode]),
         )
 
-    def step(count: Array, carry: tuple[nn.Learner, nn.Params]) -> tuple[nn.Learner, nn.Params]:
-        learner, average = carry
-        slopes = jax.grad(objective)(learner.params, jax.random.fold_in(key, count))
-        slopes["ratio"] = jax.tree.map(jnp.negative, slopes["ratio"])
-        rate = game.lr * (0.51 + 0.49 * jnp.cos(jnp.pi * count / game.steps))
-        learner = learner.descend(slopes, rate, _RULE)
-        return learner, nn.polyak(average, learner.params["ratio"], jnp.minimum(1, _AVERAGING / game.steps))
+    def gradient(params: nn.Params, _: nn.Params, key: Array) -> nn.Params:
+        slopes = jax.grad(objective)(params, key)
+        return slopes | {"ratio": jax.tree.map(jnp.negative, slopes["ratio"])}  # the ratio maximises
+
+    def rate(count: Array) -> Array:
+        return game.lr * cosine_decay(count / game.steps, floor=0.02)
 
     for_ratio, for_q = jax.random.split(key)
     params = {"ratio": game.ratio.network.init(for_ratio), "q": game.q.network.init(for_q), "multiplier": jnp.zeros(())}
-    _, average = jax.lax.fori_loop(0, game.steps, step, (nn.Learner.create(params, _RULE), params["ratio"]))
+    averaging = jnp.minimum(1, _AVERAGING / game.steps)
+    average = Training.start(key, params, _RULE).run(gradient, 0, game.steps, rate, averaging, _RULE).average["ratio"]
     return jax.lax.map(lambda x: game.ratios(average, *x), (rows, target.action), batch_size=4096)

@@ -61,7 +61,7 @@ def query(
 
 
 def _ask(name: str, policy: Candidate, data: Dataset, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """At each step and at its successor: probabilities, or draws of continuous actions."""
+    """Asks a policy for its probabilities, or draws of continuous actions, at each step and at its successor."""
     discrete = isinstance(data.action_space, Discrete)
     draws = 1
     if callable(policy) and acting.takes_key(policy):
@@ -95,6 +95,8 @@ def _row_by_row(policy: PolicyFunction, data: Dataset, key: Any) -> list[np.ndar
 def _along_episodes(policy: PolicyFunction, data: Dataset, key: Any) -> list[np.ndarray]:
     """A policy with a memory is taken through each episode as it was logged."""
     steps = data.steps
+    observation = steps.observation
+    next_observation = steps.next_observation
     here = np.empty_like(steps.action)
     following = np.empty_like(steps.action)
     seeds = np.asarray(jax.random.bits(key, data.episode_ends.shape))
@@ -107,14 +109,14 @@ def _along_episodes(policy: PolicyFunction, data: Dataset, key: Any) -> list[np.
             live = time < lengths
             rows = starts + np.minimum(time, lengths - 1)
             legal, next_legal = (None if mask is None else mask[rows] for mask in (data.legal, data.next_legal))
-            here[rows[live]] = player.act(steps.observation[rows], legal)[live]
+            here[rows[live]] = player.act(observation[rows], legal)[live]
             player.observe(steps.action[rows], steps.reward[rows])
-            following[rows[live]] = player.act(steps.next_observation[rows], next_legal, remember=False)[live]
+            following[rows[live]] = player.act(next_observation[rows], next_legal, remember=False)[live]
     return [here, following]
 
 
 def _from_column(actions: Any, data: Dataset, key: Any) -> list[np.ndarray]:
-    """A column cannot say what follows an episode's last row, so that row stands in, and must not be bootstrapped."""
+    """Reads a policy from a column. An episode's last row stands in for its successor, so must not be bootstrapped."""
     here = np.asarray(actions)
     following = np.roll(here, -1, axis=0)
     following[data.episode_ends - 1] = here[data.episode_ends - 1]
@@ -122,7 +124,7 @@ def _from_column(actions: Any, data: Dataset, key: Any) -> list[np.ndarray]:
 
 
 def with_numbered_actions(name: str, policy: Candidate, data: Dataset) -> Candidate:
-    """A rule may answer with the labels of the data's actions. Where those are numbers, it is taken to."""
+    """Lets a policy answer with the labels of the data's actions. If the labels are numbers, answers are labels."""
     schema = data.schema
     if not (schema and schema.labels) or isinstance(getattr(policy, "__self__", policy), acting.SteppedPolicy):
         return policy

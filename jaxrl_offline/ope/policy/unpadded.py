@@ -1,9 +1,9 @@
-"""Weighted DR from one entry for each logged step, so that one long episode does not widen all the others."""
+"""Feeds `sequential`'s weighted DR from unpadded steps, so that one long episode does not widen all the others."""
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_offline.data import Dataset
+from jaxrl_offline.estimators import sequential
 from jaxrl_offline.estimators.statistic import Statistic
 
 _CELLS_PER_STEP = 8
@@ -30,26 +30,26 @@ class Weights:
         self.of_step = np.exp(self._log - self._log_mean[time])
         self.final = np.exp(final - self._log_mean[-1])
 
-    def mean_of(self, values: np.ndarray) -> Statistic:
-        """The self-normalised mean at each time, summed over times.
+    def wdr(self, v: np.ndarray, residual: np.ndarray) -> Statistic:
+        """Gives weighted DR from each step's V and residual. Times with no weight left are left to the model.
 
         The times that few episodes reach share one normaliser when they are resampled. The estimate is not changed.
         """
         data = self._data
         lengths = data.episode_lengths
-        width = min(lengths.max(), max(_CELLS_PER_STEP * len(values), _FEW_CELLS) // len(lengths))
+        width = min(lengths.max(), max(_CELLS_PER_STEP * len(v), _FEW_CELLS) // len(lengths))
         rows = data.episode_starts[:, None] + np.minimum(np.arange(width), lengths[:, None] - 1)
         weights = np.column_stack([np.exp(self._log[rows] - self._log_mean[:width]), self.final])
         weighted = np.zeros_like(weights)
-        np.add.at(weighted, (data.episode_of_step, np.minimum(data.time_of_step, width)), self.of_step * values)
-        return Statistic((weighted, weights), lambda means: jnp.sum(means[0] / jnp.where(means[1] > 0, means[1], 1)))
+        np.add.at(weighted, (data.episode_of_step, np.minimum(data.time_of_step, width)), self.of_step * residual)
+        return sequential.wdr_statistic(v[data.episode_starts], weighted, weights, zero_if_no_weight=True)
 
 
 def residuals(reward: np.ndarray, q: np.ndarray, v: np.ndarray, data: Dataset, discount: float) -> np.ndarray:
-    """discount^t (r + discount V' - Q), with nothing after an episode's last step (Thomas and Brunskill 2016)."""
+    """Gives each step's residual in weighted DR, with no value after an episode's last step."""
     following = np.roll(v, -1)
     following[data.episode_ends - 1] = 0
-    return discount**data.time_of_step * (reward + discount * following - q)
+    return sequential.wdr_residuals(reward, q, following, discount**data.time_of_step, discount)
 
 
 def _running_sums(values: np.ndarray, data: Dataset) -> np.ndarray:

@@ -39,7 +39,7 @@ def bandit_text(analysis: BanditAnalysis, confidence: float) -> str:
 
 
 def _further_warnings(analysis: BanditAnalysis) -> list[str]:
-    """Those that the verdict does not already give."""
+    """Lists the warnings that the verdict does not already give."""
     warnings = [f"{x.name}: {warning}" for x in analysis.candidates[1:] for warning in x.diagnostics.warnings]
     if not analysis.verdict.causes:
         warnings += [f"subgroup {x.name}: {cause}" for x in analysis.subgroups for cause in x.verdict.causes]
@@ -66,7 +66,6 @@ def bandit_json(analysis: BanditAnalysis, confidence: float) -> dict[str, Any]:
         "estimates": {name: estimate._asdict() for name, estimate in analysis.estimates.items()},
         **dataclasses.asdict(analysis.diagnostics),
         "behavior": analysis.behavior._asdict(),
-        "improvement": analysis.improvement._asdict(),
         "lower_bound": analysis.lower_bound,
         "thresholds": analysis.thresholds,
         "candidates": candidates,

@@ -1,4 +1,4 @@
-"""The estimators that rank policies. Each takes the `Fits` of a `Inputs` and gives its `Estimates`."""
+"""The estimators that rank policies. Each takes the `Fits` of some `Inputs` and returns `Estimates`."""
 
 from collections.abc import Callable
 from typing import Literal

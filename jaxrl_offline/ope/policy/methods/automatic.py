@@ -1,4 +1,4 @@
-"""Choosing the estimator by what the log itself shows, and setting the others beside it."""
+"""Chooses the estimator by what the log itself shows, and reports the other estimates with it."""
 
 import dataclasses
 
@@ -7,9 +7,9 @@ import numpy as np
 from jax import Array
 
 from jaxrl_offline.data import select_episodes
+from jaxrl_offline.data.rows import Rows, take
 from jaxrl_offline.dynamics import Ensemble
 from jaxrl_offline.estimators import diagnostics, fqe
-from jaxrl_offline.estimators.rows import Rows, take
 from jaxrl_offline.ope.policy import targets
 from jaxrl_offline.ope.policy.methods import fitted_q, model_based, weighted_dr
 from jaxrl_offline.ope.policy.methods.fits import Fits
@@ -21,7 +21,7 @@ _SMALL_SHARE = 0.1
 _CLEAR_WIN = 0.75  # noise makes a tie, which goes to FQE, since the model's noise is only Gaussian
 _PROBED_ROWS = 10_000
 _DRAWS = 4
-_NOTABLE_GAP = 0.25  # of the deviation of the logged returns
+_NOTABLE_GAP = 0.25  # of the standard deviation of the logged returns
 
 
 def estimate(fits: Fits) -> Estimates:
@@ -58,30 +58,30 @@ def _because(found: Estimates, reason: str) -> Estimates:
 
 
 def _collapsed(weighted: Estimates, episodes: int) -> bool:
-    """For most candidates."""
+    """Tests whether the median candidate's effective sample size is too small for importance weights."""
     size = np.median([own.effective_sample_size or 0 for own in weighted.diagnostics])
     return bool(size < min(_FEW_EPISODES, _SMALL_SHARE * episodes))
 
 
 def _with_support_of(weighted: Estimates, found: Estimates) -> Estimates:
-    """The ratios of single steps still show the actions that the log lacks."""
+    """Adds weighted DR's warnings of missing support, which single-step ratios show even if the weights collapse."""
     pairs = zip(found.diagnostics, weighted.diagnostics, strict=True)
     checked = [own.with_warnings(*diagnostics.lack_of_support(theirs.unsupported_mass)) for own, theirs in pairs]
     return dataclasses.replace(found, diagnostics=checked)
 
 
 def _noting_gaps(found: Estimates, fits: Fits) -> Estimates:
-    """The evidence is against the other estimators, so their dissent is told but voids nothing."""
+    """Notes where another estimator disagrees. As it has the weaker evidence, that does not void the verdict."""
     notes = list(found.notes)
     names = list(fits.inputs.policies)
     for rival, values in found.other_estimates.items():
         if apart := [names[policy] for policy in _far_outside(values, found, fits)]:
-            notes.append(f"Warning: {rival} disagrees about {', '.join(apart)}. It has the weaker evidence.")
+            notes.append(f"Warning: {rival} disagrees about {', '.join(apart)}. The log favours the one chosen.")
     return dataclasses.replace(found, notes=notes)
 
 
 def _warning_of_gaps(by_model: Estimates, by_fqe: np.ndarray, fits: Fits) -> Estimates:
-    """Both were fitted to the same rows, so they part where those rows do not settle a value.
+    """Warns where FQE and the model disagree. They share their rows, so those rows do not settle such a value.
 
     A policy that was trained to climb a Q-function can fool all of a model's members alike, and this is its sign.
     """
@@ -101,7 +101,7 @@ def _warning_of_gaps(by_model: Estimates, by_fqe: np.ndarray, fits: Fits) -> Est
 
 
 def _far_outside(values: np.ndarray, found: Estimates, fits: Fits) -> list[int]:
-    """The candidates whose intervals miss these values by a notable gap."""
+    """Lists the candidates whose intervals miss these values by a notable gap."""
     margin = _NOTABLE_GAP * fits.scale
     count = len(fits.inputs.policies)
     intervals = (found.interval(policy, None, fits.inputs.confidence, quick=True) for policy in range(count))
@@ -109,7 +109,7 @@ def _far_outside(values: np.ndarray, found: Estimates, fits: Fits) -> list[int]:
 
 
 def _checked_against(rival: Estimates, found: Estimates, fits: Fits) -> Estimates:
-    """The evidence does not rule the rival out, so a value that it contradicts is not to be trusted."""
+    """Warns of each value that the rival estimator contradicts, since the evidence does not rule the rival out."""
     assert rival.out_of_support is not None
     checked = list(found.diagnostics)
     for policy, own in enumerate(checked):
@@ -145,8 +145,8 @@ def _error_ratio(fits: Fits, fit: fqe.Fit) -> float:
     member = fits.model.held_out_by[episodes][data.episode_of_step]
     predicted = []
     for draw in range(_DRAWS if ensemble.chance.any() else 1):
-        step = rows.observation, data.steps.action, rows.time
-        reward, successor, ending = jax.device_get(_model_step(ensemble, jax.random.key(draw), member, *step))
+        step = rows.observation, rows.action, rows.time
+        successor, reward, ending = jax.device_get(_model_step(ensemble, jax.random.key(draw), member, *step))
         predicted.append(backup(reward, successor, np.where(rows.time + 1 == inputs.horizon, 1, ending))[1])
     of_model, of_q = (np.sum(rows.usable * (x - logged) ** 2, axis=1) for x in (np.mean(predicted, axis=0), q))
     return float(np.nanmedian(of_model / np.maximum(of_q, np.finfo(np.float32).tiny)))
@@ -157,4 +157,4 @@ def _model_step(
     ensemble: Ensemble, key: Array, member: Array, observation: Array, action: Array, time: Array
 ) -> tuple[Array, Array, Array]:
     own = take(ensemble.predict_all(observation, action, time), member, jax.numpy.arange(len(member)))
-    return ensemble.reward(own), ensemble.successor(key, observation, own), own.ending
+    return ensemble.outcome(key, observation, own, ensemble.chance)

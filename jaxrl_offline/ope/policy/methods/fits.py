@@ -7,10 +7,10 @@ import numpy as np
 
 from jaxrl_offline._util.progress import progress_bar
 from jaxrl_offline.data.folds import assign_folds
+from jaxrl_offline.data.rows import Rows, take
 from jaxrl_offline.dynamics import Model
 from jaxrl_offline.estimators import fqe
 from jaxrl_offline.estimators.q_function import return_mean_and_spread
-from jaxrl_offline.estimators.rows import Rows, take
 from jaxrl_offline.ope.policy import fqe_size
 from jaxrl_offline.ope.policy.methods.interface import Inputs
 
@@ -31,7 +31,11 @@ class Fits:
         self.fold = assign_folds(len(data.episode_ends), inputs.seed, inputs.fits, inputs.cluster)
         self.in_member = self.fold != np.arange(inputs.fits)[:, None]
         self.is_cut = ~data.steps.terminal[data.episode_ends - 1] & (data.episode_lengths != inputs.horizon)
-        """For each episode, whether the log stops before it does."""
+        """Marks the episodes that the log cuts off before their end."""
+
+    @functools.cached_property
+    def rows(self) -> Rows:
+        return Rows.of(self.inputs.data).ending_at(self.inputs.horizon)
 
     @functools.cached_property
     def sized(self) -> fqe_size.Sized:
@@ -40,7 +44,7 @@ class Fits:
 
     @functools.cached_property
     def scale(self) -> float:
-        """The deviation of the logged returns, against which a gap between estimates is large or small."""
+        """The standard deviation of the logged returns, against which a gap between estimates is measured."""
         return return_mean_and_spread(self.inputs.data, self.inputs.config.discount)[1]
 
     @functools.cached_property
@@ -58,13 +62,12 @@ class Fits:
             return fqe.fit(inputs.data, targets, in_member, config, inputs.seed, inputs.horizon, done)
 
     def residuals(self, fitted: FittedQ) -> np.ndarray:
-        """Of the Bellman equation, and 0 where a step has no successor."""
-        inputs = self.inputs
-        rows = Rows.of(inputs.data).ending_at(inputs.horizon)
-        return rows.usable * (rows.reward + inputs.config.discount * ~rows.terminal * fitted.following - fitted.q)
+        """Computes each step's Bellman residual, which is 0 where a step has no successor."""
+        rows = self.rows
+        return rows.usable * (rows.reward + self.inputs.config.discount * ~rows.terminal * fitted.following - fitted.q)
 
     def completed_rewards(self, fitted: FittedQ) -> np.ndarray:
-        """A cut-off episode's last reward gains what Q says would have followed, so all values have one horizon."""
+        """Adds Q's value of what would follow to a cut-off episode's last reward, so all values have one horizon."""
         data = self.inputs.data
         cut = data.episode_ends[self.is_cut] - 1
         reward = np.tile(data.steps.reward.astype(np.float64), (len(fitted.q), 1))

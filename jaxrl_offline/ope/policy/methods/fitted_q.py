@@ -23,14 +23,14 @@ def estimate(fits: Fits) -> Estimates:
     typical = np.nanmedian(fit.value.var(axis=1, ddof=1))
 
     def spread(sums: np.ndarray) -> Spread:
-        # A few fits say little about one policy's luck in fitting, so all policies' is pooled in (Smyth 2004).
+        # A few fits say little about one policy's fitting noise, so all policies' is pooled in (Smyth 2004).
         own = covariance_of(weighed(sums, fit.value))
         of_fitting = (own + typical * sums @ sums.T) / 2 / inputs.fits
         return widened(sampling_spread(influence, sums), of_fitting, 2 * (inputs.fits - 1))
 
     note = (
-        f"Estimator: fitted Q evaluation, the mean of {inputs.fits} fits. Intervals cover the luck of the episodes "
-        "and of the fits. They do not cover the Q-network's bias, which grows where a policy leaves the data."
+        f"Estimator: fitted Q evaluation, the mean of {inputs.fits} fits. Intervals cover sampling error and the "
+        "variation between fits. They do not cover the Q-network's bias, which grows where a policy leaves the data."
     )
     notes = [note, *filter(None, [fits.sized.note])]
     return Estimates("fqe", influence.value, spread, support.of_q(inputs, fit.warnings), notes)

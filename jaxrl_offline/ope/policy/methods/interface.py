@@ -20,17 +20,17 @@ from jaxrl_offline.ope.balance import Balance
 @dataclasses.dataclass(frozen=True)
 class Inputs:
     data: Dataset
-    """No episode is longer than the horizon."""
+    """The logged episodes, of which none is longer than the horizon."""
     targets: fqe.Targets
-    """The candidates', then the logging policy's."""
+    """What each candidate would do at every step, with the logging policy last."""
     log_prob: np.ndarray | None
-    """Each candidate's, of the logged actions."""
+    """Each candidate's log probabilities of the logged actions, if it has any."""
     remembers: list[bool]
     """Whether each candidate keeps a memory."""
     config: fqe.Config
     horizon: int | None
     cluster: np.ndarray | None
-    """Each episode's, counted from 0."""
+    """Each episode's cluster, counted from 0."""
     fits: int
     confidence: float
     seed: int
@@ -44,43 +44,43 @@ class Inputs:
 
 @dataclasses.dataclass(frozen=True)
 class Estimates:
-    """Policies are numbered as in the question, so -1 is the logging policy."""
+    """One method's results. Policies are numbered as in `Inputs.targets`, so -1 is the logging policy."""
 
     estimator: str
     value: np.ndarray
     spread: Callable[[np.ndarray], Spread]
-    """Of the sums of the values that the rows of a matrix weigh, such as differences."""
+    """Takes a matrix whose rows are linear combinations of the values, and gives their joint sampling error."""
     diagnostics: list[Diagnostics]
     notes: list[str]
     resampled: Callable[[int, int | None], Estimate] | None = None
-    """A bootstrap interval for one policy's value, less another's if one is given."""
+    """Gives a bootstrap interval for one policy's value, or for its difference from another's."""
     balance: Callable[[int], Balance] | None = None
     sensitivity: Callable[[int, float], Sensitivity] | None = None
-    """Of a candidate's gain, given the critical value of its interval."""
+    """Gives the sensitivity of a candidate's gain to confounding, from the critical value of its interval."""
     out_of_support: np.ndarray | None = None
-    """Which candidates leave the data so far that any other is preferred."""
+    """Marks the candidates that are so far out of support that any other is preferred."""
     other_estimates: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    """The values by other estimators."""
+    """The policies' values by each of the other estimators that were run."""
 
     def interval(self, policy: int, less: int | None, confidence: float, quick: bool = False) -> Estimate:
-        """Of one policy's value, less another's if one is given. A `quick` one makes no bootstrap."""
+        """Gives the interval of a policy's value, minus that of `less` if given. A `quick` one skips the bootstrap."""
         each = np.eye(len(self.value))
         [student] = gains.simultaneous(self.spread(each[[policy]] - (0 if less is None else each[less])), confidence)
         return intervals.spanning(student, self.resampled(policy, less)) if self.resampled and not quick else student
 
 
 def weighed(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """weights @ values, in which a policy whose fit diverged spoils only the sums that it is part of."""
+    """Computes weights @ values so that a policy whose fit diverged spoils only the sums that it is part of."""
     return np.array([row[row != 0] @ values[row != 0] for row in weights])
 
 
 def covariance_of(draws: np.ndarray) -> np.ndarray:
-    """Between the rows of (estimates, draws)."""
+    """Computes the covariance between the rows of an array of (estimates, draws)."""
     return np.atleast_2d(np.cov(draws))
 
 
 def widened(spread: Spread, covariance: np.ndarray, freedom: float) -> Spread:
-    """With a further, independent error, and the degrees of freedom of Satterthwaite 1946."""
+    """Adds an independent error to a spread, and combines their degrees of freedom (Satterthwaite 1946)."""
     total = spread.covariance + covariance
     share = np.nan_to_num(np.nansum(np.diag(covariance)) / (np.nansum(np.diag(total)) or 1))
     combined = 1 / (share**2 / min(freedom, spread.units - 1) + (1 - share) ** 2 / (spread.units - 1))

@@ -1,4 +1,4 @@
-"""Ranking by rollouts in a learned model, whose doubts widen the intervals."""
+"""Ranking by rollouts in a learned model, whose uncertainty widens the intervals."""
 
 import math
 
@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxrl_offline._util.progress import progress_bar
 from jaxrl_offline.data import Box
+from jaxrl_offline.data.returns import returns_to_go
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators import clusters
 from jaxrl_offline.estimators.gains import Influence, Spread
@@ -26,14 +27,14 @@ _STEPS_PER_LANE = 60_000
 _STARTS = 96, 8192
 _MAX_STEPS = 100_000
 _TOLERANCE = 10.0
-# Between these shares of its steps spent lost, a policy's value passes from the trusting return to the wary one.
-_LOST = 0.2, 0.4
-_STRAYS = 0.3
+# As the share of steps out of distribution goes between these, a value moves from the plain return to the pessimistic.
+_PESSIMISM_SHARES = 0.2, 0.4
+_OUT_OF_SUPPORT_SHARE = 0.3
 _MAX_WEIGHT_LEFT = 0.01
 
 
 def obstacle(inputs: Inputs) -> str | None:
-    """Why no rollouts can be made, if so."""
+    """Says why no model rollouts can be made, or gives None if they can."""
     if columns := [name for name, policy in inputs.policies.items() if not callable(policy)]:
         return f"{columns[0]} is a column of actions, which cannot say what it would do in other states"
     if inputs.data.legal is not None:
@@ -56,21 +57,21 @@ def estimate(fits: Fits) -> Estimates:
 
     members = plan.ensemble.members
     out_of_distribution = out_of_distribution_steps[:, :members].sum(axis=(1, 2)) / steps[:, :members].sum(axis=(1, 2))
-    returns = plain + np.interp(out_of_distribution, _LOST, [0, 1])[:, None, None] * (pessimistic - plain)
+    returns = plain + np.interp(out_of_distribution, _PESSIMISM_SHARES, [0, 1])[:, None, None] * (pessimistic - plain)
     by_member = np.vstack([returns[:, :members].mean(axis=2), np.zeros(members)])
-    shaken = (returns[:, members:] - returns[:, : model_rollouts.SHAKEN_LANES]).mean(axis=(1, 2))
+    effect_of_noise = (returns[:, members:] - returns[:, : model_rollouts.NOISY_LANES]).mean(axis=(1, 2))
     at_stake = (plain - pessimistic)[:, :members].mean(axis=(1, 2))
     influence = _influence(returns[:, :members].mean(axis=1), episode, logged, inputs.cluster)
 
     def spread(sums: np.ndarray) -> Spread:
         # The members leave out one fold each, so theirs is a jackknife. Each gap counts as two standard errors.
         jackknife = covariance_of(weighed(sums, by_member)) * (members - 1) ** 2 / members
-        shared = weighed(sums, np.append(shaken, 0))
+        shared = weighed(sums, np.append(effect_of_noise, 0))
         apart = np.where(sums != 0, sums * np.append(at_stake, 2 * of_tail), 0)
         found = widened(sampling_spread(influence, sums), (np.outer(shared, shared) + apart @ apart.T) / 4, np.inf)
         return widened(found, jackknife, members - 1)
 
-    out_of_support = ~(out_of_distribution < _STRAYS)
+    out_of_support = ~(out_of_distribution < _OUT_OF_SUPPORT_SHARE)
     warnings: list[list[str]] = [[] for _ in out_of_distribution]
     for policy in np.flatnonzero(out_of_support):
         warnings[policy].append(
@@ -96,7 +97,7 @@ def estimate(fits: Fits) -> Estimates:
 
 
 def _steps(inputs: Inputs) -> int:
-    """The most that a rollout takes."""
+    """Gives the largest number of steps that a rollout takes."""
     discount = inputs.config.discount
     if discount == 1:
         return inputs.horizon or 10 * int(inputs.data.episode_lengths.max())
@@ -105,7 +106,7 @@ def _steps(inputs: Inputs) -> int:
 
 
 def _start_episodes(inputs: Inputs) -> np.ndarray:
-    """A sample of the episodes, or each of them about equally often."""
+    """Chooses the episodes that rollouts start from: a sample of them, or each about equally often."""
     data = inputs.data
     length = _steps(inputs)
     if data.steps.terminal[data.episode_ends - 1].all():
@@ -139,7 +140,7 @@ def _plan(fits: Fits, episode: np.ndarray) -> model_rollouts.Plan:
 
 
 def _logged_returns(fits: Fits) -> tuple[np.ndarray, float]:
-    """Each episode's, and the standard error of the part that a Q-function adds to cut-off ones."""
+    """Gives each episode's return, and the standard error of the part that a Q-function adds to cut-off ones."""
     inputs = fits.inputs
     data = inputs.data
     reward = data.steps.reward.astype(np.float64)
@@ -148,11 +149,11 @@ def _logged_returns(fits: Fits) -> tuple[np.ndarray, float]:
         fitted = fits.cross_fit(inputs.config, slice(-1, None))
         [reward] = fits.completed_rewards(fitted)
         of_tail = fits.tail * fitted.fit.value.std(ddof=1) * (inputs.fits - 1) / inputs.fits**0.5
-    return np.add.reduceat(inputs.config.discount**data.time_of_step * reward, data.episode_starts), of_tail
+    return returns_to_go(reward, data, inputs.config.discount)[data.episode_starts], of_tail
 
 
 def _influence(returns: np.ndarray, episode: np.ndarray, logged: np.ndarray, cluster: np.ndarray | None) -> Influence:
-    """A rollout is paired with the episode whose start it takes."""
+    """Shares the sampling error among episodes, pairing each rollout with the episode whose start it takes."""
     value = np.append(returns.mean(axis=1), logged.mean())
     shares = [np.bincount(episode, own - own.mean(), len(logged)) / len(own) for own in returns]
     shares.append((logged - logged.mean()) / len(logged))

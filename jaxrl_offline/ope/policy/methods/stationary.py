@@ -6,18 +6,17 @@ from jaxrl_offline._util.progress import progress_bar
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators import diagnostics, fqe
 from jaxrl_offline.estimators.gains import Influence, Spread
-from jaxrl_offline.estimators.rows import Rows
 from jaxrl_offline.estimators.statistic import Statistic
 from jaxrl_offline.ope.policy import ratios
 from jaxrl_offline.ope.policy.methods import support
 from jaxrl_offline.ope.policy.methods.fits import Fits, FittedQ
 from jaxrl_offline.ope.policy.methods.interface import Estimates, covariance_of, sampling_spread, weighed, widened
 
-_MAX_IMBALANCE = 0.25  # of the deviation of the logged returns
+_MAX_IMBALANCE = 0.25  # of the standard deviation of the logged returns
 
 
 def drl(fits: Fits) -> Estimates:
-    found = _WeightedDr(fits)
+    found = _DoubleRl(fits)
     note = (
         "Estimator: doubly robust with stationary ratios. They and Q are cross-fitted, and the value is right if "
         "either is. Intervals do not cover the bias that is left where both are wrong."
@@ -30,8 +29,8 @@ def drl(fits: Fits) -> Estimates:
 
 
 def dice(fits: Fits) -> Estimates:
-    """To first order it has the error of the doubly robust estimate (Kallus and Uehara 2022), and any gap is bias."""
-    found = _WeightedDr(fits)
+    """Estimates by DICE. Its first-order error is that of DRL (Kallus and Uehara 2022), so any gap is bias."""
+    found = _DoubleRl(fits)
     value = found.by_ratios.mean(axis=1)
     gap = value - found.influence.value
 
@@ -52,15 +51,15 @@ def dice(fits: Fits) -> Estimates:
     return Estimates("dice", value, spread, checked, [note], other_estimates=other_estimates)
 
 
-class _WeightedDr:
+class _DoubleRl:
     def __init__(self, fits: Fits) -> None:
         self.inputs = inputs = fits.inputs
         data = inputs.data
         if fqe.steps_beyond_the_log(data, inputs.horizon):
             raise InputError(
-                f"{data.source}: no episode reaches --horizon, so no ratio can. Use --estimator fqe or model"
+                f"{data.source}: no episode reaches --horizon, so ratios cannot weight the later steps. "
+                "Use --estimator fqe or model"
             )
-        self.rows = Rows.of(data).ending_at(inputs.horizon)
         self.fitted: FittedQ = fits.cross_fit(fits.sized.config)
         count = len(inputs.targets.here) * inputs.fits
         with progress_bar(
@@ -71,11 +70,11 @@ class _WeightedDr:
 
         episode = data.episode_of_step
         discount = inputs.config.discount
-        stopping = 1 - discount * ~self.rows.terminal
+        stopping = 1 - discount * ~fits.rows.terminal
         own = by_member * fits.in_member[:, episode]
         with np.errstate(divide="ignore", invalid="ignore"):
             total = own @ stopping.astype(np.float32)
-            self.by_ratios = (own @ self.rows.reward / total).astype(np.float64)
+            self.by_ratios = (own @ fits.rows.reward / total).astype(np.float64)
             """DICE's value, (policies, members), each from the episodes that it was fitted on."""
             self.ratio = (by_member / total[..., None])[:, fits.fold[episode], np.arange(len(episode))]
         corrections = np.add.reduceat(self.ratio * fits.residuals(self.fitted), data.episode_starts, axis=1)
@@ -88,7 +87,7 @@ class _WeightedDr:
         self.influence = Influence.of(statistics, inputs.cluster)
 
     def spread(self, sums: np.ndarray) -> Spread:
-        """Imperfect ratios leave some of the Q-networks' own luck in."""
+        """Adds the Q-networks' fitting noise to the sampling error, since imperfect ratios do not remove all of it."""
         fits = self.inputs.fits
         of_fitting = covariance_of(weighed(sums, self.fitted.fit.value)) / fits
         return widened(sampling_spread(self.influence, sums), of_fitting, fits - 1)

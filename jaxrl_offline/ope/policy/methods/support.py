@@ -13,7 +13,7 @@ _MAX_UNLIKE_ACTIONS = 0.25
 
 
 def check(inputs: Inputs, warnings: list[list[str]], unsupported: np.ndarray) -> list[Diagnostics]:
-    """For each candidate, with the method's own warnings first."""
+    """Builds each candidate's diagnostics, with the method's own warnings first."""
     units = len(inputs.data.episode_ends) if inputs.cluster is None else int(inputs.cluster.max()) + 1
     kind = "episodes" if inputs.cluster is None else "clusters"
     few = [f"{units} {kind} are too few to trust a fitted value"] if units < _FEW_UNITS else []
@@ -23,7 +23,7 @@ def check(inputs: Inputs, warnings: list[list[str]], unsupported: np.ndarray) ->
 
 
 def of_q(inputs: Inputs, of_fit: list[list[str]]) -> list[Diagnostics]:
-    """A Q-function sees only the observation, and is asked about the candidate's action at every logged one."""
+    """Builds the diagnostics of a Q-function, which misses a policy's memory and actions unlike the logged ones."""
     unsupported = _unsupported(inputs)
     warnings = [list(own) for own in of_fit[:-1]]
     for own, share, remembers in zip(warnings, unsupported, inputs.remembers, strict=True):

@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxrl_offline.data import Discrete
 from jaxrl_offline.data.context import Context
+from jaxrl_offline.data.returns import returns_to_go
 from jaxrl_offline.estimators import diagnostics, intervals, sensitivity
 from jaxrl_offline.estimators.gains import Influence, Spread
 from jaxrl_offline.estimators.statistic import Statistic
@@ -71,7 +72,7 @@ class _WeightedDr:
         self.diagnostics = []
         for policy, warnings in enumerate(self.fit.warnings[:-1]):
             weights, residual = self._corrections(policy)
-            self.statistics.append(Statistic(self.v[policy, data.episode_starts]) + weights.mean_of(residual))
+            self.statistics.append(weights.wdr(self.v[policy], residual))
             ratios = np.exp(self.log_prob[policy] - self.logged)
             checked = diagnostics.of_steps(weights.final, ratios, data.episode_lengths, inputs.cluster)
             # True weights that reach every episode's end correct whatever the Q-network gets wrong.
@@ -79,8 +80,7 @@ class _WeightedDr:
             self.diagnostics.append(
                 checked.with_warnings(*warnings, *self._forgetting(policy)) if rests_on_q else checked
             )
-        discounted = discount**data.time_of_step * self.reward[-1]
-        self.statistics.append(Statistic(np.add.reduceat(discounted, data.episode_starts)))
+        self.statistics.append(Statistic(returns_to_go(self.reward[-1], data, discount)[data.episode_starts]))
         self.influence = Influence.of(self.statistics, inputs.cluster)
 
     def _corrections(self, policy: int) -> tuple[unpadded.Weights, np.ndarray]:
@@ -95,7 +95,7 @@ class _WeightedDr:
         return []
 
     def spread(self, sums: np.ndarray) -> Spread:
-        """No weight corrects the model past the episodes' ends, so its noise there is added, by a jackknife."""
+        """Adds a jackknife of Q's noise past the episodes' ends, where no weight corrects it, to the sampling error."""
         folds = self.inputs.fits
         of_model = covariance_of(self.tail * weighed(sums, self.fit.value)) * (folds - 1) ** 2 / folds
         return widened(sampling_spread(self.influence, sums), of_model, folds - 1)
@@ -106,7 +106,7 @@ class _WeightedDr:
         return intervals.bootstrap(statistic, inputs.confidence, seed=inputs.seed, cluster=inputs.cluster)
 
     def balance(self, policy: int) -> balance.Balance:
-        """Each step's own ratio should average 1 in every state."""
+        """Tests whether each step's own importance ratio averages 1 in every state."""
         data = self.inputs.data
         observation = data.steps.observation
         context = Context(len(observation), {f"observation[{i}]": x for i, x in enumerate(observation.T)})
@@ -115,7 +115,7 @@ class _WeightedDr:
         return balance.check(np.exp(self.log_prob[policy] - self.logged), context, self._cluster_of_step())
 
     def sensitivity(self, policy: int, critical_value: float) -> sensitivity.Sensitivity:
-        """To a confounder that is drawn afresh at each step. It is exact for one step, and of first order for more."""
+        """Finds the sensitivity to a confounder drawn afresh at each step: exact for one step, first-order for more."""
         data = self.inputs.data
         episode = data.episode_of_step
         steps_per_episode = len(episode) / len(data.episode_ends)
