@@ -76,7 +76,7 @@ def test_diagnostics_have_their_closed_forms():
         (uniform_log(1000, [0.0, 0.0, 1.0]), "agrees with none"),
         (uniform_log(1000, [0.3, 0.3, 0.4]), "40% of the target's probability"),
         (uniform_log(1000, [0.5, 0.5], propensity=0.25), "propensities look wrong"),
-        (uniform_log(1000, [0.5, 0.5])._replace(reward=np.arange(1000) < 7), "only 7 of the rows"),
+        (uniform_log(1000, [0.5, 0.5])._replace(reward=np.arange(1000) < 7), "only 7 rows with any weight"),
     ],
 )
 def test_untrustworthy_logs_draw_a_warning(log, warning):

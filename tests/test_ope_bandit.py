@@ -119,4 +119,4 @@ def test_estimated_propensities_are_declared(cli, shop, tmp_path):
 def test_the_open_bandit_sample_has_too_few_clicks(cli, shared):
     flags = "--action", "item_id", "--reward", "click", "--propensity", "propensity_score", "--target", "uniform"
     text = cli("ope", "bandit", shared / "data/obd/bts/men/men.csv.gz", *flags, "--context", "user_feature_*").out
-    assert "only 69 of the rows" in text and "too few to rank" in text and "Do not rely on this" in text
+    assert "only 69 rows with" in text and "too few to rank" in text and "Do not rely on this" in text
