@@ -5,13 +5,13 @@ import pytest
 from scipy.special import expit, softmax
 
 import jaxrl_offline as jo
-from jaxrl_offline.estimators import models
+from jaxrl_offline.data.folds import assign_folds
 from jaxrl_offline.estimators.regression import cross_fitting
 from jaxrl_offline.ope import balance
 from jaxrl_offline.ope.bandit import propensities
 
 ROWS = 3000
-FOLD = models.assign_folds(ROWS)
+FOLD = assign_folds(ROWS)
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def test_a_users_model_is_copied_for_each_fold(rng):
         (lambda x, shop: x[0], "a"),
         (lambda x, shop: x[0] ** 2 - 1, "a squared"),
         (lambda x, shop: x[0] * x[1], "a times b"),
-        (lambda x, shop: np.sin(3 * x[1]), "the tenths of b"),
+        (lambda x, shop: np.sin(3 * x[1]), "the deciles of b"),
         (lambda x, shop: 2 * (shop % 2) - 1, "the levels of shop"),
     ],
 )

@@ -103,7 +103,7 @@ def test_a_log_with_named_actions_and_context(cli, shop, tmp_path):
     weight = (shop.Offer == "Coupon") / shop.p
     assert found["estimates"]["ips"]["value"] == pytest.approx((weight * shop.Spend).mean())
     assert found["effective_sample_size"] == pytest.approx(weight.sum() ** 2 / (weight**2).sum())
-    assert 0.05 < found["improvement"]["low"] < 0.1 < found["improvement"]["high"] < 0.15
+    assert 0.05 < found["verdict_details"]["gain"]["low"] < 0.1 < found["verdict_details"]["gain"]["high"] < 0.15
     assert found["lower_bound"] < found["estimates"]["ips"]["low"]
     assert (tmp_path / "a.svg").read_text().count("switch_dr")
 
@@ -119,4 +119,4 @@ def test_estimated_propensities_are_declared(cli, shop, tmp_path):
 def test_the_open_bandit_sample_has_too_few_clicks(cli, shared):
     flags = "--action", "item_id", "--reward", "click", "--propensity", "propensity_score", "--target", "uniform"
     text = cli("ope", "bandit", shared / "data/obd/bts/men/men.csv.gz", *flags, "--context", "user_feature_*").out
-    assert "only 69 of the rows" in text and "too few to rank" in text and "Do not rely on this" in text
+    assert "only 69 rows with" in text and "too few to rank" in text and "Do not rely on this" in text

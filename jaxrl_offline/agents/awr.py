@@ -15,6 +15,7 @@ from jax import Array
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Replay, Spec
+from jaxrl_offline.nn.learner import at_rate
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "State", "make"]
@@ -113,7 +114,7 @@ def make(config: Config, spec: Spec) -> Agent:
                 error, metrics = losses.critic_regression(values[None], returns[batch.row])
                 return 0.5 * value_unit**2 * error, metrics  # half the squared error of the network's own output
 
-            return learner.minimize(critic_loss, config.critic_lr, rule)
+            return learner.minimize(critic_loss, at_rate(rule, config.critic_lr))
 
         learner, metrics = jax.lax.scan(step, learner, jax.random.split(key, value_steps))
         return learner, jax.tree.map(jnp.mean, metrics)
@@ -136,7 +137,7 @@ def make(config: Config, spec: Spec) -> Agent:
             overshoot = jnp.sum(jax.nn.relu(jnp.abs(distribution.mean) - 1) ** 2, axis=-1).mean()
             return loss + _OVERSHOOT_WEIGHT * overshoot, metrics | {"actor/overshoot": overshoot}
 
-        new_actor, actor_metrics = state.actor.minimize(actor_loss, config.actor_lr, rule)
+        new_actor, actor_metrics = state.actor.minimize(actor_loss, at_rate(rule, config.actor_lr))
         return state._replace(actor=new_actor), state.critic_metrics | actor_metrics
 
     return Agent.from_policy(

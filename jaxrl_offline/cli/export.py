@@ -9,7 +9,7 @@ import tyro
 
 from jaxrl_offline._util import files
 from jaxrl_offline.cli import console
-from jaxrl_offline.data.names import listed
+from jaxrl_offline.data.columns.names import listed
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policy.export import export_policy, schema_file_of
 from jaxrl_offline.policy.loading import load_policy

@@ -8,7 +8,7 @@ from typing import Literal
 import tyro
 
 from jaxrl_offline.cli import console
-from jaxrl_offline.data.names import listed
+from jaxrl_offline.data.columns.names import listed
 from jaxrl_offline.policy.loading import load_policy
 from jaxrl_offline.policy.prediction import predict_table
 from jaxrl_offline.runs.folder import find_runs

@@ -1,7 +1,7 @@
 from . import samplers
+from .columns.schema import Schema
 from .dataset import Dataset
 from .operations import best_episodes, join, select_episodes, split, subsample
-from .schema import Schema
 from .spaces import Box, Discrete
 
 __all__ = [

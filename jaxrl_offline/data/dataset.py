@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from jaxrl_offline.data import checks
 from jaxrl_offline.data.checks import boundaries, magnitudes, successors
-from jaxrl_offline.data.layout import Layout, mask_columns, refuse_images
-from jaxrl_offline.data.schema import Schema
+from jaxrl_offline.data.columns.layout import Layout, mask_columns, refuse_images
+from jaxrl_offline.data.columns.schema import Schema
 from jaxrl_offline.data.spaces import Discrete, Space, check_actions
 from jaxrl_offline.data.steps import Steps, Transitions, features_in, leaves_of
 from jaxrl_offline.errors import InputError

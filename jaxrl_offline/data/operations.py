@@ -10,10 +10,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxrl_offline.data import clusters, names, sample_weights
+from jaxrl_offline.data import clusters, sample_weights
+from jaxrl_offline.data.columns import names
+from jaxrl_offline.data.columns.matching import in_schema
+from jaxrl_offline.data.columns.names import short_name
 from jaxrl_offline.data.dataset import OF_EPISODES, OF_STEPS, Dataset
-from jaxrl_offline.data.matching import in_schema
-from jaxrl_offline.data.names import short_name
 from jaxrl_offline.data.spaces import Box, Discrete, Space
 from jaxrl_offline.data.steps import Steps, features_in, leaves_of
 from jaxrl_offline.errors import InputError

@@ -10,8 +10,8 @@ import gymnasium
 import numpy as np
 
 from jaxrl_offline import tasks
-from jaxrl_offline.data import layout
 from jaxrl_offline.data.checks.limits import MAX_EPISODES
+from jaxrl_offline.data.columns import layout
 from jaxrl_offline.envs.acting import Player
 from jaxrl_offline.envs.scores import normalized_score
 from jaxrl_offline.envs.simulators import Simulator, make_env, name_of

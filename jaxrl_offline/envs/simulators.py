@@ -11,7 +11,7 @@ import gymnasium
 
 from jaxrl_offline import tasks
 from jaxrl_offline.data import Dataset
-from jaxrl_offline.data.layout import Layout
+from jaxrl_offline.data.columns.layout import Layout
 from jaxrl_offline.data.spaces import Discrete, Space
 from jaxrl_offline.envs import benchmarks
 from jaxrl_offline.errors import InputError, first_line

@@ -24,7 +24,7 @@ EXPERIMENTS = {
     "regrown": _Entry("4 h", "Twelve agents on full-size logs that are grown from policies (needs --policies)"),
     "simulators": _Entry("6 min", "The rebuilt simulators against real rows and published returns (needs --policies)"),
     "double-robustness": _Entry("10 s", "DR is unbiased if either of its two models is right"),
-    "dudik2011": _Entry("1 min", "Bias and RMSE of DM, IPS and DR on nine UCI sets (needs --data-dir)"),
+    "dudik2011": _Entry("4 min", "Bias and RMSE of DM, IPS and DR on nine UCI sets (needs --data-dir)"),
     "coverage": _Entry("8 min", "How often 95% intervals hold the exact value, as overlap shrinks"),
     "false-gains": _Entry("3 h", "How often the commands say better where nothing is gained, and where something is"),
     "sepsis": _Entry("1 min", "Errors of the sequential estimators on ICU-Sepsis (needs the sepsis extra)"),

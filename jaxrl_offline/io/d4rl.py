@@ -12,11 +12,11 @@ import h5py
 import numpy as np
 
 from jaxrl_offline._util import npz
-from jaxrl_offline.data import layout
 from jaxrl_offline.data.checks.limits import check_fits
+from jaxrl_offline.data.columns import layout
+from jaxrl_offline.data.columns.names import listed
+from jaxrl_offline.data.columns.schema import Schema
 from jaxrl_offline.data.dataset import OF_EPISODES, Dataset
-from jaxrl_offline.data.names import listed
-from jaxrl_offline.data.schema import Schema
 from jaxrl_offline.data.spaces import space_from_json
 from jaxrl_offline.errors import InputError, first_line
 from jaxrl_offline.io import d3rlpy, fields, header, robomimic

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from gymnasium import spaces
 
-from jaxrl_offline.data import layout
+from jaxrl_offline.data.columns import layout
 from jaxrl_offline.data.spaces import Box, Discrete, Space
 from jaxrl_offline.errors import InputError
 

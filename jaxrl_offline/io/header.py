@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_offline.data.columns.schema import Schema
 from jaxrl_offline.data.dataset import Dataset
-from jaxrl_offline.data.schema import Schema
 from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.errors import InputError
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_offline.data import layout
+from jaxrl_offline.data.columns import layout
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.errors import InputError, first_line
 from jaxrl_offline.io.reading import Reading

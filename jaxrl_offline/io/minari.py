@@ -13,8 +13,9 @@ import gymnasium
 import h5py
 import numpy as np
 
-from jaxrl_offline.data import checks, layout
+from jaxrl_offline.data import checks
 from jaxrl_offline.data.checks.successors import jumps_in
+from jaxrl_offline.data.columns import layout
 from jaxrl_offline.data.dataset import OF_EPISODES, Dataset
 from jaxrl_offline.data.spaces import Box, Discrete
 from jaxrl_offline.errors import InputError, first_line, require_extra

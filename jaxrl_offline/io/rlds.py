@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from jaxrl_offline import tasks
-from jaxrl_offline.data import checks, layout
+from jaxrl_offline.data import checks
 from jaxrl_offline.data.checks.limits import check_fits
+from jaxrl_offline.data.columns import layout
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.errors import InputError, first_line, require_extra, suggestion
 from jaxrl_offline.io import episodes

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import h5py
 import numpy as np
 
-from jaxrl_offline.data import layout
 from jaxrl_offline.data.checks.limits import check_fits
+from jaxrl_offline.data.columns import layout
+from jaxrl_offline.data.columns.names import natural_order
 from jaxrl_offline.data.dataset import Dataset
-from jaxrl_offline.data.names import natural_order
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io import episodes
 from jaxrl_offline.io.hdf5_sizes import hdf5_bytes

@@ -11,8 +11,8 @@ import numpy as np
 from jaxrl_offline._util import files
 from jaxrl_offline.data import clusters
 from jaxrl_offline.data.checks import boundaries
+from jaxrl_offline.data.columns.names import ARRAY_FILES, SCHEMES, TABLES
 from jaxrl_offline.data.dataset import Dataset
-from jaxrl_offline.data.names import ARRAY_FILES, SCHEMES, TABLES
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io import lerobot
 from jaxrl_offline.io.reading import Reading

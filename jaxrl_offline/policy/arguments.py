@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl_offline.data import Schema, layout
+from jaxrl_offline.data import Schema
+from jaxrl_offline.data.columns import layout
 from jaxrl_offline.envs.simulators import Interface
 from jaxrl_offline.errors import InputError
 

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxrl_offline._util import files
-from jaxrl_offline.data import layout
+from jaxrl_offline.data.columns import layout
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policy.trained import Policy
 

@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from jaxrl_offline._util import files
-from jaxrl_offline.data import matching
-from jaxrl_offline.data.names import natural_order, normal_name
-from jaxrl_offline.data.schema import Column, Schema
+from jaxrl_offline.data.columns import matching
+from jaxrl_offline.data.columns.names import natural_order, normal_name
+from jaxrl_offline.data.columns.schema import Column, Schema
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io.sources import load_dataset
 from jaxrl_offline.io.tables import trained_rows

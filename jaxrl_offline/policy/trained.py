@@ -14,10 +14,11 @@ from numpy.typing import ArrayLike
 from jaxrl_offline import settings
 from jaxrl_offline._util import arrays
 from jaxrl_offline.agents import Agent, Spec
-from jaxrl_offline.data import Dataset, layout, matching
-from jaxrl_offline.data.names import listed
+from jaxrl_offline.data import Dataset
+from jaxrl_offline.data.columns import layout, matching
+from jaxrl_offline.data.columns.names import listed
+from jaxrl_offline.data.columns.schema import Translation
 from jaxrl_offline.data.scaling import Scaler
-from jaxrl_offline.data.schema import Translation
 from jaxrl_offline.envs.acting import SteppedPolicy
 from jaxrl_offline.envs.simulators import Interface
 from jaxrl_offline.errors import InputError

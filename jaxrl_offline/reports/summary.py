@@ -6,8 +6,8 @@ import numpy as np
 
 from jaxrl_offline.data.checks import boundaries
 from jaxrl_offline.data.checks.successors import jumps_in
+from jaxrl_offline.data.columns.names import listed
 from jaxrl_offline.data.dataset import Dataset
-from jaxrl_offline.data.names import listed
 
 _VAST = 10
 

@@ -21,8 +21,8 @@ from jaxrl_offline import tasks
 from jaxrl_offline._util import arrays, npz
 from jaxrl_offline.agents import registry
 from jaxrl_offline.data import Dataset, Discrete
-from jaxrl_offline.data.layout import mask_columns
-from jaxrl_offline.data.names import ARRAY_FILES
+from jaxrl_offline.data.columns.layout import mask_columns
+from jaxrl_offline.data.columns.names import ARRAY_FILES
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io import d4rl, fields, sources
 from jaxrl_offline.io.reading import Reading

@@ -6,9 +6,9 @@ from typing import Any
 
 from jaxrl_offline import settings
 from jaxrl_offline.agents import Spec, registry
-from jaxrl_offline.data import layout
-from jaxrl_offline.data.names import short_name
-from jaxrl_offline.data.schema import Schema
+from jaxrl_offline.data.columns import layout
+from jaxrl_offline.data.columns.names import short_name
+from jaxrl_offline.data.columns.schema import Schema
 from jaxrl_offline.data.spaces import Discrete, Space, space_from_json
 from jaxrl_offline.envs.simulators import Interface
 from jaxrl_offline.runs.options import LEARNING_OPTIONS, Options

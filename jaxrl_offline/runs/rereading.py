@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl_offline._util import files
-from jaxrl_offline.data.schema import Column
+from jaxrl_offline.data.columns.schema import Column
 from jaxrl_offline.io import sources
 from jaxrl_offline.runs.record import RunRecord
 

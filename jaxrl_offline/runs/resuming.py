@@ -10,7 +10,7 @@ from jaxrl_offline import settings
 from jaxrl_offline.agents import registry
 from jaxrl_offline.agents.code_hash import code_hash, files_of
 from jaxrl_offline.data import Dataset
-from jaxrl_offline.data.names import listed
+from jaxrl_offline.data.columns.names import listed
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io.sources import Source
 from jaxrl_offline.runs import legacy

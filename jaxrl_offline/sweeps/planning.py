@@ -16,7 +16,7 @@ from jaxrl_offline import settings
 from jaxrl_offline._util import files
 from jaxrl_offline.agents import registry
 from jaxrl_offline.data import Dataset
-from jaxrl_offline.data.names import short_name
+from jaxrl_offline.data.columns.names import short_name
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io.sources import Source, load_dataset
 from jaxrl_offline.runs import request

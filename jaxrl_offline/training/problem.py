@@ -13,8 +13,9 @@ import numpy as np
 from jaxrl_offline import settings, tasks
 from jaxrl_offline.agents import Replay, Spec, registry
 from jaxrl_offline.agents.code_hash import code_hash
-from jaxrl_offline.data import Dataset, Schema, matching, operations
+from jaxrl_offline.data import Dataset, Schema, operations
 from jaxrl_offline.data.checks import magnitudes
+from jaxrl_offline.data.columns import matching
 from jaxrl_offline.data.scaling import IGNORED, Scaler, mean_and_scale
 from jaxrl_offline.data.spaces import Space
 from jaxrl_offline.envs import simulators

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxrl_offline import tasks
 from jaxrl_offline.data import Box, Dataset, Discrete, Schema
-from jaxrl_offline.data.names import listed
+from jaxrl_offline.data.columns.names import listed
 from jaxrl_offline.data.spaces import Space
 from jaxrl_offline.envs import simulators
 from jaxrl_offline.envs.simulators import Interface, Simulator

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_offline.data import layout
 from jaxrl_offline.data.checks import magnitudes
+from jaxrl_offline.data.columns import layout
 from jaxrl_offline.data.steps import FEATURES, Observations, map_leaves
 from jaxrl_offline.errors import InputError
 

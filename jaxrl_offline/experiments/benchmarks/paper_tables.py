@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxrl_offline import settings, sweeps, tasks
 from jaxrl_offline.agents import registry
-from jaxrl_offline.data.names import short_name
+from jaxrl_offline.data.columns.names import short_name
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.experiments.benchmarks import presets, recipes
 from jaxrl_offline.io.sources import load_dataset

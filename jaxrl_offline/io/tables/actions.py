@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from jaxrl_offline.data.names import label, label_order, listed, number_label
-from jaxrl_offline.data.schema import JOIN
+from jaxrl_offline.data.columns.names import label, label_order, listed, number_label
+from jaxrl_offline.data.columns.schema import JOIN
 from jaxrl_offline.data.spaces import MAX_DISCRETE
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io.tables import masks, numbers

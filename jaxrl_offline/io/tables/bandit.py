@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxrl_offline.data.checks import check_propensities, check_targets
 from jaxrl_offline.data.checks.limits import check_choices_fit
-from jaxrl_offline.data.context import Context
-from jaxrl_offline.data.names import is_fraction, label, listed, natural_order, normal_name
+from jaxrl_offline.data.columns.context import Context
+from jaxrl_offline.data.columns.names import is_fraction, label, listed, natural_order, normal_name
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io.tables import trained_rows
 from jaxrl_offline.io.tables.actions import action_labels

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxrl_offline.data import checks
-from jaxrl_offline.data.names import natural_order, normal_name
+from jaxrl_offline.data.columns.names import natural_order, normal_name
 from jaxrl_offline.errors import InputError, suggestion
 from jaxrl_offline.io.tables import numbers
 from jaxrl_offline.io.tables.numbers import Decimal

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxrl_offline.data.context import Context
+from jaxrl_offline.data.columns.context import Context
 from jaxrl_offline.io.tables.cells import UserTable
 from jaxrl_offline.io.tables.features import disguised_numbers
 from jaxrl_offline.io.tables.labels import Labels

@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxrl_offline.data.checks.limits import check_fits
 from jaxrl_offline.data.checks.magnitudes import check_precision
-from jaxrl_offline.data.names import label_order, listed
-from jaxrl_offline.data.schema import Column
+from jaxrl_offline.data.columns.names import label_order, listed
+from jaxrl_offline.data.columns.schema import Column
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io.tables import numbers
 from jaxrl_offline.io.tables.cells import UserTable

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxrl_offline.data.names import number_label
+from jaxrl_offline.data.columns.names import number_label
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io.tables.cells import UserTable
 from jaxrl_offline.io.tables.numbers import matches

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from jaxrl_offline.data.names import label, without_zeros
+from jaxrl_offline.data.columns.names import label, without_zeros
 from jaxrl_offline.io.tables import numbers
 from jaxrl_offline.io.tables.cells import UserTable
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxrl_offline.data.names import listed, natural_order, normal_name, number_label
+from jaxrl_offline.data.columns.names import listed, natural_order, normal_name, number_label
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io.tables.cells import UserTable
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxrl_offline.data.names import listed
-from jaxrl_offline.data.schema import Schema
+from jaxrl_offline.data.columns.names import listed
+from jaxrl_offline.data.columns.schema import Schema
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io.tables import features, masks
 from jaxrl_offline.io.tables.cells import UserTable

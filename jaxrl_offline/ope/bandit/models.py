@@ -9,9 +9,10 @@ import numpy as np
 
 from jaxrl_offline._util.float64 import float64
 from jaxrl_offline.data import sample_weights
-from jaxrl_offline.data.context import Context
+from jaxrl_offline.data.columns.context import Context
+from jaxrl_offline.data.folds import assign_folds
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.estimators import bandit, models
+from jaxrl_offline.estimators import bandit
 from jaxrl_offline.estimators.regression import cross_fitting
 from jaxrl_offline.ope.bandit import propensities
 from jaxrl_offline.ope.bandit.inputs import Inputs
@@ -20,9 +21,9 @@ from jaxrl_offline.ope.bandit.inputs import Inputs
 @dataclasses.dataclass(frozen=True)
 class Modelled:
     inputs: Inputs
-    """With its propensities and, for discrete actions, its predicted rewards."""
+    """The inputs, completed with propensities and, for discrete actions, predicted rewards."""
     predict: Callable[[np.ndarray], np.ndarray]
-    """Each row's reward under an action for each row."""
+    """Predicts each row's reward, given an action for each row."""
     logged_hat: np.ndarray
     bandwidth: float | None
     notes: list[str]
@@ -78,7 +79,7 @@ def complete(
     basis = f"{context.columns} context column{'s' * (context.columns > 1)}" if context.columns else "no context"
     fold = np.zeros(rows, int)
     if inputs.propensity is None or inputs.reward_hat is None:
-        fold = models.assign_folds(rows, seed, cluster=cluster)
+        fold = assign_folds(rows, seed, cluster=cluster)
 
     notes = []
     if inputs.propensity is None:
@@ -101,9 +102,7 @@ def complete(
         notes.append(f"The reward model is cross-fitted {fitted.kind} on {basis}.")
         if inputs.actions is None:
             bandwidth = bandwidth or _bandwidth(np.asarray(inputs.propensity))
-            notes.append(
-                f"Logged actions count by their nearness to the target's, with a bandwidth of {bandwidth:.3g}."
-            )
+            notes.append(f"A Gaussian kernel weights actions near the target's, with a bandwidth of {bandwidth:.3g}.")
             return Modelled(inputs, fitted.predict, fitted.predict(inputs.action), bandwidth, notes)
         table = np.column_stack([fitted.predict(np.full(rows, action)) for action in range(inputs.actions)])
     inputs = dataclasses.replace(inputs, reward_hat=table)
@@ -111,10 +110,10 @@ def complete(
 
 
 def _bandwidth(density: np.ndarray) -> float:
-    """It shrinks faster than the n^(-1/5) that minimises the error, so that the bias fades beside the interval."""
-    # The deviation of a Gaussian with the same mean density: how far the logging policy strays in one context.
-    deviation = 1 / (2 * math.sqrt(math.pi) * density.mean())
-    return float(deviation * len(density) ** -0.25)
+    """Chooses a bandwidth that shrinks faster than the optimal n^(-1/5), so that the bias fades before the noise."""
+    # A Gaussian with this standard deviation has the same mean density as the logging policy in one context.
+    std = 1 / (2 * math.sqrt(math.pi) * density.mean())
+    return float(std * len(density) ** -0.25)
 
 
 def _at(table: np.ndarray, action: np.ndarray) -> np.ndarray:

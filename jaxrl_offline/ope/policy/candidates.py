@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxrl_offline.data import Dataset, matching, select_episodes
+from jaxrl_offline.data import Dataset, select_episodes
 from jaxrl_offline.data.clusters import with_found
-from jaxrl_offline.data.names import listed
+from jaxrl_offline.data.columns import matching
+from jaxrl_offline.data.columns.names import listed
 from jaxrl_offline.envs.simulators import Interface
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.ope.policy.logs import in_spaces_of

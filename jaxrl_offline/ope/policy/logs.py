@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl_offline.data import Dataset, matching
+from jaxrl_offline.data import Dataset
+from jaxrl_offline.data.columns import matching
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io import sources
 from jaxrl_offline.io.reading import Reading

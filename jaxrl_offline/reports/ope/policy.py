@@ -26,7 +26,7 @@ def _table(ranking: Ranking, confidence: float) -> str:
         checked = policy.diagnostics
         row: dict[str, Any] = {"run": policy.name}
         row |= zip(("value", f"{100 * confidence:g}% low", "high"), policy.estimate, strict=True)
-        row["less the best"] = interval_text(policy.versus_best) if place else None
+        row["difference from the best"] = interval_text(policy.versus_best) if place else None
         row["off support"] = checked.unsupported_mass
         if checked.effective_sample_size is not None:
             row |= {"ESS": checked.effective_sample_size, "top weight": checked.largest_weight_share}

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from jaxrl_offline.data.checks.limits import check_fits
-from jaxrl_offline.data.names import listed
+from jaxrl_offline.data.columns.names import listed
 from jaxrl_offline.errors import InputError, first_line
 from jaxrl_offline.io.tables.cells import UserTable
 from jaxrl_offline.io.tables.files.text import LINES_ABOVE_HEADER, likeness

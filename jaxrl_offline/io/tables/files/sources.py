@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from jaxrl_offline._util import files
 from jaxrl_offline.data.checks.limits import check_fits
-from jaxrl_offline.data.names import natural_order
+from jaxrl_offline.data.columns.names import natural_order
 from jaxrl_offline.errors import InputError, first_line
 from jaxrl_offline.io.tables.cells import UserTable
 from jaxrl_offline.io.tables.files import text

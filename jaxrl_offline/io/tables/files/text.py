@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from jaxrl_offline.data.names import normal_name
+from jaxrl_offline.data.columns.names import normal_name
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io.tables.cells import UserTable
 

@@ -4,8 +4,8 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
-from jaxrl_offline.data.context import is_id_name
-from jaxrl_offline.data.names import natural_order, normal_name
+from jaxrl_offline.data.columns.context import is_id_name
+from jaxrl_offline.data.columns.names import natural_order, normal_name
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io.reading import Reading
 from jaxrl_offline.io.tables.cells import UserTable

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxrl_offline.data.names import natural_order
+from jaxrl_offline.data.columns.names import natural_order
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io.reading import Reading
 from jaxrl_offline.io.tables.cells import UserTable

@@ -9,9 +9,9 @@ import numpy as np
 
 from jaxrl_offline.data.checks import boundaries, check_propensities
 from jaxrl_offline.data.checks.successors import jumps
+from jaxrl_offline.data.columns.names import listed
+from jaxrl_offline.data.columns.schema import Column, Schema
 from jaxrl_offline.data.dataset import Dataset
-from jaxrl_offline.data.names import listed
-from jaxrl_offline.data.schema import Column, Schema
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io.reading import Reading
 from jaxrl_offline.io.tables import actions, features, masks, stray_rows, trained_rows

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from jaxrl_offline.data.clusters import could_be_people, fixed_columns
-from jaxrl_offline.data.context import is_id_name
+from jaxrl_offline.data.columns.context import is_id_name
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.io.tables.cells import UserTable
 from jaxrl_offline.io.tables.ids import possible_ids, read_ids

@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
+from jaxrl_offline.data.columns.names import label, listed, normal_name
+from jaxrl_offline.data.columns.schema import Schema
 from jaxrl_offline.data.dataset import Dataset
-from jaxrl_offline.data.names import label, listed, normal_name
-from jaxrl_offline.data.schema import Schema
 from jaxrl_offline.data.spaces import Box, Discrete
 from jaxrl_offline.errors import InputError
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl_offline.data.names import label, label_order, listed, normal_name, number_label, without_zeros
+from jaxrl_offline.data.columns.names import label, label_order, listed, normal_name, number_label, without_zeros
 from jaxrl_offline.errors import InputError
 
 __all__ = ["Column", "Schema"]

@@ -1,0 +1,1 @@
+"""What the columns of a dataset are called, and how two datasets' columns are matched."""
