@@ -57,7 +57,7 @@ def make(config, spec):
 
     def update(key, state, batch):
         _, values = propose(key, state, state.target, batch.next_observation)
-        target = batch.reward + batch.discount * values.max(axis=0)
+        target = losses.bellman_target(batch.reward, batch.discount, values.max(axis=0))
 
         def critic_loss(params):
             return losses.critic_regression(critics(params, batch.observation, batch.action), target)

@@ -4,8 +4,6 @@ import difflib
 import importlib.util
 from collections.abc import Iterable
 
-__all__ = ["InputError"]
-
 
 class InputError(ValueError):
     """Data, settings or a path that cannot be used. The message is written for the user."""

@@ -10,6 +10,7 @@ import pytest
 import jaxrl_offline as jo
 from jaxrl_offline import nn
 from jaxrl_offline.agents import Spec, bc, cql, registry
+from jaxrl_offline.nn.learner import at_rate
 from jaxrl_offline.settings import resolve
 
 KEY = jax.random.key(0)
@@ -20,17 +21,17 @@ def bowl(params):
 
 
 @pytest.mark.parametrize(
-    ("rule", "arguments", "expected"),
+    ("optimizer", "expected"),
     [
-        (optax.adam(1.0), (0.1,), [2.9, -3.9]),
-        (optax.scale_by_adam(), (0.1,), [2.9, -3.9]),
-        (optax.sgd(0.1), (), [2.7, -3.6]),
-        (optax.adamw(0.1, weight_decay=0.5), (), [2.75, -3.7]),
-        (optax.chain(optax.clip_by_global_norm(1.0), optax.sgd(1.0)), (), [2.4, -3.2]),
+        (optax.adam(0.1), [2.9, -3.9]),
+        (at_rate(optax.scale_by_adam(), 0.1), [2.9, -3.9]),
+        (optax.sgd(0.1), [2.7, -3.6]),
+        (optax.adamw(0.1, weight_decay=0.5), [2.75, -3.7]),
+        (optax.chain(optax.clip_by_global_norm(1.0), optax.sgd(1.0)), [2.4, -3.2]),
     ],
 )
-def test_any_optimiser_descends(rule, arguments, expected):
-    learner, _ = nn.Learner.create(jnp.array([3.0, -4.0]), rule).minimize(bowl, *arguments, rule)
+def test_any_optimiser_descends(optimizer, expected):
+    learner, _ = nn.Learner.create(jnp.array([3.0, -4.0]), optimizer).minimize(bowl, optimizer)
     np.testing.assert_allclose(learner.params, expected, rtol=1e-4)
 
 

@@ -18,7 +18,7 @@ from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Replay, Spec
 from jaxrl_offline.nn.learner import at_rate
 from jaxrl_offline.settings import real, static
 
-__all__ = ["Config", "State", "make"]
+__all__ = ["Config", "make"]
 
 # These are the authors'.
 _POLICY_STEPS = 1000

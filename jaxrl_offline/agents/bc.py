@@ -11,7 +11,7 @@ from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
 from jaxrl_offline.nn.layers import only_layers
 from jaxrl_offline.settings import real, static
 
-__all__ = ["Config", "State", "make"]
+__all__ = ["Config", "make"]
 
 
 @struct.dataclass

@@ -20,7 +20,7 @@ from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
 from jaxrl_offline.nn.layers import Init
 from jaxrl_offline.settings import real, resolve, share_of_run, static
 
-__all__ = ["Config", "State", "make", "soft_clipped_value", "vae_loss"]
+__all__ = ["Config", "make", "soft_clipped_value"]
 
 _KERNELS = {"laplacian": divergences.laplacian_kernel, "gaussian": divergences.gaussian_kernel}
 # These are the authors', who took the VAE from BCQ (Fujimoto et al. 2019).

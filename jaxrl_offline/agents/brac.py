@@ -19,7 +19,7 @@ from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.settings import real, resolve, share_of_run, static
 
-__all__ = ["Config", "State", "make"]
+__all__ = ["Config", "make"]
 
 Divergence = Literal[
     "kl",

@@ -19,7 +19,7 @@ from jaxrl_offline.agents.shared.model_based import State
 from jaxrl_offline.nn.critic_gradients import critic_grad
 from jaxrl_offline.settings import real, resolve, static
 
-__all__ = ["Config", "State", "conservative_gap", "make"]
+__all__ = ["Config", "conservative_gap", "make"]
 
 
 @struct.dataclass

@@ -21,7 +21,7 @@ from jaxrl_offline.errors import InputError
 from jaxrl_offline.nn.transformer import INITIAL_DEVIATION, linear_params, transformer
 from jaxrl_offline.settings import real, resolve, share_of_run, static
 
-__all__ = ["Config", "History", "State", "make"]
+__all__ = ["Config", "make"]
 
 _MOST_TIMES = 4096  # later steps share the last embedding
 _ONLY_AT_START = 2**62

@@ -23,7 +23,7 @@ from jaxrl_offline.errors import InputError
 from jaxrl_offline.nn.layers import only_layers
 from jaxrl_offline.settings import real, static
 
-__all__ = ["Config", "DiscreteState", "State", "deviation", "gradient_similarity", "make"]
+__all__ = ["Config", "deviation", "gradient_similarity", "make"]
 
 
 @struct.dataclass

@@ -16,10 +16,9 @@ from flax.core import FrozenDict
 from jax import Array
 
 from jaxrl_offline.data import Dataset
-from jaxrl_offline.data.replay import Batch, Replay
+from jaxrl_offline.data.replay import Batch as Batch
+from jaxrl_offline.data.replay import Replay
 from jaxrl_offline.errors import InputError
-
-__all__ = ["Agent", "Batch", "Memory", "Metrics", "Replay", "Spec", "Stage"]
 
 Metrics = dict[str, Array]
 

@@ -17,7 +17,7 @@ from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
 from jaxrl_offline.agents.losses import expectile_loss
 from jaxrl_offline.settings import real, resolve, share_of_run, static
 
-__all__ = ["Config", "State", "expectile_loss", "make"]
+__all__ = ["Config", "expectile_loss", "make"]
 
 
 @struct.dataclass

@@ -17,7 +17,7 @@ from jaxrl_offline.agents.shared import model_based
 from jaxrl_offline.agents.shared.model_based import State
 from jaxrl_offline.settings import real, resolve, static
 
-__all__ = ["Config", "State", "inconsistency", "make"]
+__all__ = ["Config", "inconsistency", "make"]
 
 
 @struct.dataclass

@@ -21,7 +21,7 @@ from jaxrl_offline.agents.shared.model_based import State
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.settings import real, resolve, static
 
-__all__ = ["Config", "State", "make"]
+__all__ = ["Config", "make"]
 
 
 @struct.dataclass

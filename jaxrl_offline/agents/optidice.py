@@ -24,7 +24,7 @@ from jaxrl_offline.data import samplers
 from jaxrl_offline.nn.masks import Observation
 from jaxrl_offline.settings import real, resolve, share_of_run, static
 
-__all__ = ["Config", "State", "conjugate", "log_ratio", "make"]
+__all__ = ["Config", "conjugate", "make"]
 
 _REWARD_DEVIATION = 0.1
 

@@ -14,8 +14,6 @@ from types import FrameType
 import jaxrl_offline
 from jaxrl_offline.errors import InputError, first_line, suggestion
 
-__all__ = ["main"]
-
 # A command's module is imported only when it runs, so that help and the data tools start at once.
 _COMMANDS = {
     "train": ("train", "main", "AGENT --data DATA --out DIR", "Train an agent, or resume its runs"),

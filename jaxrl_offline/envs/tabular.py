@@ -9,8 +9,6 @@ import numpy as np
 from jaxrl_offline.data import Dataset, Discrete
 from jaxrl_offline.errors import require_extra
 
-__all__ = ["TabularMDP", "icu_sepsis", "random_mdp"]
-
 
 @dataclasses.dataclass(frozen=True)
 class TabularMDP:

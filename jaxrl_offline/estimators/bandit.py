@@ -14,8 +14,6 @@ from jaxrl_offline.estimators.statistic import Estimator, Statistic, as_arrays, 
 __all__ = [
     "ContinuousLog",
     "Log",
-    "WeightedLog",
-    "choose_threshold",
     "clipped_ips",
     "dm",
     "dr",

@@ -13,7 +13,7 @@ from jaxrl_offline.estimators import clusters, intervals
 from jaxrl_offline.estimators.intervals import Estimate, check_confidence, linearized
 from jaxrl_offline.estimators.statistic import Statistic
 
-__all__ = ["Comparison", "Spread", "compare", "simultaneous", "spread_of"]
+__all__ = ["Comparison", "Spread", "compare", "spread_of"]
 
 _DRAWS = 20_000
 _MIN_DRAWS_IN_TAIL = 200

@@ -18,7 +18,7 @@ from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators import clusters
 from jaxrl_offline.estimators.statistic import Statistic
 
-__all__ = ["Estimate", "bootstrap", "bootstrap_many", "lower_bound", "t_interval"]
+__all__ = ["Estimate", "bootstrap", "lower_bound", "t_interval"]
 
 # Past this many units, random groups of them are resampled. The groups are independent too, so the spread is the
 # same to about 0.4%, well inside the noise of 1,000 resamples, and a resample no longer costs a pass over the data.

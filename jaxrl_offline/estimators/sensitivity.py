@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxrl_offline.estimators import clusters
 
-__all__ = ["MAX_STRENGTH", "Sensitivity", "analyze", "worst_case"]
+__all__ = ["Sensitivity", "analyze"]
 
 MAX_STRENGTH = 100.0
 _BISECTIONS = 16

@@ -23,19 +23,7 @@ from jaxrl_offline.estimators.statistic import (
     weighted_mean,
 )
 
-__all__ = [
-    "DensityLog",
-    "Log",
-    "dm",
-    "dr",
-    "final_weights",
-    "on_policy",
-    "pdis",
-    "snpdis",
-    "sntis",
-    "tis",
-    "wdr",
-]
+__all__ = ["DensityLog", "Log", "dm", "dr", "on_policy", "pdis", "snpdis", "sntis", "tis", "wdr"]
 
 
 class Log(NamedTuple):

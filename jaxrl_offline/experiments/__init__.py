@@ -9,8 +9,6 @@ from typing import NamedTuple
 
 from jaxrl_offline.errors import InputError, suggestion
 
-__all__ = ["EXPERIMENTS", "find"]
-
 
 class _Entry(NamedTuple):
     cost: str

@@ -16,8 +16,6 @@ from scipy import special
 from jaxrl_offline.data.columns.context import Context
 from jaxrl_offline.estimators import clusters
 
-__all__ = ["Balance", "Imbalance", "check"]
-
 MAX_DIFFERENCE = 0.05
 """A smaller standardised difference passes, however significant it is."""
 _FALSE_ALARMS = 0.002

@@ -10,8 +10,6 @@ from scipy import special
 from jaxrl_offline.estimators.gains import Comparison
 from jaxrl_offline.estimators.intervals import Estimate
 
-__all__ = ["Verdict", "decide"]
-
 Outcome = Literal["better", "worse", "undecided", "untrusted"]
 
 POWER = 0.8

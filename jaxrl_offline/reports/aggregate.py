@@ -5,8 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-__all__ = ["interquartile_mean", "performance_profile", "stratified_interval"]
-
 
 def interquartile_mean(scores: ArrayLike) -> np.ndarray:
     """The mean of the last axis without its lowest and highest quarter, rounded down to whole runs."""

@@ -11,8 +11,6 @@ from jaxrl_offline.reports.figures import figure
 from jaxrl_offline.reports.markup import TEMPLATES
 from jaxrl_offline.reports.plots import plots_of
 
-__all__ = ["save_plots", "write_report"]
-
 
 def save_plots(comparison: Comparison, folder: str | os.PathLike) -> dict[Path, str]:
     """Writes a PNG file for each plot, and returns their captions."""

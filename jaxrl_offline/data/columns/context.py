@@ -10,8 +10,6 @@ import numpy as np
 from jaxrl_offline.data import checks
 from jaxrl_offline.errors import InputError
 
-__all__ = ["Context"]
-
 _ID_WORDS = "id|uid|uuid|guid|user|customer|client|patient|member|account|subject|visitor|session|device|household"
 _ID_NAME = re.compile(rf"(^|_)({_ID_WORDS})(_?(id|no|nr|number|key|hash|name))?$")
 

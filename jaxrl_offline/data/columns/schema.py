@@ -10,8 +10,6 @@ import numpy as np
 from jaxrl_offline.data.columns.names import label, label_order, listed, normal_name, number_label, without_zeros
 from jaxrl_offline.errors import InputError
 
-__all__ = ["Column", "Schema"]
-
 _VALUE = 0
 _GAP = 1
 

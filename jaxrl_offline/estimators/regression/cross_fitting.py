@@ -20,8 +20,6 @@ from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators.regression import additive, trees
 from jaxrl_offline.estimators.regression.additive import Block
 
-__all__ = ["Fitted", "probabilities", "regression"]
-
 _MAX_TRAINING_ROWS = 200_000
 _MAX_TRAINING_CELLS = 2_000_000  # rows times classes
 _MAX_TREE_VISITS = 600_000_000  # rows times actions times trees

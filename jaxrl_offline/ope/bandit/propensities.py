@@ -11,8 +11,6 @@ from jaxrl_offline.data.columns.context import Context
 from jaxrl_offline.estimators.regression import cross_fitting
 from jaxrl_offline.ope import balance
 
-__all__ = ["Propensities", "estimate"]
-
 _REPAIR_P = 0.02
 _TERMS_PER_REPAIR = 4
 _ACTIONS_CHECKED = 4

@@ -20,8 +20,6 @@ from jaxrl_offline.estimators.q_function import QFunction
 from jaxrl_offline.nn import separate
 from jaxrl_offline.nn.fitting import Training, cosine_decay
 
-__all__ = ["fit"]
-
 _MAX_TABLE = 3000  # states
 _STARTS = 64
 _AVERAGING = 20  # the last 1/20 or so of the fit is averaged, since the two players circle the saddle

@@ -14,8 +14,6 @@ from typing import Any, NamedTuple
 from jaxrl_offline import tasks
 from jaxrl_offline.errors import InputError, suggestion
 
-__all__ = ["DATASETS", "FAMILIES", "Preset", "Published", "preset", "published"]
-
 _FOLDER = Path(__file__).parent
 
 

@@ -18,8 +18,6 @@ from jaxrl_offline.experiments.benchmarks.recipes.recipe import Recipe, Request
 from jaxrl_offline.io import ogbench
 from jaxrl_offline.io.sources import check_destination, save_dataset
 
-__all__ = ["RECIPES", "generate"]
-
 RECIPES: dict[str, Recipe] = maze2d.RECIPES | d4rl.RECIPES | pointmaze.RECIPES | manipulation.RECIPES
 NAMES = (
     "maze2d-{umaze,medium,large}-v1, {halfcheetah,hopper,walker2d}-random-v2, {door,hammer,pen,relocate}-expert-v1, "
