@@ -2,8 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
-from jaxrl_offline.experiments.studies import selection
+import jaxrl_offline as jo
+from jaxrl_offline.experiments.benchmarks import snapshots
+from jaxrl_offline.experiments.studies import selection, tuning
+from jaxrl_offline.ope import judge_policies
 from jaxrl_offline.reports.figures import figure
 
 
@@ -77,16 +81,37 @@ def test_dopes_policies_are_ranked_from_a_small_log(reproduce, shared):
     assert (truth[0], truth[10]) == pytest.approx((58, 260), abs=5)
     assert agreement["regret"] == pytest.approx((max(truth.values()) - rows[0]["rollouts"]) / np.ptp([*truth.values()]))
     assert all(row["warnings"] for row in rows)  # a dozen episodes are too few
+    # So few cannot order the trained policies, but the untrained one belongs below all five that made the log.
+    order = [row["policy"] for row in rows]
+    assert sorted(order) == list(range(11)) and order.index(0) > max(map(order.index, range(1, 6)))
+    # Estimates fall down the table, and rise only where the policies that leave the data begin.
+    values = [row["value"] for row in rows]
+    assert np.sum(np.diff(values) > 0) <= 1
+    assert agreement["spearman"] == pytest.approx(stats.spearmanr(values, [*truth.values()]).statistic)
 
 
-def test_checkpoints_are_chosen_from_held_out_episodes(reproduce, shared):
-    flags = "--body", "hopper", "--rows", 5000, "--alphas", 0.1, "--checkpoints", 2, "--keep-every", 100
-    rows, (best, chosen, last, random) = reproduce(
-        "tuning", "--policies", shared / "data/policies", *flags, "--rollouts", 1, "--steps", 25
-    )
+def test_checkpoints_are_chosen_from_held_out_episodes(reproduce, shared, monkeypatch):
+    """Which episodes judge, and whose value is reported. The choice need not be good, as the docs' own is not."""
+    seen = {}
+
+    def judge(runs, **options):
+        ranking = judge_policies(runs, **options)
+        path, _, step = ranking.verdict.candidate.rpartition("@")
+        seen["value"] = snapshots.true_value(jo.load_policy(path, step=int(step)), "d4rl:hopper", 1, 1)
+        seen["episodes"] = ranking.episodes, len(jo.load_dataset(runs.parent / "log.hdf5").episode_ends)
+        return ranking
+
+    monkeypatch.setattr(tuning, "judge_policies", judge)
+    flags = "--body", "hopper", "--rows", 5000, "--alphas", 0.1, "--checkpoints", 3, "--keep-every", 100
+    rows, choices = reproduce("tuning", "--policies", shared / "data/policies", *flags, "--rollouts", 1, "--steps", 25)
+    judging, logged = seen["episodes"]
+    assert judging == pytest.approx(logged / 2, abs=0.5)
     truth = {row["step"]: row["rollouts"] for row in rows}
-    assert (best["rollouts"], last["rollouts"]) == (max(truth.values()), truth[200])
-    assert chosen["rollouts"] in truth.values() and random["regret"] == pytest.approx(0.5)
+    low, middle, high = sorted(truth.values())
+    assert sorted(truth) == [100, 200, 300] and low < middle < high
+    expected = np.array([high, seen["value"], truth[300], (low + middle + high) / 3])
+    assert [row["rollouts"] for row in choices] == pytest.approx(expected)
+    assert [row["regret"] for row in choices] == pytest.approx((high - expected) / (high - low))
 
 
 def test_linear_methods_agree_only_with_tabular_features(reproduce):

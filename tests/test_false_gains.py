@@ -30,8 +30,10 @@ def test_worlds_of_episodes_and_trained_policies(cli, tmp_path):
 
 
 def test_a_learned_model_claims_no_false_gain(cli, tmp_path):
-    [verdict], [coverage] = tables(cli, tmp_path, 1, "valve")
-    assert (verdict["false better"], verdict["untrusted"], coverage["gain"], coverage["model"]) == (0, 0, 1, 1)
+    [verdict], [coverage] = tables(cli, tmp_path, 3, "valve")
+    assert (verdict["false better"], verdict["untrusted"]) == (0, 0)
+    # Three logs and their twins show only gross undercoverage: 95% intervals miss two or more of six 3% of the time.
+    assert min(coverage["gain"], coverage["model"]) > 4.5 / 6
 
 
 def test_training_rows_give_no_gain_by_the_routes_that_change_the_data(cli, tmp_path):

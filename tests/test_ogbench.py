@@ -108,14 +108,12 @@ def test_the_generated_log_wanders_over_the_maze(wandering):
 
 
 def test_fql_can_cross_the_maze_where_cloning_cannot(wandering, tmp_path):
-    """A run this short solves the maze or fails outright, each about half the time, so fql gets up to eight seeds."""
+    """So short a run of fql solves the maze about half the time, so two or more of eight do with a chance of 96%."""
     small = {"hidden": (64, 64), "actor_lr": 1e-3}
     flow = {"critic_lr": 1e-3, "chunk": 10, "target_rate": 0.05, "flow_steps": 3, "activation": "relu", "alpha": 0.3}
 
-    def success(agent, config, seed):
-        [run] = jo.train(agent, wandering, tmp_path / f"{agent}-{seed}", config, seeds=(seed,), steps=3000)
-        return run.normalized_score
+    def successes(agent, config, seeds):
+        runs = jo.train(agent, wandering, tmp_path / agent, config, seeds=seeds, steps=3000)
+        return [run.normalized_score for run in runs]
 
-    solving_seed = next((seed for seed in range(8) if success("fql", small | flow, seed) >= 90), None)
-    assert solving_seed is not None
-    assert success("bc", small, solving_seed) <= 20
+    assert np.mean(successes("fql", small | flow, range(8))) > 20 >= max(successes("bc", small, range(3)))
