@@ -1,21 +1,17 @@
 """Noise and memory reach a policy wherever it acts: rollouts, collection, the estimators and exports."""
 
-from pathlib import Path
-
 import gymnasium
 import jax
 import numpy as np
 import pytest
 import recalling_agent
+from locations import EXAMPLE, STORED
 
 import jaxrl_offline as jo
 from jaxrl_offline.data.scaling import Scaler
 from jaxrl_offline.estimators import fqe, rank_policies
 from jaxrl_offline.ope.policy import targets
 from jaxrl_offline.policy.export import export_policy
-
-STORED = Path(__file__).with_name("stored")
-EXAMPLE = Path(__file__).parent.parent / "examples/best_of_k.py"
 
 
 class Echo(gymnasium.Env):

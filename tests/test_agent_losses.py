@@ -26,7 +26,7 @@ from jaxrl_offline.agents import awac, awr, bc, bear, cql, ensemble
 
 def test_a_stochastic_clone_maximises_the_likelihood():
     update = one_update(bc, stochastic=True)
-    update.expect_gradient("actor", lambda p: -np.mean([squashed_log_prob(p, s, a) for _, (s, a, *_) in update.rows]))
+    update.expect_cloning_gradient("actor")
 
 
 def test_bc():
@@ -145,7 +145,7 @@ def test_bear(kernel, power, step):
     update.expect("actor/mmd", mmd)
     update.expect("actor/loss", actor_loss(state.actor.params))
     update.expect_gradient("vae", vae_loss)
-    update.expect_gradient("critic", lambda params: td_errors(update, params, targets).sum())
+    update.expect_td_gradient(targets)
     update.expect_gradient("actor", lambda params: actor_loss(params, update.after.critic))
     update.expect_gradient("log_multiplier", lambda log: -np.exp(log) * (mmd - 0.05))
     update.expect_polyak(0.005)
@@ -176,7 +176,7 @@ def test_awac(squash, floor):
 
     update.expect("critic/td_error", td_errors(update, state.critic.params, targets).mean())
     update.expect("actor/loss", actor_loss(state.actor.params))
-    update.expect_gradient("critic", lambda params: td_errors(update, params, targets).sum())
+    update.expect_td_gradient(targets)
     update.expect_gradient("actor", actor_loss)
     update.expect_polyak(0.005)
 

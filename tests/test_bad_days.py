@@ -5,7 +5,6 @@ import os
 import resource
 import shutil
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
@@ -13,6 +12,8 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from locations import STORED
+from processes import run_main
 
 import jaxrl_offline as jo
 from jaxrl_offline._util import machine
@@ -23,11 +24,9 @@ from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.options import Options
 from jaxrl_offline.training.problem import Problem
 
-STORED = Path(__file__).with_name("stored")
-
 
 @pytest.fixture
-def run(tmp_path):
+def stored_run(tmp_path):
     return shutil.copytree(STORED / "run-v1/cql", tmp_path / "run") / "seed-0"
 
 
@@ -43,29 +42,29 @@ def trap(tmp_path, monkeypatch):
     assert sys.modules.pop("mymodule", None) is None
 
 
-def test_no_module_that_a_run_or_a_dataset_names_is_imported(run, fields, trap, cli, tmp_path):
-    edit(run / "config.json", lambda x: x | {"env": f"{trap}:Pendulum-v1"})
-    assert "imports mymodule" in cli.error("evaluate", run)
+def test_no_module_that_a_run_or_a_dataset_names_is_imported(stored_run, fields, trap, cli, tmp_path):
+    edit(stored_run / "config.json", lambda x: x | {"env": f"{trap}:Pendulum-v1"})
+    assert "imports mymodule" in cli.error("evaluate", stored_run)
     np.savez(tmp_path / "a.npz", **fields, **{"metadata/jaxrl_offline": json.dumps({"env": f"{trap}:Pendulum-v1"})})
     output = cli("sweep", "bc", "--data", tmp_path / "a.npz", "--out", tmp_path / "runs", "--dry-run")
     assert "imports mymodule" in output.err
 
 
-def test_a_home_is_expanded_before_a_path_is_checked(run, cli, tmp_path, monkeypatch):
+def test_a_home_is_expanded_before_a_path_is_checked(stored_run, cli, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.chdir(run.parent)
+    monkeypatch.chdir(stored_run.parent)
     (tmp_path / "keep.bin").write_text("mine")
-    assert "exists" in cli.error("export", run, "--out=~/keep.bin")
-    cli("table", run, "--html=~/r.html")
+    assert "exists" in cli.error("export", stored_run, "--out=~/keep.bin")
+    cli("table", stored_run, "--html=~/r.html")
     assert (tmp_path / "keep.bin").read_text() == "mine" and (tmp_path / "r.html").exists() and not Path("~").exists()
 
 
-def test_overwrite_never_destroys_a_run_or_other_files(run, data_file, cli, tmp_path):
-    before = (run / "policy.npz").read_bytes()
-    (tmp_path / "link.npz").symlink_to(run / "policy.npz")
-    assert "part of the run" in cli.error("export", run, "--out", run / "policy.npz", "--overwrite")
+def test_overwrite_never_destroys_a_run_or_other_files(stored_run, data_file, cli, tmp_path):
+    before = (stored_run / "policy.npz").read_bytes()
+    (tmp_path / "link.npz").symlink_to(stored_run / "policy.npz")
+    assert "part of the run" in cli.error("export", stored_run, "--out", stored_run / "policy.npz", "--overwrite")
     assert "part of the run" in cli.error("data", "convert", data_file, tmp_path / "link.npz", "--overwrite")
-    assert (run / "policy.npz").read_bytes() == before
+    assert (stored_run / "policy.npz").read_bytes() == before
 
     for flags in (), ("--overwrite",):
         cli("data", "convert", data_file, tmp_path / "a-v0", *flags)
@@ -100,14 +99,14 @@ def test_any_flipped_byte_of_an_npz_is_harmless_or_refused(fields, tmp_path):
     assert refused > len(whole) / 9
 
 
-def test_a_key_added_to_or_missing_from_a_runs_files_gets_one_line(run, cli):
-    whole = json.loads((run / "config.json").read_text())
+def test_a_key_added_to_or_missing_from_a_runs_files_gets_one_line(stored_run, cli):
+    whole = json.loads((stored_run / "config.json").read_text())
     for name in whole.keys() - {"versions", "device"}:
-        edit(run / "config.json", lambda _, name=name: {key: x for key, x in whole.items() if key != name})
-        assert "config.json" in cli.error("table", run)
-    edit(run / "config.json", lambda _: whole)
-    edit(run / "status.json", lambda x: x | {"comment": "good"})
-    assert "status.json: comment" in cli.error("table", run)
+        edit(stored_run / "config.json", lambda _, name=name: {key: x for key, x in whole.items() if key != name})
+        assert "config.json" in cli.error("table", stored_run)
+    edit(stored_run / "config.json", lambda _: whole)
+    edit(stored_run / "status.json", lambda x: x | {"comment": "good"})
+    assert "status.json: comment" in cli.error("table", stored_run)
 
 
 def test_bad_arguments_of_an_environment_get_one_line(cli, tmp_path):
@@ -115,22 +114,17 @@ def test_bad_arguments_of_an_environment_get_one_line(cli, tmp_path):
     assert "fails with these arguments" in message
 
 
-def command(*args, before=""):
-    program = f"import sys\n{before}\nfrom jaxrl_offline.cli import main\nsys.exit(main(sys.argv[1:]))"
-    return subprocess.run([sys.executable, "-c", program, *map(str, args)], capture_output=True, text=True)
-
-
 def test_ctrl_c_during_an_import_that_swallows_errors_still_stops(tmp_path):
     (tmp_path / "agent.py").write_text("import slow, time\ntime.sleep(60)")
     (tmp_path / "slow.py").write_text(f"import signal\ntry: signal.raise_signal({signal.SIGINT:d})\nexcept: pass")
     as_in_a_terminal = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
-    done = command("train", tmp_path / "agent.py", before=f"sys.path.append({str(tmp_path)!r}); {as_in_a_terminal}")
+    done = run_main("train", tmp_path / "agent.py", before=f"sys.path.append({str(tmp_path)!r}); {as_in_a_terminal}")
     assert (done.returncode, len(done.stderr.splitlines())) == (130, 1)
 
 
 def test_minari_on_a_full_disk_gives_status_3(data_file, tmp_path):
     limit = f"import resource; resource.setrlimit({resource.RLIMIT_FSIZE}, (20_000, 20_000))"
-    done = command("data", "convert", data_file, tmp_path / "a-v0", before=limit)
+    done = run_main("data", "convert", data_file, tmp_path / "a-v0", before=limit)
     assert done.returncode == 3 and not list((tmp_path / "a-v0").iterdir())
 
 

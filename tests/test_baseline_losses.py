@@ -5,7 +5,17 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from oracle import SPEC, mean_and_std, members, mlp, one_update, q_values, squashed_draw, squashed_log_prob, td_errors
+from oracle import (
+    SPEC,
+    gaussian_kl,
+    members,
+    mlp,
+    one_update,
+    q_values,
+    squashed_draw,
+    squashed_log_prob,
+    td_errors,
+)
 from scipy.stats import norm
 
 import jaxrl_offline as jo
@@ -35,7 +45,7 @@ def check_brac(update, distance, gain_noise, backup_noise, placement, alpha):
 
     update.expect("actor/loss", actor_loss(state.actor.params))
     update.expect_gradient("actor", actor_loss)
-    update.expect_gradient("critic", lambda params: td_errors(update, params, targets).sum())
+    update.expect_td_gradient(targets)
     update.expect_polyak(0.005)
 
 
@@ -59,7 +69,7 @@ def test_brac_with_a_clone(divergence, placement):
         return similarity(xs, xs) + similarity(ys, ys) - 2 * similarity(xs, ys)
 
     check_brac(update, distance, gain_noise, backup_noise, placement, 0.7 * np.exp(state.log_multiplier.params))
-    update.expect_gradient("model", lambda p: -np.mean([squashed_log_prob(p, s, a) for _, (s, a, *_) in update.rows]))
+    update.expect_cloning_gradient("model")
     excess = np.mean([distance(state.actor.params, i, False) for i in range(5)]) - 0.1
     update.expect_gradient("log_multiplier", lambda log: -log * excess)
 
@@ -118,22 +128,18 @@ def test_abm():
         actions = [squashed_draw(state.actor.params, s2, noise)[0] for noise in next_noise[:, i]]
         targets.append(r + 0.99 * (1 - done) * np.mean([q_values(state.target_critic, s2, a).min() for a in actions]))
 
-    def kl(params, s):
-        (mean, std), (prior_mean, prior_std) = mean_and_std(params, s), mean_and_std(state.prior.params, s)
-        return np.sum(np.log(prior_std / std) + (std**2 + (mean - prior_mean) ** 2) / (2 * prior_std**2) - 0.5)
-
     def actor_loss(params):
         terms = []
         for i, (s, *_) in update.rows:
             q = q_values(state.critic.params, s, squashed_draw(params, s, actor_noise[0, i])[0]).min()
-            terms.append(np.exp(state.log_multiplier.params) * (kl(params, s) - 0.2) - q)
+            terms.append(np.exp(state.log_multiplier.params) * (gaussian_kl(params, state.prior.params, s) - 0.2) - q)
         return np.mean(terms)
 
     def prior_loss(params):
         return -np.mean([kept[update.batch.row[i]] * squashed_log_prob(params, s, a) for i, (s, a, *_) in update.rows])
 
-    excess = np.mean([kl(state.actor.params, s) for s in update.batch.observation]) - 0.2
-    update.expect_gradient("critic", lambda params: td_errors(update, params, targets).sum())
+    excess = np.mean([gaussian_kl(state.actor.params, state.prior.params, s) for s in update.batch.observation]) - 0.2
+    update.expect_td_gradient(targets)
     update.expect_gradient("actor", actor_loss)
     update.expect_gradient("prior", prior_loss)
     update.expect_gradient("log_multiplier", lambda log: -log * excess)
@@ -177,7 +183,7 @@ def test_iql():
     targets = [2 * r + 0.99 * (1 - done) * mlp(new_value, s2)[0] for _, (_, _, r, s2, done) in update.rows]
     update.expect_gradient("value", lambda p: np.mean(np.abs(0.7 - (advantages(p) < 0)) * advantages(p) ** 2))
     update.expect_gradient("actor", actor_loss)
-    update.expect_gradient("critic", lambda params: td_errors(update, params, targets).sum())
+    update.expect_td_gradient(targets)
     update.expect("critic/td_error", td_errors(update, state.critic.params, targets).mean() / 4)
     # Adam's first step is the learning rate, which the cosine has halved midway through the run.
     np.testing.assert_allclose(
@@ -198,7 +204,7 @@ def test_iql_with_a_deterministic_actor_and_the_value_from_before_its_step():
 
     targets = [r + 0.99 * (1 - done) * mlp(state.value.params, s2)[0] for _, (_, _, r, s2, done) in update.rows]
     update.expect_gradient("actor", actor_loss)
-    update.expect_gradient("critic", lambda params: td_errors(update, params, targets).sum())
+    update.expect_td_gradient(targets)
 
 
 @pytest.mark.parametrize(
@@ -225,7 +231,7 @@ def test_td3bc_and_rebrac(module, settings):
         q = q.mean() / np.abs(gains_and_errors(state.actor.params)[0]).mean()
         return 0.3 * errors.sum(axis=1).mean() - q if module is rebrac else errors.mean() - 2.5 * q
 
-    update.expect_gradient("critic", lambda params: td_errors(update, params, targets).sum())
+    update.expect_td_gradient(targets)
     update.expect_gradient("actor", actor_loss)
     update.expect_polyak(0.005)
     update.expect_polyak(0.005, "actor", lagged=module is rebrac)

@@ -2,12 +2,12 @@
 
 import json
 
-import gymnasium
 import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from test_dataset import pairs
+from comparing import pairs
+from small_logs import vector_log
 
 import jaxrl_offline as jo
 from jaxrl_offline.estimators import fqe, rank_policies
@@ -124,15 +124,9 @@ def test_robomimic_ends_at_the_first_success_and_its_camera_can_be_left_out(tmp_
 
 @pytest.mark.parametrize("successors", [True, False])
 def test_a_vector_environments_false_steps_are_named_and_left_out(successors, tmp_path):
-    env = gymnasium.make_vec("CartPole-v1", 1, "sync")
-    observation, _ = env.reset(seed=0)
-    rows = []
-    for action in np.random.default_rng(0).integers(2, size=(600, 1)):
-        following, *outcome, _ = env.step(action)
-        rows.append((observation, action, *outcome, following))
-        observation = following
-    names = "observations", "actions", "rewards", "terminals", "timeouts", "next_observations"
-    log = dict(zip(names[: 5 + successors], map(np.concatenate, zip(*rows, strict=True)), strict=False))
+    log = vector_log("CartPole-v1", "NextStep", lambda env: np.random.default_rng(0).integers(2, size=(600, 1)))
+    if not successors:
+        del log["next_observations"]
     data = jo.load_dataset(log)
     assert len(data.usable) == log["rewards"].sum() < 590 and data.steps.reward.all()
     assert f"first at row {log['rewards'].argmin()}" in data.notes[0]

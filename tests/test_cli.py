@@ -1,14 +1,12 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+from locations import FRAGILE
 
 import jaxrl_offline as jo
-
-FRAGILE = Path(__file__).with_name("fragile_agent.py")
 
 
 def test_collect_train_evaluate_and_collect_again(cli, tmp_path):
@@ -104,17 +102,7 @@ def test_the_command_keeps_what_it_compiles_unless_told_not_to(data_file, tmp_pa
     for enabled in "false", "true":
         own = variables | {"JAXRL_OFFLINE_CACHE": str(tmp_path / enabled)}
         own |= {"JAX_ENABLE_COMPILATION_CACHE": "false"} if enabled == "false" else {}
-        command = (
-            "train",
-            "bc",
-            "--data",
-            data_file,
-            "--hidden",
-            "2",
-            "--steps",
-            "1",
-            "--out",
-            tmp_path / f"run-{enabled}",
-        )
+        command = "train", "bc", "--data", data_file, "--hidden", "2", "--steps", "1"
+        command += "--out", tmp_path / f"run-{enabled}"
         subprocess.run([sys.executable, "-m", "jaxrl_offline", *command], env=own, check=True, capture_output=True)
         assert any((tmp_path / enabled).glob("compiled/*stacked*")) == (enabled == "true")

@@ -1,34 +1,23 @@
 """Episodes that were cut off: their last rows, their stored successors, and what is guessed to follow them."""
 
-import gymnasium
 import jax
 import numpy as np
 import pandas as pd
 import pytest
+from small_logs import vector_log
 
 import jaxrl_offline as jo
 from jaxrl_offline.data import samplers
 from jaxrl_offline.runs.options import Options
 from jaxrl_offline.training.problem import Problem
 
-NAMES = "observations", "actions", "rewards", "terminals", "timeouts", "next_observations"
 
-
-def vector_log(name, mode, steps, **settings):
-    env = gymnasium.make_vec(name, 1, "sync", {"autoreset_mode": mode}, **settings)
-    observation, _ = env.reset(seed=0)
-    env.action_space.seed(0)
-    rows = []
-    for _ in range(steps):
-        action = env.action_space.sample()
-        following, *outcome, _ = env.step(action)
-        rows.append((observation, action, *outcome, following))
-        observation = following
-    return dict(zip(NAMES, map(np.concatenate, zip(*rows, strict=True)), strict=True))
+def sampled(steps):
+    return lambda env: [env.action_space.sample() for _ in range(steps)]
 
 
 def test_frozen_lakes_false_steps_are_left_out():
-    log = vector_log("FrozenLake-v1", "NextStep", 1200)
+    log = vector_log("FrozenLake-v1", "NextStep", sampled(1200))
     false_steps = (log["terminals"] | log["timeouts"])[:-1].sum()
     data = jo.load_dataset(log)
     assert false_steps > 100 and len(data.usable) == 1200 - false_steps
@@ -36,7 +25,7 @@ def test_frozen_lakes_false_steps_are_left_out():
 
 
 def test_a_truncation_does_not_bootstrap_from_the_next_reset():
-    log = vector_log("Pendulum-v1", "SameStep", 1000, max_episode_steps=50)
+    log = vector_log("Pendulum-v1", "SameStep", sampled(1000), max_episode_steps=50)
     np.testing.assert_array_equal(jo.load_dataset(log).usable[:-1], ~log["timeouts"][:-1])
 
 

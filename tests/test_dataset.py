@@ -4,8 +4,10 @@ import os
 import h5py
 import numpy as np
 import pytest
+from comparing import assert_same, pairs
 from hypothesis import given
 from hypothesis import strategies as st
+from small_logs import EPISODES, numbered
 
 import jaxrl_offline as jo
 from jaxrl_offline.data import Box, Discrete
@@ -23,17 +25,6 @@ def seven():
         "timeouts": np.arange(7) == 2,
         "next_observations": observations + 1,
     }
-
-
-def pairs(data):
-    return list(zip(data.transitions.observation[:, 0], data.transitions.next_observation[:, 0], strict=True))
-
-
-def assert_same(data, other):
-    np.testing.assert_equal(tuple(data.steps.as_transitions()), tuple(other.steps.as_transitions()))
-    np.testing.assert_array_equal(data.usable, other.usable)
-    np.testing.assert_array_equal(data.episode_ends, other.episode_ends)
-    assert data.fingerprint == other.fingerprint
 
 
 def test_stored_successors_are_used_and_a_timeout_is_not_a_terminal(seven):
@@ -175,19 +166,6 @@ def test_saving_never_replaces_a_file_unasked(seven, data_file):
     with pytest.raises(jo.InputError, match="exists"):
         jo.save_dataset(jo.load_dataset(seven), data_file)
     assert data_file.read_bytes() == before
-
-
-EPISODES = st.lists(st.tuples(st.integers(1, 5), st.booleans()), min_size=1, max_size=6)
-
-
-def numbered(episodes, stored_successors):
-    """Episodes of (length, terminal) whose observation 100 e + t says where it belongs."""
-    rows = [(100 * e + t, t == n - 1, end) for e, (n, end) in enumerate(episodes) for t in range(n)]
-    observation, last, end = map(np.array, zip(*rows, strict=True))
-    following = observation + 1 if stored_successors else None
-    return jo.Dataset.from_arrays(
-        observation, observation / 7, observation, last & end, last & ~end, following, -observation
-    )
 
 
 @given(EPISODES, st.booleans())

@@ -5,10 +5,10 @@ import shlex
 from pathlib import Path
 
 import pytest
+from locations import ROOT
 
 from jaxrl_offline.cli import console
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 

@@ -2,11 +2,11 @@
 
 import dataclasses
 import json
-from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+from locations import STORED
 
 import jaxrl_offline as jo
 from jaxrl_offline import dynamics
@@ -17,7 +17,6 @@ from jaxrl_offline.estimators import fqe, rank_policies
 
 SMALL = dynamics.Config(members=3, hidden=(32, 32), steps=2500)
 QUICK = fqe.Config(discount=0.9, steps=500, hidden=(16,))
-STORED = Path(__file__).with_name("stored")
 
 
 def simulate(policy, episodes, seed=0, steps=60):

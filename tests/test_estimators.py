@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm
+from small_logs import SEEDS
 
 import jaxrl_offline as jo
 from jaxrl_offline.estimators import bandit, missing_data, sequential
@@ -15,7 +16,6 @@ from jaxrl_offline.ope.policy import unpadded
 
 SEQUENTIAL = ["dm", "tis", "pdis", "sntis", "snpdis", "dr", "wdr"]
 THRESHOLDS = {"switch_dr": "switch_threshold", "dr_shrinkage": "shrinkage_lambda", "clipped_ips": "clip"}
-seeds = st.integers(0, 2**32 - 1)
 
 
 def reference_cases(shared, kind, log_type):
@@ -84,7 +84,7 @@ def episode_log(seed):
     return sequential.Log(rng.integers(3, size=shape), *fields, length)
 
 
-@given(seeds)
+@given(SEEDS)
 def test_bandit_estimators_equal_a_plain_loop(seed):
     log = bandit_log(seed)
     rows = [(pi[a] / p, r, pi @ hat, r - hat[a]) for a, r, p, pi, hat in zip(*log, strict=True)]
@@ -103,7 +103,7 @@ def test_bandit_estimators_equal_a_plain_loop(seed):
     np.testing.assert_allclose([ours for ours, _ in pairs], [terms.mean() for _, terms in pairs], atol=1e-5)
 
 
-@given(seeds, st.sampled_from([0.0, 0.9, 1.0]))
+@given(SEEDS, st.sampled_from([0.0, 0.9, 1.0]))
 def test_sequential_estimators_equal_a_plain_loop_whatever_the_padding(seed, gamma):
     log = episode_log(seed)
     ratio, (r, q, v) = np.ones((5, 4)), np.zeros((3, 5, 4))

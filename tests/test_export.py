@@ -3,15 +3,14 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import jax
 import numpy as np
+from locations import STORED
 
 import jaxrl_offline as jo
 from jaxrl_offline.policy.export import export_policy
 
-STORED = Path(__file__).with_name("stored")
 RUNS = sorted(STORED.glob("run-v1/*"))
 
 

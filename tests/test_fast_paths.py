@@ -1,12 +1,11 @@
 """Each fast path equals the plain one, gradients included, and each approximation is the one that it claims to be."""
 
-from unittest import mock
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import oracle
 import pytest
+from comparing import assert_close
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -20,10 +19,6 @@ from jaxrl_offline.nn import critic_gradients, fast_paths, precision
 def on_cpu(request, monkeypatch):
     monkeypatch.setattr(fast_paths, "_on_cpu", lambda: request.param == "cpu")
     return request.param == "cpu"
-
-
-def assert_close(found, expected, rtol=1e-4, atol=1e-5):
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=rtol, atol=atol), found, expected)
 
 
 def normal_like(tree, seed=0, scale=0.4):
@@ -128,7 +123,7 @@ def test_the_sampled_gradient_has_the_exact_ones_mean_for_each_critic(settings):
     def same_proposals(draw, key, shape):
         return draw(jax.random.key(shape[0]), shape)
 
-    with mock.patch.object(nn, "noise", same_proposals), mock.patch.object(fast_paths, "noise", same_proposals):
+    with oracle.noise_from(same_proposals):
         ([exact], exact_metrics), (sampled, metrics) = gradients_and_metrics(0, 1), gradients_and_metrics(2, 20_000)
     error = sampled.std(axis=0) / np.sqrt(len(sampled))
     assert np.all(np.abs(sampled.mean(axis=0) - exact) <= 5 * error + 1e-5)

@@ -14,7 +14,7 @@ import jax
 import matplotlib.image
 import numpy as np
 import pytest
-from test_dataset import assert_same, pairs
+from comparing import assert_same, pairs
 
 import jaxrl_offline as jo
 from jaxrl_offline.data import Box, Discrete
@@ -47,7 +47,7 @@ def samples(shared):
     return shared / "data/formats"
 
 
-def contents(folder):
+def digests(folder):
     return {path: hashlib.sha256(path.read_bytes()).digest() for path in folder.rglob("*") if path.is_file()}
 
 
@@ -57,10 +57,10 @@ def test_every_format_gives_the_same_hopper_transitions(samples, name):
         with pytest.raises(jo.InputError, match=r"jaxrl-offline\[tf\]"):
             jo.load_dataset(samples / name)
         return
-    before, data = contents(samples), jo.load_dataset(samples / name)
+    before, data = digests(samples), jo.load_dataset(samples / name)
     with h5py.File(samples / "source.hdf5") as file:
         source = {field: file[field][()] for field in file if isinstance(file[field], h5py.Dataset)}
-    assert len(data) == SAMPLES[name] and contents(samples) == before
+    assert len(data) == SAMPLES[name] and digests(samples) == before
     for ours, field in zip(data.steps.as_transitions()[:3], ("observations", "actions", "rewards"), strict=True):
         np.testing.assert_array_equal(ours, source[field])
     np.testing.assert_array_equal(data.steps.terminal, source["terminals"])
@@ -169,18 +169,22 @@ def test_an_absent_minari_id_says_how_to_fetch_it():
         jo.load_dataset("minari:mujoco/hopper/medium-v0")
 
 
+def rlds_writer(place, step, name="made", config=None):
+    identity = tfds.core.DatasetIdentity(name, tfds.core.Version("1.0.0"), str(place), __name__, config)
+    features = tfds.features.FeaturesDict({"steps": tfds.features.Dataset(step)})
+    info = tfds.core.DatasetInfo(builder=identity, features=features)
+    writer = tfds.core.SequentialWriter(info, max_examples_per_shard=2, file_format="array_record")
+    writer.initialize_splits(["train"])
+    return writer
+
+
 def write_rlds(folder, episodes, name="made", config=None, observation=None):
     """Episodes of (observations, terminal), padded as RLDS pads them."""
     step = {"observation": observation or tfds.features.Tensor(shape=(1,), dtype=np.float32), "is_terminal": np.bool_}
     step |= {"action": tfds.features.Tensor(shape=(1,), dtype=np.float32), "reward": np.float32}
     place = folder / name / (config or "") / "1.0.0"
     place.mkdir(parents=True)
-    identity = tfds.core.DatasetIdentity(name, tfds.core.Version("1.0.0"), str(place), __name__, config)
-    info = tfds.core.DatasetInfo(
-        builder=identity, features=tfds.features.FeaturesDict({"steps": tfds.features.Dataset(step)})
-    )
-    writer = tfds.core.SequentialWriter(info, max_examples_per_shard=2, file_format="array_record")
-    writer.initialize_splits(["train"])
+    writer = rlds_writer(place, step, name, config)
     for observations, terminal in episodes:
         real = [np.float32(i < len(observations) - 1) for i in range(len(observations))]
         steps = [
@@ -314,12 +318,7 @@ def test_inspect_finds_a_reset_that_lost_its_flag_and_no_other(shared):
 def test_rlds_with_its_only_reward_on_the_last_step_a_camera_and_many_terminals(tmp_path):
     observation = {"state": np.float32, "camera": tfds.features.Image(shape=(4, 4, 3))}
     step = {"observation": observation, "action": np.float32, "reward": np.float32, "is_terminal": np.bool_}
-    identity = tfds.core.DatasetIdentity("made", tfds.core.Version("1.0.0"), str(tmp_path), __name__)
-    features = tfds.features.FeaturesDict({"steps": tfds.features.Dataset(step)})
-    writer = tfds.core.SequentialWriter(
-        tfds.core.DatasetInfo(builder=identity, features=features), 2, file_format="array_record"
-    )
-    writer.initialize_splits(["train"])
+    writer = rlds_writer(tmp_path, step)
     matplotlib.image.imsave(tmp_path / "frame.png", np.zeros((4, 4, 3)))
     seen = [{"state": i + 1.0, "camera": str(tmp_path / "frame.png")} for i in range(4)]
     steps = [

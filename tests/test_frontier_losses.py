@@ -9,7 +9,7 @@ import pytest
 from oracle import (
     ROWS,
     SPEC,
-    mean_and_std,
+    gaussian_kl,
     members,
     mlp,
     one_update,
@@ -29,12 +29,12 @@ from jaxrl_offline.data import samplers
 
 IS_REAL = np.array([True, True, False, False, False])
 DOUBT = np.float32([0, 0, 0.3, 0.1, 2.0])
-MODEL = {"model_members": 3, "model_hidden": (4,)}
+SMALL_MODEL = {"model_members": 3, "model_hidden": (4,)}
 
 
 def model_based_update(module, **settings):
     with mock.patch.object(model_based, "mixed", lambda key, batch, *_: model_based.Mixed(batch, IS_REAL, DOUBT)):
-        return one_update(module, **MODEL, **settings)
+        return one_update(module, **SMALL_MODEL, **settings)
 
 
 def soft_value(state, s, noise, actor=None):
@@ -61,7 +61,7 @@ def test_mopo(log_alpha):
     for i, (_, _, r, s2, done) in update.rows:
         q, log_prob = soft_value(update.before, s2, update.noise[0][0, i])
         targets.append(r - 1.5 * DOUBT[i] + 0.99 * (1 - done) * (q - alpha * log_prob))
-    update.expect_gradient("critic", lambda params: td_errors(update, params, targets).sum())
+    update.expect_td_gradient(targets)
     check_soft_actor(update, alpha, update.noise[-1], update.after.critic)
 
 
@@ -173,7 +173,7 @@ def test_mobile(least_reward, floor):
         targets.append(r - penalty + 0.99 * (1 - done) * soft_value(state, s2, next_noise[i])[0])
     assert min(targets) < 0
     floored = targets if least_reward < 0 and floor is None else np.maximum(targets, 0)
-    update.expect_gradient("critic", lambda params: td_errors(update, params, floored).sum())
+    update.expect_td_gradient(floored)
     check_soft_actor(update, min(1, np.exp(state.log_alpha.params)), update.noise[-1], update.after.critic)
 
 
@@ -300,15 +300,13 @@ def test_optidice_by_projection():
     def actor_loss(params):
         terms = []
         for i, (s, *_) in update.rows:
-            (mean, std), (cloned, cloned_std) = mean_and_std(params, s), mean_and_std(state.clone.params, s)
-            kl = np.sum(np.log(cloned_std / std) + (std**2 + (mean - cloned) ** 2) / (2 * cloned_std**2) - 0.5)
             [x] = q_values(state.advantage.params, s, squashed_draw(params, s, update.noise[0][0, i])[0]) / 0.5
-            terms.append(kl - (x if x < 0 else np.log(1 + x)))
+            terms.append(gaussian_kl(params, state.clone.params, s) - (x if x < 0 else np.log(1 + x)))
         return np.mean(terms)
 
     update.expect_gradient("actor", actor_loss)
-    update.expect_gradient("advantage", lambda params: td_errors(update, params, errors).sum())
-    update.expect_gradient("clone", lambda p: -np.mean([squashed_log_prob(p, s, a) for _, (s, a, *_) in update.rows]))
+    update.expect_td_gradient(errors, "advantage")
+    update.expect_cloning_gradient("clone")
 
 
 def transformed(params, to_go, observations, actions, times):

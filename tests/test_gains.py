@@ -9,13 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
+from small_logs import SEEDS
 
 from jaxrl_offline.data.folds import assign_folds
 from jaxrl_offline.estimators import clusters, gains, intervals, sensitivity
 from jaxrl_offline.estimators.statistic import Statistic, weighted_mean
 from jaxrl_offline.ope import repeated_ids, verdict
-
-seeds = st.integers(0, 2**32 - 1)
 
 
 def test_the_formulas_load_no_file_format_and_no_model_library():
@@ -24,7 +23,7 @@ def test_the_formulas_load_no_file_format_and_no_model_library():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@given(seeds, st.integers(1, 6))
+@given(SEEDS, st.integers(1, 6))
 def test_copies_of_a_row_in_one_cluster_add_no_evidence(seed, copies):
     rng = np.random.default_rng(seed)
     x, order = rng.exponential(size=60), rng.permutation(60 * copies)
@@ -119,7 +118,7 @@ def test_the_rows_asked_for_settle_the_gain_four_times_in_five():
     assert np.mean([decide(terms).outcome == "better" for terms in logs]) == pytest.approx(0.8, abs=0.05)
 
 
-@given(seeds, st.floats(1, 20))
+@given(SEEDS, st.floats(1, 20))
 def test_the_worst_confounder_is_that_of_a_search_over_every_corner(seed, strength):
     rng = np.random.default_rng(seed)
     movable, residual = rng.exponential(size=6), rng.normal(size=6).round(1)

@@ -3,14 +3,14 @@
 import json
 import runpy
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from locations import ROOT
 
 from jaxrl_offline.cli import _COMMANDS
 
-gpu = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "scripts/gpu.py")))
+gpu = SimpleNamespace(**runpy.run_path(str(ROOT / "scripts/gpu.py")))
 
 
 def test_the_smoke_test_has_every_command():

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from judging import panel_of
 
 import jaxrl_offline as jo
 from jaxrl_offline.data import clusters, hashing
 from jaxrl_offline.ope.policy import candidates
-from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.leakage import overlap
 from jaxrl_offline.runs.leakage.fingerprints import TrainingFingerprint
 
@@ -37,11 +37,6 @@ def run(tmp_path_factory):
     noise().assign(net=lambda x: x.reward - 0.5).to_csv(folder / "log.csv", index=False)
     jo.train("ensemble", folder / "log.csv", folder / "run", LEARNER, **TRAINING)
     return folder / "run/seed-0"
-
-
-def panel_of(run, table):
-    found = candidates.panel([RunFolder(run)], jo.load_dataset(table))
-    return len(found.data.episode_ends), " ".join(*found.warnings.values())
 
 
 def test_another_reward_column_and_a_rules_file_use_the_held_out_rows(cli, run, tmp_path):

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from comparing import assert_close
 
 import jaxrl_offline as jo
 from jaxrl_offline import settings
@@ -15,10 +16,6 @@ from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.training import lean_scan, scoring
 from jaxrl_offline.training.loop import Loop, stack
 from jaxrl_offline.training.problem import Options, Problem
-
-
-def assert_close(found, expected):
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=2e-3, atol=2e-5), found, expected)
 
 
 def odd_step(state, number):
@@ -48,7 +45,7 @@ def test_a_lean_scan_equals_a_plain_one(costly_metric):
     lean, plain = (
         jax.jit(scan, static_argnums=0)(step, state, jnp.arange(5)) for scan in (lean_scan.scan, jax.lax.scan)
     )
-    assert_close(lean, plain)
+    assert_close(lean, plain, rtol=2e-3, atol=2e-5)
     assert lean[0]["count"] == 2**30 - 14
 
 
@@ -90,7 +87,7 @@ def test_the_accelerators_loop_takes_the_cpus_steps_with_no_implicit_transfer(na
     carries, _ = lean.advance(*own, start, active, problem.replay, 0, 6)
     with jax.transfer_guard("disallow"):
         carries, _ = lean.advance(*own, carries, active, problem.replay, 6, 6)
-    assert_close(carries, expected)
+    assert_close(carries, expected, rtol=2e-3, atol=2e-5)
 
 
 def test_scans_begin_only_where_a_cycle_does():

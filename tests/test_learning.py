@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from locations import EXAMPLE
 
 import jaxrl_offline as jo
 
-EXAMPLE = Path(__file__).parent.parent / "examples/best_of_k.py"
 FAST = {"hidden": (64, 64), "batch_size": 128, "actor_lr": 1e-3, "critic_lr": 1e-3, "discount": 0.97}
 QUICK_TARGET = FAST | {"target_rate": 0.02}
 MODEL = {"model_members": 3, "model_hidden": (32, 32), "model_steps": 1000}

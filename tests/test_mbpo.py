@@ -1,12 +1,12 @@
 """MBPO's model, which the presets of the model-based agents use, against float64 loops and known worlds."""
 
 import shutil
-from pathlib import Path
 from unittest import mock
 
 import jax
 import numpy as np
 import pytest
+from locations import STORED
 from scipy.special import expit
 
 import jaxrl_offline as jo
@@ -103,7 +103,7 @@ def test_an_interrupted_fit_goes_on_where_it_stopped(drift, tmp_path):
 
 
 def test_a_stored_fit_opens(drift, tmp_path):
-    shutil.copy(Path(__file__).with_name("stored") / "mbpo-v1.npz", tmp_path / "model.npz")
+    shutil.copy(STORED / "mbpo-v1.npz", tmp_path / "model.npz")
     with mock.patch.object(mbpo_fitting, "_epoch", side_effect=AssertionError):
         model = mbpo_fitting.load_or_fit(tmp_path / "model.npz", drift, untrained((4,)), 10**7, 0, False)
     change = model.predict_all(np.zeros((1, 2)), np.full((1, 1), 0.5)).change

@@ -6,6 +6,7 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
+from comparing import saved_state
 
 import jaxrl_offline as jo
 from jaxrl_offline import dynamics, nn
@@ -15,20 +16,8 @@ from jaxrl_offline.data.steps import Transitions
 from jaxrl_offline.dynamics import fitting
 
 TINY = {"hidden": (4,), "batch_size": 8, "model_members": 3, "model_hidden": (4,), "model_steps": 25, "rollouts": 3}
-FLAGS = (
-    "--hidden",
-    4,
-    "--batch-size",
-    8,
-    "--model-members",
-    3,
-    "--model-hidden",
-    4,
-    "--model-steps",
-    25,
-    "--rollouts",
-    3,
-)
+FLAGS = "--hidden", 4, "--batch-size", 8, "--rollouts", 3
+FLAGS += "--model-members", 3, "--model-hidden", 4, "--model-steps", 25
 
 
 def test_batches_come_only_from_rounds_that_have_been_made():
@@ -60,10 +49,6 @@ def test_rollouts_learn_where_episodes_end_and_begin_again_there():
     np.testing.assert_allclose(steps.reward, -1)
 
 
-def arrays_of(run):
-    return {name: x.tolist() for name, x in np.load(run / "state.npz").items()}
-
-
 def test_a_sweep_fits_once_and_its_runs_resume_without_the_file(cli, data_file, tmp_path, monkeypatch):
     fits = []
     monkeypatch.setattr(dynamics.storage, "fit", lambda *a, **k: fits.append(1) or fitting.fit(*a, **k))
@@ -77,9 +62,9 @@ def test_a_sweep_fits_once_and_its_runs_resume_without_the_file(cli, data_file, 
     parts = cli.json(*command, tmp_path / "parts", "--steps", 7)["runs"]
     assert len(fits) == 1
     for one, other in zip(whole, parts, strict=True):
-        stored = arrays_of(tmp_path / one["path"])
+        stored = saved_state(tmp_path / one["path"])
         assert stored["state/rollouts/rounds"] == 4 and np.all(stored["state/rollouts/steps/observation"])
-        assert jax.default_backend() != "cpu" or stored == arrays_of(tmp_path / other["path"])
+        assert jax.default_backend() != "cpu" or stored == saved_state(tmp_path / other["path"])
 
 
 def test_an_interrupted_fit_goes_on_where_it_stopped(fields, tmp_path):

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from comparing import saved_state
 from flax import struct
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -69,10 +70,6 @@ def tally(fields, out, env=Counter, **options):
     return RunFolder(run.path)
 
 
-def stored(run):
-    return {name: x.tolist() for name, x in np.load(run.state_file).items()}
-
-
 def test_batches_have_the_stated_share_and_curves_mark_the_switch(fields, tmp_path):
     run = tally(fields, tmp_path, offline_share=0.25)
     first, *later = run.metrics()
@@ -81,7 +78,7 @@ def test_batches_have_the_stated_share_and_curves_mark_the_switch(fields, tmp_pa
         (4 + 3 * n, 0.75, n) for n in range(4, 21, 4)
     ]
     assert later[-1]["online/return"] == 700 and run.result().status == "finished"
-    rows = stored(run)
+    rows = saved_state(run.path)
     assert [x[0] for x in rows["online/rows/transitions/observation"]] == [*range(7), *range(7), *range(6)]
     assert len({x[1] for x in rows["online/rows/transitions/observation"]}) == 20
     assert not any(rows["online/rows/transitions/terminal"]) and sum(rows["online/rows/ended"]) == 2
@@ -98,12 +95,11 @@ def pause_at(step):
 def test_a_stopped_run_goes_on_bit_for_bit_and_can_be_extended(fields, tmp_path):
     whole = tally(fields, tmp_path / "whole")
     tally(fields, tmp_path / "parts", online_steps=0, updates_per_step=1)
-    assert (
-        tally(fields, tmp_path / "parts", callback=pause_at(32)).result().step == 32
-    )  # amid an episode and its updates
+    # amid an episode and its updates
+    assert tally(fields, tmp_path / "parts", callback=pause_at(32)).result().step == 32
     tally(fields, tmp_path / "parts", online_steps=12)
     parts = tally(fields, tmp_path / "parts")
-    assert stored(parts) == stored(whole)
+    assert saved_state(parts.path) == saved_state(whole.path)
     assert parts.metrics()[-1] == whole.metrics()[-1]
     for change, message in [
         ({"steps": 5}, "went online at step 4"),
@@ -115,8 +111,10 @@ def test_a_stopped_run_goes_on_bit_for_bit_and_can_be_extended(fields, tmp_path)
 
 
 def test_a_simulator_that_does_not_repeat_loses_no_row_and_says_so(fields, tmp_path, caplog):
-    before = stored(tally(fields, tmp_path, Unrepeatable, callback=pause_at(16)))["online/rows/transitions/observation"]
-    after = stored(tally(fields, tmp_path, Unrepeatable))
+    before = saved_state(tally(fields, tmp_path, Unrepeatable, callback=pause_at(16)).path)[
+        "online/rows/transitions/observation"
+    ]
+    after = saved_state(tally(fields, tmp_path, Unrepeatable).path)
     assert "does not repeat itself" in caplog.text
     assert after["online/rows/transitions/observation"][:4] == before
     assert np.flatnonzero(after["online/rows/ended"]).tolist() == [3, 10, 17]
@@ -128,7 +126,7 @@ def test_a_chunks_memory_is_resumed_and_the_run_can_be_repeated(cli, data_file, 
     cli(*command, 4)
     cli(*command, 9)
     cli("train", "--config", tmp_path / "parts", "--out", tmp_path / "whole")
-    parts, whole = (stored(RunFolder(tmp_path / name / "seed-0")) for name in ("parts", "whole"))
+    parts, whole = (saved_state(tmp_path / name / "seed-0") for name in ("parts", "whole"))
     assert parts["online/rows/transitions/action"] == whole["online/rows/transitions/action"]
 
 

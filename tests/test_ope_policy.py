@@ -4,18 +4,16 @@ import dataclasses
 
 import numpy as np
 import pytest
+from judging import GOOD, MDP, UNIFORM, exact
 
 import jaxrl_offline as jo
 from jaxrl_offline import dynamics
 from jaxrl_offline._util.float64 import float64
-from jaxrl_offline.envs.tabular import random_mdp
 from jaxrl_offline.estimators import fqe, intervals, rank_policies, sequential
 from jaxrl_offline.ope.policy import fqe_size, unpadded
 
-MDP = random_mdp(states=5, actions=3, ending=0.15)
-UNIFORM = np.full(MDP.shape, 1 / 3)
 BEST = MDP.optimal_policy(0.9)
-TABLES = {"poor": (1 - BEST) / 2, "good": 0.7 * BEST + 0.1}
+TABLES = {"poor": (1 - BEST) / 2, "good": GOOD}
 POLICIES = {name: lambda observation, t=table: t[observation[:, 0].astype(int)] for name, table in TABLES.items()}
 QUICK = fqe.Config(discount=0.9, steps=1500, hidden=(32,))
 
@@ -116,13 +114,10 @@ def test_a_network_grows_only_while_held_out_returns_are_predicted_better():
 
 
 def test_ratios_give_the_exact_value_of_a_finite_horizon():
-    value = np.zeros(len(UNIFORM))
-    for _ in range(4):
-        value = np.sum(TABLES["good"] * (MDP.mean_reward + MDP.continuation @ value), axis=1)
     data = dataclasses.replace(MDP.simulate(UNIFORM, 3000, time_limit=4), behavior_log_prob=None)
     config = dataclasses.replace(QUICK, discount=1.0)
     good, _ = rank_policies(POLICIES, data, config, estimator="dice", dice="gradient", horizon=4).policies
-    assert (good.estimate.value, good.other_estimates["drl"]) == pytest.approx([MDP.start @ value] * 2, abs=0.08)
+    assert (good.estimate.value, good.other_estimates["drl"]) == pytest.approx([exact(GOOD, 1, 4)] * 2, abs=0.08)
     with pytest.raises(jo.InputError, match="no episode reaches --horizon"):
         rank_policies(POLICIES, data, config, estimator="dice", horizon=5)
 

@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import gymnasium
@@ -11,21 +9,20 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from processes import run_program
 
 import jaxrl_offline as jo
 from jaxrl_offline._util import files
 from jaxrl_offline.policy.trained import Policy
 
-TINY = "--hidden", 4, "--steps", 2
-
 
 @pytest.fixture
-def run(cli, tmp_path, monkeypatch):
+def table_run(cli, tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     table = {"id": 10**17 + np.arange(200), "obs_0": rng.normal(size=200).round(2), "action": rng.integers(2, size=200)}
     pd.DataFrame(table | {"reward": rng.random(200), "propensity": 0.5}).to_csv(tmp_path / "log.csv", index=False)
     monkeypatch.chdir(tmp_path)
-    cli("train", "bc", "--data", "log.csv", *TINY, "--holdout", 0.5, "--out", "run")
+    cli("train", "bc", "--data", "log.csv", "--hidden", 4, "--steps", 2, "--holdout", 0.5, "--out", "run")
     return tmp_path / "run/seed-0"
 
 
@@ -45,27 +42,27 @@ def test_two_writers_of_one_file_leave_one_whole(tmp_path):
         ("policy.schema.json", ["export", "run", "--out", "policy"]),
     ],
 )
-def test_a_file_is_replaced_only_when_asked(cli, run, tmp_path, name, command):
+def test_a_file_is_replaced_only_when_asked(cli, table_run, tmp_path, name, command):
     (tmp_path / name).write_text("mine")
     assert "--overwrite" in cli.error(*command) and (tmp_path / name).read_text() == "mine"
     cli(*command, "--overwrite")
     assert (tmp_path / name).read_text() != "mine"
 
 
-def test_a_workbook_keeps_long_ids_as_text_and_numbers_as_numbers(cli, run):
+def test_a_workbook_keeps_long_ids_as_text_and_numbers_as_numbers(cli, table_run):
     openpyxl = pytest.importorskip("openpyxl")
     log = pd.read_csv("log.csv")
     log.to_parquet("log.parquet")
     for source in "log.csv", "log.parquet":
-        cli("predict", run, source, "--out", "advice.xlsx", "--overwrite")
+        cli("predict", table_run, source, "--out", "advice.xlsx", "--overwrite")
         _, *rows = openpyxl.load_workbook("advice.xlsx").active.values
         assert [row[:2] for row in rows] == list(zip(map(str, log.id), log.obs_0, strict=True))
 
 
-def test_a_runs_data_are_found_from_another_folder(cli, run, monkeypatch):
-    command = "ope", "policy", run, "--steps", 20, "--hidden", 4
+def test_a_runs_data_are_found_from_another_folder(cli, table_run, monkeypatch):
+    command = "ope", "policy", table_run, "--steps", 20, "--hidden", 4
     here = cli(*command).out
-    monkeypatch.chdir(run)
+    monkeypatch.chdir(table_run)
     assert cli(*command).out.split()[-20:] == here.split()[-20:]
 
 
@@ -73,7 +70,9 @@ def test_an_agents_file_imports_the_one_beside_it(cli, data_file, tmp_path, monk
     monkeypatch.syspath_prepend(tmp_path / "elsewhere")  # so that the path is put back afterwards
     (tmp_path / "beside_the_agent.py").write_text("from jaxrl_offline.agents.bc import Config, make")
     (tmp_path / "mine.py").write_text("from beside_the_agent import Config, make")
-    [result] = cli.json("train", tmp_path / "mine.py", "--data", data_file, *TINY, "--out", tmp_path / "run")["runs"]
+    [result] = cli.json(
+        "train", tmp_path / "mine.py", "--data", data_file, "--hidden", 4, "--steps", 2, "--out", tmp_path / "run"
+    )["runs"]
     assert result["status"] == "finished"
 
 
@@ -92,29 +91,22 @@ def test_too_many_episodes_are_refused_before_any_memory_is_taken():
         jo.evaluate(lambda x: np.zeros((len(x), 1)), "Pendulum-v1", 10**12)
 
 
-def command(*words, program="", **environment):
-    code = f"{program}\nfrom jaxrl_offline.__main__ import run\nrun()"
-    inherited = {name: x for name, x in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
-    words = list(map(str, words))
-    return subprocess.run([sys.executable, "-c", code, *words], capture_output=True, env=inherited | environment)
-
-
 @pytest.mark.parametrize("limit", [2000, 20_000])
-def test_a_workbook_on_a_full_disk_gets_one_line(run, limit):
+def test_a_workbook_on_a_full_disk_gets_one_line(table_run, limit):
     full = f"import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))"
-    done = command("predict", run, "log.csv", "--out", "advice.xlsx", program=full)
+    done = run_program("predict", table_run, "log.csv", "--out", "advice.xlsx", program=full)
     assert done.returncode == 3 and b"Traceback" not in done.stderr and not list(Path().glob("*advice*"))
 
 
-def test_a_files_name_that_is_not_utf8_gets_one_line(cli, run):
+def test_a_files_name_that_is_not_utf8_gets_one_line(cli, table_run):
     name = shutil.copy("log.csv", os.fsdecode(b"caf\xe9.csv"))
-    for words in ["ope", "bandit", name, "--target", "uniform"], ["predict", run, name, "--out", "advice.csv"]:
+    for words in ["ope", "bandit", name, "--target", "uniform"], ["predict", table_run, name, "--out", "advice.csv"]:
         assert "is not UTF-8. Rename" in cli.error(*words)
 
 
-def test_the_compilation_cache_heals(run):
+def test_the_compilation_cache_heals(table_run):
     def entries():
-        done = command("predict", run, "log.csv", "--out", "advice.csv", "--overwrite", **everything)
+        done = run_program("predict", table_run, "log.csv", "--out", "advice.csv", "--overwrite", **everything)
         assert done.returncode == 0 and b"Warning" not in done.stderr
         return {x.name: x.stat().st_size for x in folder.glob("*-cache")}
 
@@ -127,12 +119,12 @@ def test_the_compilation_cache_heals(run):
     assert mended.keys() == whole.keys() and min(mended.values()) > 100
 
 
-def test_a_device_out_of_memory_gets_one_line(cli, run, monkeypatch):
+def test_a_device_out_of_memory_gets_one_line(cli, table_run, monkeypatch):
     def exhausted(*args, **kwargs):
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 GiB\nand a long dump")
 
     monkeypatch.setattr(Policy, "step", exhausted)
-    error = cli.error("predict", run, "log.csv", "--out", "advice.csv")
+    error = cli.error("predict", table_run, "log.csv", "--out", "advice.csv")
     assert "out of memory" in error and "dump" not in error and not Path("advice.csv").exists()
 
 
@@ -141,17 +133,8 @@ def test_a_simulator_that_a_name_implies_gives_its_bounds_and_the_run_repeats(cl
     rng = np.random.default_rng(0)
     log = jo.Dataset.from_arrays(rng.normal(size=(50, 11)), rng.uniform(-0.5, 0.5, (50, 3)), np.ones(50), np.zeros(50))
     jo.save_dataset(log, tmp_path / "hopper_medium-v2.hdf5")
-    cli(
-        "train",
-        "bc",
-        "--data",
-        tmp_path / "hopper_medium-v2.hdf5",
-        *TINY,
-        "--eval-episodes",
-        1,
-        "--out",
-        tmp_path / "a",
-    )
+    flags = "--data", tmp_path / "hopper_medium-v2.hdf5", "--hidden", 4, "--steps", 2, "--eval-episodes", 1
+    cli("train", "bc", *flags, "--out", tmp_path / "a")
     cli("train", "bc", "--config", tmp_path / "a/seed-0/config.json", "--out", tmp_path / "b")
     first, again = (jo.training.RunFolder(tmp_path / name / "seed-0").record.to_json() for name in "ab")
     assert first["action_space"] == again["action_space"] == {"low": [-1] * 3, "high": [1] * 3}

@@ -3,10 +3,10 @@
 import csv
 import itertools
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
+from locations import EXAMPLE
 from scored_runs import write_runs
 
 import jaxrl_offline as jo
@@ -203,8 +203,7 @@ def test_reproduce_and_train_use_the_same_preset(cli, shared, tmp_path):
 
 
 def test_an_outside_agent_joins_antmazes_table(cli, shared, tmp_path):
-    outside = Path(__file__).parents[1] / "examples/best_of_k.py"
-    flags = "--agents", "iql", outside, "--datasets", "antmaze-umaze", "--data-dir", shared / "data/d4rl"
+    flags = "--agents", "iql", EXAMPLE, "--datasets", "antmaze-umaze", "--data-dir", shared / "data/d4rl"
     table = cli.json("reproduce", "d4rl", *flags, *SHORT, "--out", tmp_path)
     iql, own = with_runs(table)
     assert (iql["published"], iql["ours"], own["published"], own["ours"]) == (77.0, 0, None, 0)

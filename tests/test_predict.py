@@ -10,6 +10,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from locations import STORED
 
 import jaxrl_offline as jo
 from jaxrl_offline.estimators import fqe, rank_policies
@@ -17,7 +18,6 @@ from jaxrl_offline.io.tables.files import text
 from jaxrl_offline.policy.export import export_policy
 from jaxrl_offline.reports.summary import summarize
 
-STORED = Path(__file__).with_name("stored")
 COLUMNS = {"observation_columns": ("age", "pressure", "ward"), "action_columns": "drug", "reward_column": "relief"}
 SMALL = {"hidden": (32,), "actor_lr": 3e-3, "critic_lr": 3e-3, "temperature": 0.1}
 
@@ -137,19 +137,8 @@ def test_tables_are_joined_by_name_and_stored_with_their_schema(tmp_path, name):
 def test_a_warm_start_reads_another_table_as_its_run_did(run, cli, tmp_path):
     log = patients(200, 4).query("ward == 'day' and Drug != 'Alpha'").dropna()
     log[log.columns[::-1]].to_csv(tmp_path / "more.csv")
-    flags = (
-        "--data",
-        tmp_path / "more.csv",
-        "--init-from",
-        run,
-        "--hidden",
-        32,
-        "--steps",
-        1,
-        "--out",
-        tmp_path / "warm",
-    )
-    cli("train", "awac", *flags)
+    flags = "--data", tmp_path / "more.csv", "--init-from", run, "--hidden", 32, "--steps", 1
+    cli("train", "awac", *flags, "--out", tmp_path / "warm")
     new = patients(200, 5)
     assert np.mean(jo.load_policy(tmp_path / "warm")(new) == jo.load_policy(run)(new)) > 0.95
 

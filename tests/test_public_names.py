@@ -5,11 +5,10 @@ import importlib
 import inspect
 import pkgutil
 import re
-from pathlib import Path
+
+from locations import ROOT, STORED
 
 import jaxrl_offline
-
-ROOT = Path(__file__).parent.parent
 
 
 def public_names():
@@ -19,7 +18,7 @@ def public_names():
 
 
 def test_every_name_that_a_released_manual_shows_is_public():
-    _, *lines = (ROOT / "tests/stored/documented-names.txt").read_text().splitlines()
+    _, *lines = (STORED / "documented-names.txt").read_text().splitlines()
     for path, *names in map(str.split, lines):
         module = importlib.import_module(path)
         for name in names:

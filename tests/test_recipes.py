@@ -158,16 +158,8 @@ def test_reproduce_fills_a_table_with_no_download(cli, tmp_path, monkeypatch):
     assert "generated as maze2d-umaze-v1" in cli.error(
         "reproduce", "d4rl", *flags, "--datasets", "maze2d-large", "--out", tmp_path
     )
-    assert "is a log of d4rl:maze2d-umaze" in cli.error(
-        "train",
-        "bc",
-        "--preset",
-        "maze2d-large-v1",
-        "--data",
-        tmp_path / "data/maze2d-large-v1.hdf5",
-        "--out",
-        tmp_path / "other",
-    )
+    renamed = "--preset", "maze2d-large-v1", "--data", tmp_path / "data/maze2d-large-v1.hdf5"
+    assert "is a log of d4rl:maze2d-umaze" in cli.error("train", "bc", *renamed, "--out", tmp_path / "other")
     by_default = cli.json("reproduce", "d4rl", "--family", "random", "--no-train", "--out", tmp_path / "none")
     assert list(by_default["scores"][0])[2:] == ["td3bc", "awac", "cql"]
     assert "no recipe" in cli.error("reproduce", "d4rl", *flags, "--family", "antmaze", "--out", tmp_path)

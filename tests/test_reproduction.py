@@ -2,16 +2,14 @@
 
 import dataclasses
 import math
-from pathlib import Path
 
 import numpy as np
 import pytest
+from locations import ROOT
 
 import jaxrl_offline as jo
 from jaxrl_offline.experiments.benchmarks import presets, recipes, reproduction, reproduction_table
 from jaxrl_offline.experiments.benchmarks.reproduction import Cell
-
-ROOT = Path(__file__).parents[1]
 
 
 def test_every_cell_has_a_recipe_a_preset_and_a_published_score():

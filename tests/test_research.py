@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import struct
+from locations import FRAGILE
 
 import jaxrl_offline as jo
 from jaxrl_offline.agents import Agent
@@ -103,21 +104,8 @@ def test_a_warm_start_keeps_the_weights_and_normalisers(fields, tmp_path):
 
 
 def test_config_repeats_a_run_and_flags_change_it(cli, data_file, tmp_path):
-    cli(
-        "train",
-        "bc",
-        "--data",
-        data_file,
-        *TINY,
-        "--steps",
-        20,
-        "--seeds",
-        3,
-        "--holdout",
-        0.2,
-        "--out",
-        tmp_path / "a",
-    )
+    flags = "--data", data_file, *TINY, "--steps", 20, "--seeds", 3, "--holdout", 0.2
+    cli("train", "bc", *flags, "--out", tmp_path / "a")
     stored = tmp_path / "a/seed-3/config.json"
     cli("train", "bc", "--config", stored, "--out", tmp_path / "b")
     cli("train", "bc", "--config", stored, "--actor-lr", 0.5, "--out", tmp_path / "c")
@@ -140,7 +128,7 @@ def test_a_callback_sees_each_row_and_can_pause(fields, tmp_path):
 @pytest.mark.parametrize("edited", ["mine.py", "rates.py"])
 def test_an_edited_agent_is_refused_its_old_runs_and_a_comment_changes_nothing(cli, fields, tmp_path, edited):
     agent = tmp_path / "mine.py"
-    agent.write_text("import rates\n" + Path(fragile_agent.__file__).read_text())
+    agent.write_text("import rates\n" + FRAGILE.read_text())
     (tmp_path / "rates.py").write_text("RATE = 1\n")
     options = {"steps": 10, "ramp": 5, "env": "Pendulum-v1", "eval_episodes": 1}
     out = tmp_path / "runs/before"
@@ -185,7 +173,7 @@ def test_a_sweep_becomes_a_frame(fields, tmp_path):
 def test_a_sweep_finds_each_datasets_simulator_or_says_that_it_cannot(cli, data_file, tmp_path):
     jo.save_dataset(jo.collect("Pendulum-v1", episodes=1), tmp_path / "swing.hdf5")
     flags = "--steps", 1, "--eval-episodes", 1, "--out", tmp_path / "runs"
-    output = cli("sweep", fragile_agent.__file__, "--data", tmp_path / "swing.hdf5", data_file, *flags)
+    output = cli("sweep", FRAGILE, "--data", tmp_path / "swing.hdf5", data_file, *flags)
     frame = jo.results_frame(tmp_path / "runs").set_index("dataset")
     assert frame.env["swing"] == "Pendulum-v1" and np.isnan(frame.return_mean["data"])
     assert "simulator" in output.err
@@ -200,11 +188,6 @@ def test_a_video_needs_no_display(data_file, tmp_path):
     subprocess.run([sys.executable, "-m", "jaxrl_offline", *command], env=headless, check=True, capture_output=True)
     _, *frames = imageio_ffmpeg.read_frames(str(tmp_path / "a.mp4"))
     assert len(frames) >= 200 and frames[0] != frames[5]
-
-
-def test_the_bandit_formulas_load_no_formats_and_no_flax():
-    program = "import sys, jaxrl_offline.estimators.bandit; assert not {'h5py', 'pyarrow', 'flax'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_the_offset_is_added_to_the_deviation_that_divides_observations(fields, tmp_path):

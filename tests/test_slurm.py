@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 
 import pytest
-from test_sweeps import in_new_process, output_of
-from test_training import contents
+from comparing import contents
+from processes import in_new_process, output_of
 
 from jaxrl_offline.runs.folder import RunFolder
 

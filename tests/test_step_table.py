@@ -6,35 +6,15 @@ import random
 import numpy as np
 import pandas as pd
 import pytest
+from comparing import assert_same
 from hypothesis import given
 from hypothesis import strategies as st
-from test_dataset import EPISODES, assert_same, numbered
+from small_logs import EPISODES, numbered
+from step_tables import CLEAN, HEADER, ROWS, lines
 
 import jaxrl_offline as jo
 from jaxrl_offline.data import Discrete
 from jaxrl_offline.io.tables.bandit import BanditColumns, read_bandit_table
-
-CLEAN = """episode,step,obs_0,obs_1,action,reward,terminal
-7,0,0.5,-1.25,0.25,1.5,0
-7,1,1.5,2.0,0.75,0.0,0
-7,2,2.5,1234.5,-0.5,2.0,1
-10,0,10.5,0.0,1.0,-3.0,0
-10,1,11.5,0.125,0.5,4.0,0
-"""
-HEADER, *ROWS = CLEAN.splitlines()
-
-
-@pytest.fixture
-def load(tmp_path):
-    def read(text, name="steps.csv", **choices):
-        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
-        return jo.load_dataset(tmp_path / name, **choices)
-
-    return read
-
-
-def lines(*rows):
-    return "\n".join(rows) + "\n"
 
 
 def test_a_clean_table_has_the_right_values(load):

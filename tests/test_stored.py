@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from locations import STORED
 
 import jaxrl_offline as jo
 from jaxrl_offline.data import Box
@@ -14,7 +15,6 @@ from jaxrl_offline.io import d4rl, minari
 from jaxrl_offline.runs import folder
 from jaxrl_offline.runs.folder import RunFolder
 
-STORED = Path(__file__).with_name("stored")
 RUNS = sorted([*STORED.glob("run-v*/*"), *(x.parent for x in STORED.glob("resumable-v2/*/expected.json"))])
 RESUMABLE = sorted(path.parent for path in STORED.glob("resumable-v*/*/seed-*"))
 # These now take their sources' steps, in another order than when they were stored.

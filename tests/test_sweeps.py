@@ -1,6 +1,5 @@
 """Sweeps: what they plan, that a run in one equals the same run alone, and that they can be repeated."""
 
-import json
 import os
 import subprocess
 import sys
@@ -12,6 +11,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from locations import FRAGILE
+from processes import in_new_process, output_of
 
 import jaxrl_offline as jo
 from jaxrl_offline import sweeps
@@ -22,8 +23,6 @@ from jaxrl_offline.sweeps import Search
 from jaxrl_offline.training import placement
 from jaxrl_offline.training.loop import Loop, stack
 from jaxrl_offline.training.problem import Problem
-
-FRAGILE = Path(__file__).with_name("fragile_agent.py")
 
 
 def assert_same_run(a, b):
@@ -37,17 +36,6 @@ def assert_same_run(a, b):
 
 def saved_at(out):
     return {file.parent: file.stat().st_mtime_ns for file in out.glob("**/state.npz")}
-
-
-def in_new_process(*args, **environment):
-    command = [sys.executable, "-m", "jaxrl_offline", *map(str, args), "--json"]
-    return subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.PIPE, text=True)
-
-
-def output_of(process):
-    printed = process.communicate()[0]
-    assert process.returncode == 0
-    return json.loads(printed)
 
 
 @pytest.fixture

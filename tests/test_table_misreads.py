@@ -8,16 +8,15 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from comparing import assert_same, pairs
 from hypothesis import given
 from hypothesis import strategies as st
-from test_dataset import EPISODES, assert_same, numbered, pairs
-from test_step_table import CLEAN, HEADER, ROWS, lines, load  # noqa: F401
+from small_logs import EPISODES, numbered
+from step_tables import CLEAN, HEADER, ROWS, lines
 
 import jaxrl_offline as jo
 from jaxrl_offline.io.tables.bandit import BanditColumns, read_bandit_table
 from jaxrl_offline.io.tables.files import text as text_format
-
-# ruff: noqa: F811
 
 
 def noted(*notes):

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from oracle import noise_from
 
 import jaxrl_offline as jo
 from jaxrl_offline import settings
@@ -73,10 +74,7 @@ class Trace:
                 assert given.shape == tuple(shape)
                 return given
 
-            with (
-                mock.patch("jaxrl_offline.nn.noise", recorded),
-                mock.patch("jaxrl_offline.nn.fast_paths.noise", recorded),
-            ):
+            with noise_from(recorded):
                 return self.agent.update(jax.random.key(0), state, batch)
 
         for step in range(STEPS):

@@ -15,6 +15,8 @@ import fragile_agent
 import jax
 import numpy as np
 import pytest
+from comparing import assert_close, contents
+from locations import FRAGILE
 
 import jaxrl_offline as jo
 from jaxrl_offline.agents import awac
@@ -23,22 +25,10 @@ from jaxrl_offline.runs.options import Options
 from jaxrl_offline.training.loop import Loop, stack, unstack
 from jaxrl_offline.training.problem import Problem
 
-FRAGILE = Path(__file__).with_name("fragile_agent.py")
 on_cpu_only = pytest.mark.skipif(jax.default_backend() != "cpu", reason="exact repeats are promised on a CPU")
 
 
-def contents(out, seed="*"):
-    """Everything that must not depend on how a run was interrupted."""
-    found = {}
-    for run in sorted(Path(out).glob(f"seed-{seed}")):
-        found[run.name, "metrics"] = (run / "metrics.jsonl").read_bytes()
-        for name in "state.npz", "policy.npz":
-            found |= {(run.name, name, key): value.tobytes() for key, value in np.load(run / name).items()}
-    assert found
-    return found
-
-
-def fragile(data, out, config=None, **options):
+def train_fragile(data, out, config=None, **options):
     defaults = {"steps": 100, "log_every": 15, "checkpoint_every": 40, "seeds": (0, 1)}
     return jo.train(FRAGILE, data, out, config, **defaults | options)
 
@@ -103,29 +93,29 @@ def test_a_full_disk_at_any_write_loses_nothing(cli, data_file, tmp_path, monkey
 
 @on_cpu_only
 def test_extending_a_run_equals_running_it_whole_even_after_a_torn_row(fields, tmp_path):
-    fragile(fields, tmp_path / "whole", steps=200)
-    fragile(fields, tmp_path / "parts", steps=105)
+    train_fragile(fields, tmp_path / "whole", steps=200)
+    train_fragile(fields, tmp_path / "parts", steps=105)
     with (tmp_path / "parts/seed-0/metrics.jsonl").open("a") as file:
         file.write('{"step": 120, "drift": 1.0}\n{"step": 1')
-    fragile(fields, tmp_path / "parts", steps=200, checkpoint_every=7)
+    train_fragile(fields, tmp_path / "parts", steps=200, checkpoint_every=7)
     assert contents(tmp_path / "parts") == contents(tmp_path / "whole")
 
 
 def test_rows_are_means_and_refreshes_come_on_time(fields, tmp_path):
-    fragile(fields, tmp_path, log_every=40)
+    train_fragile(fields, tmp_path, log_every=40)
     rows = RunFolder(tmp_path / "seed-0").metrics()
     assert [(row["step"], row["refreshes"]) for row in rows] == [(40, 1.25), (80, 2.5), (100, 3.5)]
 
 
 def test_a_finished_run_is_left_untouched(fields, tmp_path):
-    first = fragile(fields, tmp_path, env="Pendulum-v1", eval_episodes=1)
+    first = train_fragile(fields, tmp_path, env="Pendulum-v1", eval_episodes=1)
     stamps = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/[!.]*")}
-    assert fragile(fields, tmp_path, env="Pendulum-v1", eval_episodes=1) == first
+    assert train_fragile(fields, tmp_path, env="Pendulum-v1", eval_episodes=1) == first
     assert stamps == {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/[!.]*")}
 
 
 def test_changes_are_refused_by_name_and_nothing_is_lost(fields, tmp_path):
-    fragile(fields, tmp_path, steps=60)
+    train_fragile(fields, tmp_path, steps=60)
     before = contents(tmp_path)
     for message, change in {
         "--discount was 0.5, now 0.9": {"config": {"discount": 0.9}},
@@ -136,11 +126,11 @@ def test_changes_are_refused_by_name_and_nothing_is_lost(fields, tmp_path):
         "is at step 60, past --steps 50": {"steps": 50, "config": {"ramp": 30}},
     }.items():
         with pytest.raises(jo.InputError, match=message):
-            fragile(**{"data": fields, "out": tmp_path, "steps": 60} | change)
+            train_fragile(**{"data": fields, "out": tmp_path, "steps": 60} | change)
     with pytest.raises(jo.InputError, match=r"the agent was fragile_agent\.py, now bc"):
         jo.train("bc", fields, tmp_path)
     assert contents(tmp_path) == before
-    assert fragile(fields, tmp_path, {"ramp": 30}, steps=80)[0].step == 80
+    assert train_fragile(fields, tmp_path, {"ramp": 30}, steps=80)[0].step == 80
 
 
 @pytest.mark.parametrize("stacked", [1, 4])
@@ -165,14 +155,14 @@ def test_a_diverged_run_keeps_its_checkpoint_and_spares_the_others(cli, data_fil
 def test_two_processes_never_write_one_run(fields, tmp_path):
     (tmp_path / "seed-1").mkdir()
     with filelock.FileLock(tmp_path / "seed-1/.lock"), pytest.raises(jo.InputError, match="another process"):
-        fragile(fields, tmp_path)
+        train_fragile(fields, tmp_path)
 
 
 def test_a_folder_of_other_files_is_not_overwritten(fields, tmp_path):
     (tmp_path / "seed-0").mkdir()
     (tmp_path / "seed-0/metrics.jsonl").write_text("mine")
     with pytest.raises(jo.InputError, match="not a run"):
-        fragile(fields, tmp_path)
+        train_fragile(fields, tmp_path)
     assert (tmp_path / "seed-0/metrics.jsonl").read_text() == "mine"
 
 
@@ -186,26 +176,22 @@ def run_loop(module, configs, seeds, problem, chunks, scan_length=None):
     return unstack(carries)
 
 
-def assert_close(a, b):
-    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, rtol=1e-3, atol=1e-5), a, b)
-
-
 def test_a_stacked_run_matches_the_same_run_alone(fields):
     problem = Problem.create(jo.load_dataset(fields), Options())
     slow, fast = (awac.Config(hidden=(8,), batch_size=16, actor_lr=lr) for lr in (1e-4, 1e-2))
     first, second = run_loop(awac, [slow, fast], [3, 4], problem, [10])
-    assert_close(second, run_loop(awac, [fast], [4], problem, [10])[0])
+    assert_close(second, run_loop(awac, [fast], [4], problem, [10])[0], rtol=1e-3)
     assert not np.allclose(first.state.actor.params["log_std"], second.state.actor.params["log_std"], atol=1e-2)
 
 
 def test_the_accelerators_long_scans_take_the_same_steps(fields):
     problem, configs = Problem.create(jo.load_dataset(fields), Options()), [fragile_agent.Config()]
     scanned = run_loop(fragile_agent, configs, [0], problem, [20, 3, 10], scan_length=10)
-    assert_close(scanned, run_loop(fragile_agent, configs, [0], problem, [33], scan_length=1))
+    assert_close(scanned, run_loop(fragile_agent, configs, [0], problem, [33], scan_length=1), rtol=1e-3)
 
 
 def test_a_newer_or_damaged_run_is_refused_by_file(fields, tmp_path):
-    run = Path(fragile(fields, tmp_path, seeds=(0,))[0].path)
+    run = Path(train_fragile(fields, tmp_path, seeds=(0,))[0].path)
     os.truncate(run / "policy.npz", 100)
     with pytest.raises(jo.InputError, match=r"policy\.npz: cannot be read"):
         jo.load_policy(run, FRAGILE)

@@ -3,19 +3,18 @@
 import dataclasses
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from judging import GOOD, MDP, UNIFORM, exact, panel_of
+from locations import STORED
 
 import jaxrl_offline as jo
-from jaxrl_offline.envs.tabular import random_mdp
 from jaxrl_offline.estimators import fqe, rank_policies
 from jaxrl_offline.ope.policy import candidates
 from jaxrl_offline.runs.folder import RunFolder
 
-STORED = Path(__file__).with_name("stored")
 QUICK = "--steps", 100, "--hidden", 4
 
 
@@ -37,11 +36,6 @@ def trained(tmp_path_factory):
     jo.train("ensemble", folder / "log.csv", folder / "all", config, steps=200)
     jo.train("ensemble", folder / "log.csv", folder / "held", config, steps=200, holdout=0.6)
     return folder
-
-
-def panel_of(run, data):
-    found = candidates.panel([RunFolder(run / "seed-0")], jo.load_dataset(data))
-    return len(found.data.episode_ends), " ".join(*found.warnings.values())
 
 
 def test_only_held_out_episodes_judge_a_run(cli, trained, tmp_path):
@@ -75,18 +69,18 @@ def test_episodes_are_known_in_a_changed_file(trained, tmp_path):
     jo.save_dataset(jo.load_dataset(log), tmp_path / "converted.hdf5")
     shuffled = log.assign(episode=log.episode * 7919 % 1000).sample(frac=1, random_state=0)
     for copy in tmp_path / "converted.hdf5", shuffled, pd.concat([fresh, log]):
-        assert panel_of(trained / "held", copy) == (600, "")
-        assert "trained on episodes" in panel_of(trained / "all", copy)[1]
-    episodes, doubt = panel_of(trained / "held", log[:400])
+        assert panel_of(trained / "held/seed-0", copy) == (600, "")
+        assert "trained on episodes" in panel_of(trained / "all/seed-0", copy)[1]
+    episodes, doubt = panel_of(trained / "held/seed-0", log[:400])
     assert 100 < episodes < 140 and not doubt
-    assert "trained on episodes" in panel_of(trained / "all", log[:40])[1]
-    assert panel_of(trained / "held", log.round(5)) == (600, "")
-    assert panel_of(trained / "all", fresh) == (500, "")
+    assert "trained on episodes" in panel_of(trained / "all/seed-0", log[:40])[1]
+    assert panel_of(trained / "held/seed-0", log.round(5)) == (600, "")
+    assert panel_of(trained / "all/seed-0", fresh) == (500, "")
 
 
 def test_a_warm_start_inherits_what_was_seen(trained, tmp_path):
     jo.train("ensemble", visits(seed=2), tmp_path, {"hidden": (8,), "critics": 2}, steps=1, init_from=trained / "all")
-    assert "trained on episodes" in panel_of(tmp_path, visits())[1]
+    assert "trained on episodes" in panel_of(tmp_path / "seed-0", visits())[1]
 
 
 def test_a_run_with_no_record_is_doubted_until_vouched_for(tmp_path):
@@ -129,18 +123,6 @@ def test_rules_from_a_column_and_a_file_agree_and_a_repeated_id_is_found(cli, tm
 
     (tmp_path / "rule.py").write_text("x = 1")
     assert "defines policy(observations)" in cli.error("ope", "policy", tmp_path / "rule.py", *flags)
-
-
-MDP = random_mdp(states=5, actions=3, ending=0.15)
-UNIFORM = np.full(MDP.shape, 1 / 3)
-GOOD = 0.7 * MDP.optimal_policy(0.9) + 0.1
-
-
-def exact(policy, discount, horizon):
-    value = np.zeros(len(policy))
-    for _ in range(horizon):
-        value = np.sum(policy * (MDP.mean_reward + discount * MDP.continuation @ value), axis=1)
-    return MDP.start @ value
 
 
 @pytest.mark.parametrize(

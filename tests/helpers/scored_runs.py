@@ -1,12 +1,11 @@
 """Run folders with chosen scores and no weights."""
 
 import json
-from pathlib import Path
+
+from locations import STORED
 
 from jaxrl_offline import settings
 from jaxrl_offline.agents import cql
-
-_STORED = Path(__file__).with_name("stored")
 
 
 def write_runs(
@@ -24,7 +23,7 @@ def write_runs(
 
     Without `options` the runs are of format 1, which had none.
     """
-    template = json.loads((_STORED / f"run-v{2 if options else 1}/cql/seed-0/config.json").read_text())
+    template = json.loads((STORED / f"run-v{2 if options else 1}/cql/seed-0/config.json").read_text())
     for seed, score in enumerate(scores):
         (run := folder / f"seed-{seed}").mkdir(parents=True)
         own = {"agent": "cql", "seed": seed, "env": env, "bfloat16": bfloat16}

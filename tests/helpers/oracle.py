@@ -1,5 +1,6 @@
 """Plain float64 networks and densities, and a harness that holds one agent update against them."""
 
+import contextlib
 import dataclasses
 from unittest import mock
 
@@ -52,6 +53,11 @@ def squashed_draw(params, observation, noise):
     return action, squashed_log_prob(params, observation, action)
 
 
+def gaussian_kl(params, other, observation):
+    (mean, std), (other_mean, other_std) = mean_and_std(params, observation), mean_and_std(other, observation)
+    return np.sum(np.log(other_std / std) + (std**2 + (mean - other_mean) ** 2) / (2 * other_std**2) - 0.5)
+
+
 def to_float64(tree):
     return jax.tree.map(lambda x: np.asarray(x, np.float64 if np.asarray(x).dtype.kind == "f" else None), tree)
 
@@ -87,6 +93,12 @@ class Update:
             slope = sum(jax.tree.leaves(jax.tree.map(np.vdot, self.gradient(learner), way)))
             np.testing.assert_allclose(slope, (loss(plus) - loss(minus)) / 2e-6, rtol=1e-3, atol=1e-4)
 
+    def expect_td_gradient(self, targets, learner="critic"):
+        self.expect_gradient(learner, lambda params: td_errors(self, params, targets).sum())
+
+    def expect_cloning_gradient(self, learner):
+        self.expect_gradient(learner, lambda p: -np.mean([squashed_log_prob(p, s, a) for _, (s, a, *_) in self.rows]))
+
     def expect_polyak(self, rate, name="critic", lagged=False):
         """A lagged target follows the network from before its step."""
         old, new = getattr(self.before, f"target_{name}"), getattr(self.before if lagged else self.after, name).params
@@ -94,6 +106,13 @@ class Update:
         jax.tree.map(
             lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), getattr(self.after, f"target_{name}"), expected
         )
+
+
+@contextlib.contextmanager
+def noise_from(draws):
+    """Every draw of an agent's noise becomes `draws(draw, key, shape)`."""
+    with mock.patch("jaxrl_offline.nn.noise", draws), mock.patch("jaxrl_offline.nn.fast_paths.noise", draws):
+        yield
 
 
 def one_update(module, spec=SPEC, state=None, batch=None, drawn=lambda batch: batch, **settings):
@@ -126,6 +145,6 @@ def one_update(module, spec=SPEC, state=None, batch=None, drawn=lambda batch: ba
         noise.append(np.float32({jax.random.normal: rng.normal, jax.random.uniform: rng.uniform}[draw](size=shape)))
         return jax.numpy.asarray(noise[-1])
 
-    with mock.patch("jaxrl_offline.nn.noise", recorded), mock.patch("jaxrl_offline.nn.fast_paths.noise", recorded):
+    with noise_from(recorded):
         after, metrics = jax.jit(agent.update)(jax.random.key(0), before, drawn(batch))
     return Update(*to_float64((before, after, metrics, batch, noise)))
