@@ -1,5 +1,8 @@
+"""Every test is kept on this machine, and shares these settings and fixtures."""
+
 import json
 import os
+import shutil
 import socket
 import tempfile
 from pathlib import Path
@@ -10,6 +13,9 @@ import pytest
 
 # Importing it closes the log handlers that exist by then, and absl's would take pytest's captured stream with it.
 import submitit  # noqa: F401
+from locations import STORED
+
+pytest.register_assert_rewrite("agent_oracles", "comparing", "oracle", "processes")
 
 # Shared by the workers and by every command that a test starts, so each program compiles once.
 _cache = tempfile.TemporaryDirectory(prefix="jaxrl-offline-tests-")
@@ -43,34 +49,9 @@ def isolated(monkeypatch, tmp_path_factory):
     monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
 
 
-# These files compile many small programs and hardly run them, so XLA's optimiser would take most of their time.
-_MOSTLY_COMPILING = [
-    "agent_losses",
-    "bad_days",
-    "baseline_losses",
-    "divergences",
-    "estimators",
-    "export",
-    "fast_paths",
-    "formulas",
-    "frontier_losses",
-    "lean_scan",
-    "mbpo",
-    "model_based",
-    "linalg",
-    "linear",
-    "networks",
-    "policy",
-    "samplers",
-    "stored",
-    "traces",
-    "tracing",
-]
-
-
 @pytest.fixture(autouse=True)
 def quick_compilation(request):
-    if request.path.stem.removeprefix("test_") not in _MOSTLY_COMPILING:
+    if not request.node.get_closest_marker("quick_compilation"):
         yield
         return
     import jax
@@ -80,13 +61,9 @@ def quick_compilation(request):
     jax.config.update("jax_disable_most_optimizations", False)
 
 
-# These hold float32 against float64 or against itself. The others run at the precision that users get.
-_EXACT = [*_MOSTLY_COMPILING, "acting", "discrete", "duality", "dynamics", "fitting", "sweeps", "training"]
-
-
 @pytest.fixture(autouse=True)
 def precision(request):
-    if request.path.stem.removeprefix("test_") not in _EXACT:
+    if not request.node.get_closest_marker("exact_matmul"):
         yield
         return
     import jax
@@ -162,3 +139,26 @@ class Command:
 @pytest.fixture
 def cli(capsys):
     return Command(capsys)
+
+
+@pytest.fixture
+def stored_run(tmp_path):
+    return shutil.copytree(STORED / "run-v1/cql", tmp_path / "run") / "seed-0"
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def table_run(cli, tmp_path, monkeypatch):
+    """A run trained on log.csv, in the working folder."""
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    table = {"id": 10**17 + np.arange(200), "obs_0": rng.normal(size=200).round(2), "action": rng.integers(2, size=200)}
+    pd.DataFrame(table | {"reward": rng.random(200), "propensity": 0.5}).to_csv(tmp_path / "log.csv", index=False)
+    monkeypatch.chdir(tmp_path)
+    cli("train", "bc", "--data", "log.csv", "--hidden", 4, "--steps", 2, "--holdout", 0.5, "--out", "run")
+    return tmp_path / "run/seed-0"

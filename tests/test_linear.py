@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from jaxrl_offline import linear
 from jaxrl_offline.envs.tabular import random_mdp
 
+pytestmark = [pytest.mark.quick_compilation, pytest.mark.exact_matmul]
+
 MDP = random_mdp(states=4, actions=2, ending=0.1)
 MODEL = MDP.continuation, MDP.mean_reward
 UNIFORM, TABULAR = np.full(MDP.shape, 0.5), np.eye(10).reshape(5, 2, 10)

@@ -5,6 +5,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from jaxrl_offline.runs.folder import RunFolder
+
 
 def assert_close(found, expected, rtol=1e-4, atol=1e-5):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=rtol, atol=atol), found, expected)
@@ -34,3 +36,7 @@ def contents(out, seed="*"):
 
 def saved_state(run):
     return {name: x.tolist() for name, x in np.load(Path(run) / "state.npz").items()}
+
+
+def last_row(run):
+    return RunFolder(run.path).metrics()[-1]

@@ -148,3 +148,21 @@ def one_update(module, spec=SPEC, state=None, batch=None, drawn=lambda batch: ba
     with noise_from(recorded):
         after, metrics = jax.jit(agent.update)(jax.random.key(0), before, drawn(batch))
     return Update(*to_float64((before, after, metrics, batch, noise)))
+
+
+NEXT_ACTION = {"next_action": np.float32(np.random.default_rng(3).uniform(-1, 1, (5, 2)))}
+
+
+def forward_view(reward, terminal, last, next_value, discount, lam):
+    """Each return as the weighted sum of its n-step returns."""
+    returns = []
+    for start in range(len(reward)):
+        total, rewards = 0.0, 0.0
+        for n, t in enumerate(range(start, len(reward))):
+            rewards += discount**n * reward[t]
+            n_step = rewards + discount ** (n + 1) * (1 - terminal[t]) * next_value[t]
+            total += lam**n * (1 if last[t] else 1 - lam) * n_step
+            if last[t]:
+                break
+        returns.append(total)
+    return np.array(returns)

@@ -5,6 +5,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import jaxrl_offline as jo
+from jaxrl_offline.data.folds import assign_folds
 
 FIELDS = "observations", "actions", "rewards", "terminals", "timeouts", "next_observations"
 SEEDS = st.integers(0, 2**32 - 1)
@@ -32,3 +33,7 @@ def vector_log(name, mode, actions, **settings):
         rows.append((observation, action, *outcome, following))
         observation = following
     return dict(zip(FIELDS, map(np.concatenate, zip(*rows, strict=True)), strict=True))
+
+
+ROWS = 3000
+FOLD = assign_folds(ROWS)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from flax import struct
+from locations import STORED
 
 import jaxrl_offline as jo
 from jaxrl_offline import nn
@@ -14,7 +15,7 @@ from jaxrl_offline.agents import Agent, registry
 from jaxrl_offline.runs.folder import find_runs
 from jaxrl_offline.runs.record import RunRecord
 
-RUNS = find_runs(Path(__file__).parents[1] / "stored")
+RUNS = find_runs(STORED)
 
 
 def test_every_agent_has_a_stored_run_whose_record_has_every_setting():
