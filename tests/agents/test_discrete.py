@@ -9,6 +9,7 @@ from scipy.special import logsumexp, softmax
 
 import jaxrl_offline as jo
 from jaxrl_offline.agents import awac, bc, brac, cql, ensemble
+from jaxrl_offline.nn import Masked
 
 pytestmark = pytest.mark.exact_matmul
 
@@ -19,8 +20,8 @@ HERE, NEXT = np.float32(np.random.default_rng(2).normal(size=(2, 5, 3)))
 
 def masked_update(module, **settings):
     batch = {
-        "observation": np.hstack([HERE, LEGAL]),
-        "next_observation": np.hstack([NEXT, NEXT_LEGAL]),
+        "observation": Masked(HERE, LEGAL),
+        "next_observation": Masked(NEXT, NEXT_LEGAL),
         "action": ACTION,
     }
     return one_update(module, dataclasses.replace(SPEC, action_size=3, discrete=True), batch=batch, **settings)

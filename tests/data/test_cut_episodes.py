@@ -44,4 +44,4 @@ def test_survivors_are_kept_with_those_who_convert():
     converts = rng.random(4000) < 0.19
     cut = ~converts & (np.arange(4000) % 3 == 2)
     data = jo.Dataset.from_arrays(rng.normal(size=4000), rng.integers(2, size=4000), 1.0 * converts, converts, cut)
-    assert Problem.create(data, Options()).replay.transitions.reward.mean() == pytest.approx(converts.mean())
+    assert Problem.create(data, Options()).replay.steps.reward.mean() == pytest.approx(converts.mean())

@@ -114,5 +114,5 @@ def test_what_cannot_take_images_says_so(tmp_path):
         with pytest.raises(jo.InputError, match=r"observations/camera has shape \(6, 5, 3\)"):
             use()
     assert not list(tmp_path.iterdir())
-    with pytest.raises(jo.InputError, match="next_observations has float32 images"):
+    with pytest.raises(jo.InputError, match="next_observations is float32 of shape"):
         filmed(FRAMES, next_observations=FRAMES / 255)

@@ -5,6 +5,7 @@ import numpy as np
 import jaxrl_offline as jo
 from jaxrl_offline.envs.tabular import random_mdp
 from jaxrl_offline.ope.policy import candidates
+from jaxrl_offline.ope.policy.logs import in_spaces_of
 from jaxrl_offline.runs.folder import RunFolder
 
 MDP = random_mdp(states=5, actions=3, ending=0.15)
@@ -19,6 +20,7 @@ def exact(policy, discount, horizon):
     return MDP.start @ value
 
 
-def panel_of(run, table):
-    found = candidates.panel([RunFolder(run)], jo.load_dataset(table))
+def episodes_and_warnings(run, table):
+    folder = RunFolder(run)
+    found = candidates.gather([folder], in_spaces_of(folder, jo.load_dataset(table)))
     return len(found.data.episode_ends), " ".join(*found.warnings.values())

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from judging import panel_of
+from judging import episodes_and_warnings
 
 import jaxrl_offline as jo
 from jaxrl_offline.data import clusters, hashing
@@ -51,14 +51,14 @@ def test_another_reward_column_and_a_rules_file_use_the_held_out_rows(cli, run, 
 @given(st.floats(0.001, 1000), st.floats(-100, 100), st.integers(0, 100))
 def test_what_was_seen_depends_on_neither_the_reward_nor_the_order(run, scale, shift, seed):
     log = pd.read_csv(run.parents[1] / "log.csv").sample(frac=1, random_state=seed)
-    assert panel_of(run, log.assign(reward=scale * log.reward + shift)) == (450, "")
-    assert panel_of(run, noise(seed=seed + 1)) == (1500, "")
+    assert episodes_and_warnings(run, log.assign(reward=scale * log.reward + shift)) == (450, "")
+    assert episodes_and_warnings(run, noise(seed=seed + 1)) == (1500, "")
 
 
 def test_a_warm_start_with_another_reward_and_split_is_doubted(run, tmp_path):
     log = noise().assign(reward=lambda x: x.reward - 0.5)
     jo.train("ensemble", log, tmp_path, LEARNER, **TRAINING | {"steps": 1}, holdout_seed=1, init_from=run)
-    assert "trained on episodes" in panel_of(tmp_path / "seed-0", log)[1]
+    assert "trained on episodes" in episodes_and_warnings(tmp_path / "seed-0", log)[1]
 
 
 @pytest.mark.parametrize("share", [0.02, 0.2, 1])
@@ -72,7 +72,7 @@ def test_copies_stay_on_one_side(share):
 def test_a_run_on_copies_knows_the_original(tmp_path):
     data = jo.load_dataset(noise())
     jo.train("bc", jo.data.join(data, data), tmp_path, {"hidden": (2,)}, steps=1)
-    assert "trained on episodes" in panel_of(tmp_path / "seed-0", noise())[1]
+    assert "trained on episodes" in episodes_and_warnings(tmp_path / "seed-0", noise())[1]
 
 
 @given(st.integers(0, 10**6), st.sampled_from([2, 30, 700, 5000]), st.sampled_from([0.5, 0.8]))
@@ -123,15 +123,17 @@ def test_rounded_rows_in_other_units_are_known(run, digits, unit, seed):
     def rewritten(log):
         return log.assign(**(log.filter(like="obs_").round(digits) * unit), reward=log.reward.round())
 
-    assert panel_of(run, rewritten(noise())) == (450, "")
-    assert "trained on episodes" in panel_of(run, rewritten(noise()).sample(frac=0.8, random_state=seed))[1]
-    assert panel_of(run, rewritten(noise(seed=seed + 1))) == (1500, "")
+    assert episodes_and_warnings(run, rewritten(noise())) == (450, "")
+    assert (
+        "trained on episodes" in episodes_and_warnings(run, rewritten(noise()).sample(frac=0.8, random_state=seed))[1]
+    )
+    assert episodes_and_warnings(run, rewritten(noise(seed=seed + 1))) == (1500, "")
 
 
 def test_a_few_jittered_training_rows_among_fresh_ones_are_known(run):
     old = noise()[:100]
     old = old.assign(**old.filter(like="obs_") + np.random.default_rng(1).normal(0, 0.05, (100, 12)))
-    assert "trained on episodes" in panel_of(run, pd.concat([noise(seed=5), old], ignore_index=True))[1]
+    assert "trained on episodes" in episodes_and_warnings(run, pd.concat([noise(seed=5), old], ignore_index=True))[1]
 
 
 @pytest.mark.parametrize("env, steps", [("Pendulum-v1", 50), ("CartPole-v1", 500), ("FrozenLake-v1", 100)])
@@ -179,9 +181,9 @@ def test_people_are_known_again_in_a_later_file(tmp_path, form):
 
     jo.train("bc", log(0, 1), tmp_path, {"hidden": (2,)}, steps=1, holdout=0.3)
     run = tmp_path / "seed-0"
-    assert panel_of(run, log(0, 1)) == panel_of(run, log(0, 2)) == (45 * 20, "")
-    assert panel_of(run, log(7, 1)) == (3000, "")
-    one_each = panel_of(run, log(0, 3)[::20])
+    assert episodes_and_warnings(run, log(0, 1)) == episodes_and_warnings(run, log(0, 2)) == (45 * 20, "")
+    assert episodes_and_warnings(run, log(7, 1)) == (3000, "")
+    one_each = episodes_and_warnings(run, log(0, 3)[::20])
     assert "trained on" in one_each[1] if form == "wavering" else one_each == (45, "")
 
 
@@ -219,14 +221,14 @@ def test_renamed_levels_hide_no_training_row(tmp_path, visits):
         return log.assign(obs_region=log.obs_region.str[0]).sample(frac=1, random_state=0)
 
     jo.train("bc", customers(visits=visits), tmp_path, {"hidden": (2,)}, steps=1)
-    assert "trained on" in panel_of(tmp_path / "seed-0", renamed(customers(visits=visits)))[1]
+    assert "trained on" in episodes_and_warnings(tmp_path / "seed-0", renamed(customers(visits=visits)))[1]
     assert jo.load_policy(tmp_path).predict(renamed(customers(visits=visits))).trained_on.all()
-    assert panel_of(tmp_path / "seed-0", renamed(customers(1, visits=visits))) == (300 * visits, "")
+    assert episodes_and_warnings(tmp_path / "seed-0", renamed(customers(1, visits=visits))) == (300 * visits, "")
 
 
 def test_a_rule_that_loads_its_run_when_it_is_called_has_its_record(run):
     rules = {"late": lambda x: jo.load_policy(run)(x)}
-    assert len(candidates.panel([], jo.load_dataset(noise()), rules=rules).data.episode_ends) == 450
+    assert len(candidates.gather([], jo.load_dataset(noise()), rules=rules).data.episode_ends) == 450
 
 
 @pytest.mark.parametrize("column", ["customer", "kunde"])

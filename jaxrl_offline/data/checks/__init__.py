@@ -95,8 +95,8 @@ def successors_of(own: Observations, parts: layout.Layout | None, values: Any, r
             return read.vectors(successor, name, width=leaf.shape[1])
         if (successor.shape, successor.dtype) != (leaf.shape, leaf.dtype):
             raise InputError(
-                f"{read.source}: {name} has {successor.dtype} images of shape {successor.shape}, "
-                f"but observations has {leaf.dtype} of shape {leaf.shape}"
+                f"{read.source}: {name} is {successor.dtype} of shape {successor.shape}, "
+                f"but observations is {leaf.dtype} of shape {leaf.shape}"
             )
         return successor
 

@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from judging import GOOD, MDP, UNIFORM, exact, panel_of
+from judging import GOOD, MDP, UNIFORM, episodes_and_warnings, exact
 from locations import STORED
 
 import jaxrl_offline as jo
@@ -87,18 +87,18 @@ def test_episodes_are_known_in_a_changed_file(trained, tmp_path):
     jo.save_dataset(jo.load_dataset(log), tmp_path / "converted.hdf5")
     shuffled = log.assign(episode=log.episode * 7919 % 1000).sample(frac=1, random_state=0)
     for copy in tmp_path / "converted.hdf5", shuffled, pd.concat([fresh, log]):
-        assert panel_of(trained / "held/seed-0", copy) == (600, "")
-        assert "trained on episodes" in panel_of(trained / "all/seed-0", copy)[1]
-    episodes, doubt = panel_of(trained / "held/seed-0", log[:400])
+        assert episodes_and_warnings(trained / "held/seed-0", copy) == (600, "")
+        assert "trained on episodes" in episodes_and_warnings(trained / "all/seed-0", copy)[1]
+    episodes, doubt = episodes_and_warnings(trained / "held/seed-0", log[:400])
     assert 100 < episodes < 140 and not doubt
-    assert "trained on episodes" in panel_of(trained / "all/seed-0", log[:40])[1]
-    assert panel_of(trained / "held/seed-0", log.round(5)) == (600, "")
-    assert panel_of(trained / "all/seed-0", fresh) == (500, "")
+    assert "trained on episodes" in episodes_and_warnings(trained / "all/seed-0", log[:40])[1]
+    assert episodes_and_warnings(trained / "held/seed-0", log.round(5)) == (600, "")
+    assert episodes_and_warnings(trained / "all/seed-0", fresh) == (500, "")
 
 
 def test_a_warm_start_inherits_what_was_seen(trained, tmp_path):
     jo.train("ensemble", visits(seed=2), tmp_path, {"hidden": (8,), "critics": 2}, steps=1, init_from=trained / "all")
-    assert "trained on episodes" in panel_of(tmp_path / "seed-0", visits())[1]
+    assert "trained on episodes" in episodes_and_warnings(tmp_path / "seed-0", visits())[1]
 
 
 def test_a_run_with_no_record_is_doubted_until_vouched_for(tmp_path):
@@ -107,7 +107,7 @@ def test_a_run_with_no_record_is_doubted_until_vouched_for(tmp_path):
     part = jo.data.select_episodes(data, [0])
 
     def warnings(data, vouched):
-        return " ".join(candidates.panel([run], data, assume_unseen=vouched).warnings[str(run.path)])
+        return " ".join(candidates.gather([run], data, assume_unseen=vouched).warnings[str(run.path)])
 
     assert "trained on episodes" in warnings(data, True)
     assert "--assume-unseen" in warnings(part, False) and not warnings(part, True)
