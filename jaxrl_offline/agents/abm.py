@@ -44,9 +44,9 @@ class Config(nn.NetworkSettings):
     value_samples: int = static(20, at_least=1)
     """Policy actions in each estimate of a state's value."""
     advantage_filter: bool = static(True)
-    """Without the filter the prior clones every action, which is the paper's plain behaviour model."""
+    """Fit the prior only to actions with an advantage. Otherwise it is the paper's plain behaviour model."""
     iteration_steps: int | None = static(None, at_least=1)
-    """Steps before each recomputation of the filter, which starts open. Unset: 200, or one epoch if that is longer."""
+    """Steps between updates of the filter, which at first passes every row. Unset: 200, or one epoch if longer."""
 
 
 class State(NamedTuple):

@@ -21,7 +21,7 @@ __all__ = ["Config", "make"]
 
 @struct.dataclass
 class Config(nn.NetworkSettings):
-    """AWAC: cloning weighted by an off-policy critic's advantages."""
+    """AWAC: behaviour cloning weighted by an off-policy critic's advantages."""
 
     hidden: tuple[int, ...] = static((256, 256), at_least=1)
     """Widths of the hidden layers of the actor and the critics."""
@@ -40,13 +40,13 @@ class Config(nn.NetworkSettings):
     max_weight: float = real(100.0, above=0)
     """Cap on a transition's weight."""
     log_std_floor: float = static(-5.0, below=2)
-    """Least log deviation of the policy."""
+    """Lower bound on the log standard deviation of the policy."""
     squash_mean: bool = static(True)
     """Pass the policy's mean through a tanh. Otherwise actions are clipped to their bounds."""
     weights: Literal["capped", "softmax"] = static("capped")
     """A transition's weight is exp(advantage / temperature): capped, or as the authors scale it, to a mean of 1."""
     log_std_sigmoid: bool = static(False)
-    """As the authors do, a sigmoid maps the log deviation between the floor and 0, and starts halfway."""
+    """As in the authors' code, a sigmoid maps the log standard deviation to (floor, 0), starting halfway."""
     weight_decay: float = static(0.0, at_least=0)
     """Adds this times half the policy's squared weights to its loss. The authors use 0.0001."""
 
@@ -92,7 +92,7 @@ def make(config: Config, spec: Spec) -> Agent:
             return loss, (metrics, q.min(axis=0))
 
         critic, (critic_metrics, q) = state.critic.minimize(critic_loss, config.critic_lr)
-        # The sources value the logged actions again after the critics' step, which takes another pass.
+        # The reference implementations value the logged actions again after the critics' step, in another pass.
         advantage = q - value(here_key, state.actor.params, state.critic.params, batch.observation)
         if config.weights == "softmax":
             weight = len(advantage) * jax.nn.softmax(advantage / config.temperature)

@@ -20,7 +20,7 @@ from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "make"]
 
-# These are the authors'.
+# These constants are the authors'.
 _POLICY_STEPS = 1000
 _POLICY_STEPS_PER_VALUE_STEP = 5
 _OVERSHOOT_WEIGHT = 5.0  # nothing else keeps an unsquashed mean within the bounds
@@ -30,14 +30,14 @@ _MOMENTUM = 0.9
 
 @struct.dataclass
 class Config(nn.NetworkSettings):
-    """AWR: cloning weighted by the advantages of TD(lambda) returns."""
+    """AWR: behaviour cloning weighted by the advantages of TD(lambda) returns."""
 
     hidden: tuple[int, ...] = static((128, 64), at_least=1)
     """Widths of the hidden layers of the actor and the value function."""
     batch_size: int = static(256, at_least=1)
     """Transitions in each gradient step."""
     optimizer: Literal["sgd", "adam"] = static("sgd")
-    """sgd has momentum 0.9. The default learning rates are meant for it."""
+    """The optimiser. sgd has momentum 0.9, and the default learning rates are meant for it."""
     actor_lr: float = real(1e-4, above=0)
     """Learning rate of the policy."""
     critic_lr: float = real(1e-2, above=0)
@@ -45,13 +45,13 @@ class Config(nn.NetworkSettings):
     discount: float = real(0.99, at_least=0, below=1)
     """Discount of future rewards."""
     td_lambda: float = real(0.95, at_least=0, at_most=1)
-    """0 gives one-step targets and 1 Monte Carlo returns."""
+    """The lambda of the returns: 0 gives one-step targets, and 1 gives Monte Carlo returns."""
     temperature: float = real(1.0, above=0)
     """Divides the advantage, which is standardised over the dataset."""
     max_weight: float = real(20.0, above=0)
     """Cap on a transition's weight."""
     action_std: float = real(0.4, above=0)
-    """A continuous policy's fixed deviation, as a share of half the action range."""
+    """A continuous policy's fixed standard deviation, as a share of half the action range."""
     iteration_steps: int | None = static(None, at_least=1)
     """Steps of the policy in each iteration. Unset: 1,000, or one epoch if that is longer."""
     value_steps: int | None = static(None, at_least=1)

@@ -23,7 +23,7 @@ from jaxrl_offline.settings import real, resolve, share_of_run, static
 __all__ = ["Config", "make", "soft_clipped_value"]
 
 _KERNELS = {"laplacian": divergences.laplacian_kernel, "gaussian": divergences.gaussian_kernel}
-# These are the authors', who took the VAE from BCQ (Fujimoto et al. 2019).
+# These constants are the authors', who took the VAE from BCQ (Fujimoto et al. 2019).
 _POSTERIOR_LOG_STDS = -4.0, 15.0  # clipped for numerical stability
 _KL_WEIGHT = 0.5
 _LATENT_LIMIT = 0.5  # keeps the decoded actions near the data's modes
@@ -58,11 +58,11 @@ class Config(nn.NetworkSettings):
     bandwidth: float = real(20.0, above=0)
     """The kernel is exp(-distance / (2 bandwidth))."""
     mmd_threshold: float = real(0.05, at_least=0)
-    """The constraint on the MMD, not on its square."""
+    """Upper bound on the MMD (not on its square)."""
     mmd_samples: int = static(4, at_least=1)
     """Samples of each distribution in the MMD. Changing this changes the constraint."""
     backup_samples: int = static(10, at_least=1)
-    """Next actions, of which the best is backed up."""
+    """Number of next actions sampled, of which the best is backed up."""
     min_weight: float = real(0.75, at_least=0, at_most=1)
     """Weight of the lower critic in the backup; the rest goes to the higher."""
     act_samples: int = static(10, at_least=1)
@@ -70,7 +70,7 @@ class Config(nn.NetworkSettings):
     warmup_steps: int | None = share_of_run(0.25, at_most=40_000)
     """First steps in which the actor only minimises the MMD. Unset: a quarter of the run, up to 40,000."""
     vae_weight_init: Init | None = static(None)
-    """How the behaviour model's weights start. Unset: --weight-init."""
+    """Initialisation of the behaviour model's weights. Unset: --weight-init."""
 
 
 class State(NamedTuple):
@@ -83,14 +83,17 @@ class State(NamedTuple):
 
 
 def vae_loss(action: Array, reconstruction: Array, posterior: nn.Normal) -> Array:
-    """Squared error plus half the KL to N(0, I), each averaged over dimensions (Fujimoto et al. 2019)."""
+    """Returns the squared error plus half the KL to N(0, I), each averaged over dimensions (Fujimoto et al. 2019)."""
     chex.assert_equal_shape([action, reconstruction])
     kl = 0.5 * (posterior.mean**2 + jnp.exp(2 * posterior.log_std) - 1) - posterior.log_std
     return jnp.mean((reconstruction - action) ** 2) + _KL_WEIGHT * kl.mean()
 
 
 def soft_clipped_value(q: Array, min_weight: ArrayLike) -> Array:
-    """The best action's mix of lowest and highest critic (Kumar et al. 2019): (critics, actions, batch)."""
+    """Mixes the lowest and highest critic, and takes the best action's value (Kumar et al. 2019).
+
+    The values have the shape (critics, actions, batch).
+    """
     chex.assert_rank(q, 3)
     return jnp.max(min_weight * q.min(axis=0) + (1 - min_weight) * q.max(axis=0), axis=0)
 
@@ -112,7 +115,7 @@ def make(config: Config, spec: Spec) -> Agent:
             vae=nn.Learner.create({"encoder": encoder.init(encoder_key), "decoder": decoder.init(decoder_key)}),
             actor=nn.Learner.create(actor.init(actor_key)),
             critic=nn.Learner.create(critics.init(critic_key)),
-            target_critic=critics.init(target_key),  # the authors' do not start as copies
+            target_critic=critics.init(target_key),  # the authors' targets do not start as copies
             log_multiplier=nn.Learner.create(jnp.zeros((), jnp.float32)),
         )
 

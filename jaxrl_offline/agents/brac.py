@@ -35,7 +35,7 @@ Divergence = Literal[
     "support",
 ]
 
-# Chi-squared grows as the ratio itself, and one unlucky sample would swamp the optimiser's moments.
+# Chi-squared grows as the ratio itself, and one extreme sample would swamp the optimiser's moments.
 _CHI2_MAX_LOG_RATIO = 10.0
 
 
@@ -60,13 +60,13 @@ class Config(nn.NetworkSettings):
     estimator: Literal["auto", "exact", "sampled", "dual"] = static("auto")
     """exact and sampled compare with a cloned policy; dual trains a witness. auto takes the first that applies."""
     placement: Literal["actor", "value", "reward"] = static("value")
-    """The actor always pays alpha D(s). value also takes alpha D(s') from the backup, and reward alpha D(s) from r."""
+    """Where the penalty alpha D applies: in the actor alone, or also in the backed-up value or in the reward."""
     alpha: float | None = real(None, at_least=0)
     """Weight of D, or its first value if adaptive. Unset: 1, or 30 for mmd, whose values are smaller."""
     adaptive: bool = static(False)
     """Adapt alpha by dual ascent to hold the mean D at epsilon."""
     epsilon: float = real(0.1, at_least=0)
-    """That level."""
+    """Target for the mean D, with --adaptive."""
     model_lr: float = real(1e-3, above=0)
     """Learning rate of the clone or the witness, and of log alpha."""
     samples: int = static(4, at_least=1)
@@ -76,13 +76,13 @@ class Config(nn.NetworkSettings):
     slack: float = real(2.0, at_least=0)
     """A relaxed distance is zero while the policy is at most 1 + slack times as likely as the data."""
     support_threshold: float = real(0.05, at_least=0, below=1)
-    """support penalises actions whose cloned probability is at most this."""
+    """With --divergence support, actions are penalised if their cloned probability is at most this."""
     witness_steps: int = static(3, at_least=1)
     """Steps of the witness for each step of the policy."""
     gradient_penalty: float = real(5.0, at_least=0)
     """Weight of the penalty on a witness's slopes above 1."""
     warmup_steps: int | None = share_of_run(0.1, at_most=20_000)
-    """First steps in which the actor only minimises D, or for support is the clone. Unset: a tenth, up to 20,000."""
+    """First steps of only minimising D, or for support of cloning. Unset: a tenth of the run, up to 20,000."""
 
 
 class State(NamedTuple):
@@ -95,7 +95,7 @@ class State(NamedTuple):
 
 
 def _estimator(config: Config, spec: Spec) -> str:
-    """The estimate to use, or the reason why the combination has no meaning."""
+    """Returns the estimator to use, or raises an error that says why the combination has no meaning."""
     name = config.divergence
     geometric = config.divergence == "mmd" or "wasserstein" in config.divergence
     if spec.discrete and geometric:

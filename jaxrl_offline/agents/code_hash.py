@@ -1,4 +1,4 @@
-"""A hash that tells one version of an outside agent from the next."""
+"""A hash that identifies the version of a user-defined agent's code."""
 
 import ast
 import hashlib
@@ -12,7 +12,10 @@ from jaxrl_offline.agents.registry import BUILT_IN, Definition, name_of
 
 
 def code_hash(agent: Definition) -> str | None:
-    """The SHA-256 of its files without their comments, or without a file of its compiled code. None if built in."""
+    """Returns the SHA-256 of an agent's files without their comments, or None for a built-in agent.
+
+    An agent that has no file is hashed by its compiled code.
+    """
     if name_of(agent) in BUILT_IN:
         return None
     code = [_without_comments(file) for _, file in sorted(files_of(agent).items())]
@@ -20,7 +23,7 @@ def code_hash(agent: Definition) -> str | None:
 
 
 def files_of(agent: Definition) -> dict[Path, Path]:
-    """Its file first, and those beside it that it imports, by their places relative to that folder."""
+    """Returns the agent's file and then the neighbouring files that it imports, keyed by their relative paths."""
     file = Path(getattr(agent, "__file__", None) or "").absolute()
     if name_of(agent) in BUILT_IN or not file.is_file():
         return {}
@@ -53,7 +56,7 @@ def _without_comments(file: Path) -> str:
 
 
 def _contents(value: Any, home: str, visited: set[int]) -> Iterator[Any]:
-    """What a function does, with the functions, classes and constants of its own module that it uses."""
+    """Describes a function's code, with the functions, classes and constants of its own module that it uses."""
     parts: list[Any] = []
     value = inspect.unwrap(value) if callable(value) and hasattr(value, "__wrapped__") else value
     if isinstance(value, str | bytes | int | float | None):

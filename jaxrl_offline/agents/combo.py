@@ -1,7 +1,7 @@
 """Conservative offline model-based policy optimisation (Yu et al. 2021), with OfflineRL-Kit's settings.
 
-It needs no measure of uncertainty. CQL's penalty pushes values down at logged and imagined states alike, and up only
-at logged pairs. Each soft maximum covers all of a state's sampled actions.
+It needs no measure of uncertainty. CQL's penalty pushes values down at the states of both the log and the model
+rollouts, and up only at logged pairs. Each log-sum-exp covers all of a state's sampled actions.
 """
 
 import chex
@@ -43,17 +43,17 @@ class Config(model_based.Settings):
     cql_weight: float = real(1.0, at_least=0)
     """Weight of the conservative penalty. Published values are 0.5 and 5."""
     temperature: float = real(1.0, above=0)
-    """Temperature of the soft maximum."""
+    """Temperature of the log-sum-exp."""
     action_samples: int = static(10, at_least=1)
     """Actions from each proposal: uniform, the policy at s, and the policy at s'."""
     gradient_samples: int = static(0, at_least=0)
-    """Faster and unbiased: take the soft maximum's gradient through this many of its actions, such as 2. 0 is exact."""
+    """Faster and unbiased: take the log-sum-exp's gradient through this many of its actions, such as 2. 0 is exact."""
 
 
 def conservative_gap(log_sum_exp: Array, q: Array, real_weight: Array) -> Array:
-    """Each critic's mean soft maximum less its mean Q on real rows (Yu et al. 2021).
+    """Returns each critic's mean log-sum-exp minus its mean Q on logged rows (Yu et al. 2021).
 
-    `real_weight` is 0 on imagined rows, and has mean 1 over the whole batch.
+    `real_weight` is 0 on rows from model rollouts, and has mean 1 over the whole batch.
     """
     chex.assert_equal_shape([log_sum_exp, q])
     return jnp.mean(log_sum_exp - real_weight * q, axis=-1)

@@ -3,7 +3,7 @@
 This is CQL(H) as its authors coded it: three proposals, no half on the Bellman error, no entropy in the
 backup. The defaults are their README's for the Gym tasks, with JaxCQL's two hidden layers and no warm-up.
 
-With discrete actions there is no actor and nothing to sample: the soft maximum is exact, the backup is double
+With discrete actions there is no actor and nothing to sample: the log-sum-exp is exact, the backup is double
 Q-learning's, and the policy is the softmax of Q. The settings of the actor and the proposals then have no effect.
 """
 
@@ -53,33 +53,33 @@ class Config(nn.NetworkSettings):
     cql_weight: float = real(5.0, at_least=0)
     """Weight of the conservative penalty."""
     penalty: Literal["c0", "c1"] = static("c1")
-    """c0 pushes down the soft maximum of Q; c1 also pushes up Q at the logged action."""
+    """c0 minimises the log-sum-exp of Q; c1 also maximises Q at the logged action."""
     temperature: float = real(1.0, above=0)
-    """Temperature of the soft maximum."""
+    """Temperature of the log-sum-exp."""
     action_samples: int = static(10, at_least=1)
     """Actions from each proposal: uniform, the policy at s, and the policy at s'."""
     importance_sampling: bool = static(True)
-    """Correct for the proposals' densities. Without it, the logged action joins the soft maximum."""
+    """Correct for the proposals' densities. Without it, the logged action joins the log-sum-exp."""
     lagrange: bool = static(False)
     """Multiply the penalty by a weight that holds cql_weight * penalty at the threshold."""
     lagrange_threshold: float = real(5.0)
-    """The threshold, on the scale of the authors' code. Divide it by cql_weight to get d3rlpy's."""
+    """Threshold for --lagrange, on the scale of the authors' code. Divide it by cql_weight to get d3rlpy's."""
     max_backup: bool = static(False)
     """Back up the best of action_samples next actions, not a single one."""
     warmup_steps: int = static(0, at_least=0)
     """First steps in which the actor clones the data. The authors use 40,000; CORL uses none."""
     gradient_samples: int = static(0, at_least=0)
-    """Faster and unbiased: take the soft maximum's gradient through this many of its actions, such as 2. 0 is exact."""
+    """Faster and unbiased: take the log-sum-exp's gradient through this many of its actions, such as 2. 0 is exact."""
     penalty_floor: float | None = real(None)
-    """A state's penalty counts only down to this. AntMaze uses -200."""
+    """Lower bound on each state's penalty. AntMaze uses -200."""
     max_of_min: bool = static(False)
     """With --max-backup, take the lower critic for each action and then the best action, not the reverse."""
     scale_rewards: bool = static(False)
     """Scale rewards inside so that the best and worst logged returns are 1,000 apart. For continuous actions."""
     log_std_floor: float = static(-5.0, below=2)
-    """Least log deviation of the policy."""
+    """Lower bound on the log standard deviation of the policy."""
     log_std_offset: float | None = static(None)
-    """Learn a slope and an offset on the policy's log deviation, starting from 1 and this."""
+    """Learn a slope and an offset on the policy's log standard deviation, starting from 1 and this."""
     calibrate: bool = static(False)
     """Cal-QL: never push the policy's values below the return that followed in the log. For fine-tuning."""
     mean_backup: bool = static(False)
@@ -109,7 +109,7 @@ class Constants(NamedTuple):
     log_density: Array
     """The log density of each proposal."""
     floor: Array | None
-    """With Cal-QL, the least that each proposal's Q counts as."""
+    """With Cal-QL, the lower bound on each proposal's Q."""
 
 
 def critic_loss(
@@ -134,7 +134,7 @@ def critic_loss(
 
 
 def soft_maximum(q: Array, log_density: Array, temperature: ArrayLike) -> Array:
-    """T log sum exp((Q - log density) / T), the importance-sampled log-sum-exp (Kumar et al. 2020, appendix F).
+    """Returns T log sum exp((Q - log density) / T), the importance-sampled log-sum-exp (Kumar et al. 2020, app. F).
 
     As in the authors' code the sum is not divided by the number of samples, which only shifts the value.
     """
@@ -161,9 +161,10 @@ def propose(key: Array, policy: nn.TanhNormal, next_policy: nn.TanhNormal, count
 
 
 def logged_value(replay: Replay, row: Array, discount: ArrayLike, longest_episode: int) -> Array:
-    """The discounted return that followed each row, which is Cal-QL's floor (Nakamoto et al. 2023).
+    """Returns the discounted return that followed each row, which is Cal-QL's floor (Nakamoto et al. 2023).
 
-    An episode that was cut off is taken to go on at its mean reward, as the authors take a failed sparse one to.
+    An episode that was cut off is assumed to continue at its mean reward, as the authors assume for a failed episode
+    with sparse rewards.
     """
     ahead = samplers.n_step_at(replay, row, min(longest_episode, _REWARDS_AHEAD), discount)
     return ahead.reward + ahead.discount * replay.mean_reward(row) / (1 - discount)
@@ -213,7 +214,7 @@ def _continuous(config: Config, spec: Spec) -> Agent:
         )
 
     def backup(state: State, batch: Batch, next_actions: Array) -> Array:
-        """The Bellman target. Like the authors' code, it has no entropy term."""
+        """Returns the Bellman target. As in the authors' code, it has no entropy term."""
         next_q = critics(state.target_critic, batch.next_observation, next_actions)
         next_value = next_q.min(axis=0).max(axis=0) if config.max_of_min else next_q.max(axis=1).min(axis=0)
         return losses.bellman_target(scale * batch.reward, batch.discount, next_value)

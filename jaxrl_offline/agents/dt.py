@@ -29,12 +29,12 @@ _ONLY_AT_START = 2**62
 
 @struct.dataclass
 class Config:
-    """Decision Transformer: cloning given the history and a target return."""
+    """Decision Transformer: behaviour cloning given the history and a target return."""
 
     hidden: tuple[int, ...] = static((128, 128, 128), at_least=1)
-    """A block for each, whose feed-forward layer is four times as wide. The first is also the width of a token."""
+    """One transformer block for each width. Its feed-forward layer is 4x as wide. The first is the token width."""
     heads: int = static(1, at_least=1)
-    """Attention heads."""
+    """Number of attention heads."""
     context: int = static(20, at_least=1)
     """Steps of history that the policy reads, the present one included."""
     batch_size: int = static(64, at_least=1)
@@ -42,27 +42,27 @@ class Config:
     actor_lr: float = real(1e-4, above=0)
     """Learning rate."""
     weight_decay: float = real(1e-4, at_least=0)
-    """As in AdamW."""
+    """Weight decay of AdamW."""
     max_gradient_norm: float = real(0.25, above=0)
-    """Longer gradients are shortened to this."""
+    """Gradients are clipped to this norm."""
     dropout: float | None = real(0.1, at_least=0, below=1)
     """Share of the embeddings, attention weights and residuals that are dropped in training."""
     warmup_steps: int | None = share_of_run(0.1, at_most=10_000)
     """Steps over which the learning rate rises. Unset: a tenth of the run, up to 10,000."""
     target_return: float | None = real(None)
-    """The return to ask for, of the rewards as training sees them. Unset: the mean of the log's best tenth."""
+    """The return to condition on, in training's reward units. Unset: the mean of the log's top decile."""
     return_scale: float | None = real(None, above=0)
-    """Multiplies returns on their way in. Unset: what brings the logged ones to about 1."""
+    """Multiplies the returns that the network reads. Unset: a factor that brings the logged ones to about 1."""
 
 
 class State(NamedTuple):
     step: Array
     actor: nn.Learner
-    returns: Array  # to go, for each transition of the dataset
+    returns: Array  # the return to go of each transition of the dataset
 
 
 class History(NamedTuple):
-    """The latest steps of an episode, with the step as the last axis but for the features. Unused places come last."""
+    """The latest steps of an episode. The step is the last axis before the features, and unused places come last."""
 
     to_go: Array
     observation: Array
@@ -94,7 +94,7 @@ def make(config: Config, spec: Spec) -> Agent:
         return State(jnp.zeros((), jnp.int32), nn.Learner.create(params), jnp.zeros(spec.transitions))
 
     def predict(params: nn.Params, history: History, key: Array | None = None) -> Array:
-        """Each step's action, which is read at its observation's token, before its own action is seen."""
+        """Predicts each step's action from its observation's token, which cannot see that action."""
 
         def layer(name: str, x: Array) -> Array:
             return x @ params[name]["kernel"] + params[name]["bias"]
@@ -123,7 +123,7 @@ def make(config: Config, spec: Spec) -> Agent:
         return State(state.step + 1, decayed.descend(grads, lr), state.returns), metrics
 
     def start(state: State) -> tuple[History, Array, Array]:
-        """The history, the return still wanted, and the time."""
+        """Returns the initial memory: the history, the return to go, and the time step."""
         length = config.context
         features = jnp.zeros((length, spec.observation_size)), jnp.zeros((length, spec.action_size))
         target = spec.top_return if config.target_return is None else spec.reward_unit * config.target_return

@@ -1,7 +1,7 @@
 """Soft actor-critic with an ensemble of critics whose disagreement stands for uncertainty.
 
 The defaults are SAC-N, and a diversity weight makes it EDAC (An, Moon, Kim and Song 2021). Independent targets
-with an actor on the mean less some deviations follow MSG (Ghasemipour, Gu and Nachum 2022). Online, a random
+with an actor on the mean minus some standard deviations follow MSG (Ghasemipour, Gu and Nachum 2022). Online, a random
 pair's target, layer norm and an actor on the mean are RLPD (Ball, Smith, Kostrikov and Levine 2023).
 
 With discrete actions there is no actor: the policy is the softmax of what the actor would maximise, and the backup
@@ -47,13 +47,13 @@ class Config(nn.NetworkSettings):
     target: Literal["min", "mean", "independent", "pair"] = static("min")
     """What each critic backs up: the ensemble's minimum, its mean, its own value, or the lower of a random two."""
     objective: Literal["min", "std", "variance"] = static("min")
-    """What the actor maximises: the minimum, or the mean less a multiple of the deviation or variance."""
+    """What the actor maximises: the minimum, or the mean minus a multiple of the standard deviation or variance."""
     uncertainty_weight: float = real(4.0, at_least=0)
-    """That multiple."""
+    """The multiple of the standard deviation or variance in --objective."""
     edac: bool = static(False)
     """Add EDAC's loss, which turns the critics' action gradients away from each other."""
     edac_weight: float = real(1.0, at_least=0)
-    """Weight of that loss."""
+    """Weight of EDAC's loss."""
 
 
 class State(NamedTuple):
@@ -69,12 +69,12 @@ class DiscreteState(NamedTuple):
 
 
 def _safe_sqrt(x: Array) -> Array:
-    """A root whose gradient at zero is zero, not infinite."""
+    """Takes a square root whose gradient at zero is zero, not infinite."""
     return jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0)
 
 
 def deviation(q: Array) -> Array:
-    """The standard deviation over the leading, ensemble axis."""
+    """Returns the standard deviation over the leading axis, which is the ensemble's."""
     return _safe_sqrt(q.var(axis=0))
 
 

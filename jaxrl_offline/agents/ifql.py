@@ -37,7 +37,7 @@ class Config(flows.Settings):
     target_rate: float = real(0.005, above=0, at_most=1)
     """Polyak rate of the target critics."""
     expectile: float = real(0.9, above=0, below=1)
-    """0.5 gives the logging policy's value, and 1 approaches the best logged action's."""
+    """The expectile of Q that V fits: 0.5 gives the logging policy's value, and near 1 the best logged action's."""
     act_samples: int = static(32, at_least=1)
     """Candidate actions, of which the policy takes the best. 1 gives the flow's plain clone."""
 

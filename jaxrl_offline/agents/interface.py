@@ -1,6 +1,6 @@
 """What an agent is given and what it provides.
 
-Agents work in standard units: observations with mean 0 and deviation 1, and actions in [-1, 1].
+Agents work in standard units: observations with mean 0 and standard deviation 1, and actions in [-1, 1].
 The training loop and `Policy` convert from and to the user's units. Discrete actions are integers, and a mask
 of the legal ones, where there is one, comes with the observation as an `nn.Masked`, which `nn`'s networks apply.
 """
@@ -37,16 +37,16 @@ class Spec:
     steps: int = 1_000_000
     """Length of the run, for settings that are a share of it."""
     return_range: float = 0.0
-    """The best logged episode's return less the worst's."""
+    """The best logged episode's return minus the worst's."""
     top_return: float = 0.0
-    """The mean return of the best tenth of the logged episodes."""
+    """The mean return of the top decile of the logged episodes."""
     least_reward: float = 0.0
     reward_deviation: float = 1.0
-    """1 if the reward never varies."""
+    """The standard deviation of the rewards, or 1 if they never vary."""
     longest_episode: int = 1000
-    """In transitions."""
+    """The length of the longest episode, in transitions."""
     reward_unit: float = 1.0
-    """What multiplies the rewards where --reward-scale is unset. Users give and get values without it."""
+    """The factor on the rewards when --reward-scale is unset. Values that users give and get do not include it."""
 
     def __post_init__(self) -> None:
         # A spec is a static argument of compiled functions, so it must be hashable.
@@ -86,16 +86,16 @@ class Stage:
     """Work before training, such as fitting a model. Runs with equal data and `settings` share its result."""
 
     field: str
-    """Of the state, which the result replaces. `init` gives it the same shapes."""
+    """The field of the state that the result replaces. `init` gives it the same shapes."""
     settings: dict[str, Any]
-    """All that the result depends on beside the data, as plain values."""
+    """Everything that the result depends on besides the data, as plain values."""
     load_or_make: Callable[[Path, Dataset, bool], Any]
     """(the file to keep it in, the training data in standard units, whether to show progress) -> a tree of arrays"""
 
 
 @dataclasses.dataclass(frozen=True)
 class Agent:
-    """Pure functions over a state that holds only arrays."""
+    """An agent, as pure functions over a state that holds only arrays."""
 
     init: Callable[[Array], Any]
     """key -> state"""
@@ -119,11 +119,11 @@ class Agent:
     sampler: Callable[[Array, Replay], Any] | None = None
     """(key, whole dataset) -> the batch for `update`, as from `data.samplers`. None draws uniform transitions."""
     memory: Memory | None = None
-    """Takes the place of `act` wherever there are episodes."""
+    """If set, it is used in place of `act` wherever the agent acts through episodes."""
     distribution: Callable[[Any, Array], Any] | None = None
     """(state, observations) -> the stochastic policy, as one of `nn`'s distributions, for `Policy.sample`"""
     cycle: tuple[Callable[[Array, Any, Any], tuple[Any, Metrics]], ...] = ()
-    """What `update` comes to at steps 0, 1 and so on, where it repeats. An accelerator then needs no conditional."""
+    """The updates at steps 0, 1 and so on, if they repeat in a cycle. An accelerator then needs no conditional."""
     stage: Stage | None = None
     derived_fields: tuple[str, ...] = ()
     """The fields of the state that are made from the data, which --init-from never takes."""
@@ -139,7 +139,7 @@ class Agent:
 
     @classmethod
     def from_memory(cls, init: Callable, update: Callable, memory: Memory, **others: Any) -> "Agent":
-        """An agent with a memory. Given an observation alone, it acts as at the start of an episode."""
+        """Makes an agent with a memory. Given an observation alone, it acts as at the start of an episode."""
 
         def act(key: Array, state: Any, observations: Array) -> Array:
             return jax.vmap(lambda single: memory.act(key, state, memory.start(state), single)[0])(observations)
@@ -150,7 +150,7 @@ class Agent:
     def from_policy(
         cls, init: Callable, update: Callable, policy: Callable[[Any, Array], Any], spec: Spec, **others: Any
     ) -> "Agent":
-        """An agent that acts with the mode of `policy(state, observations)`, one of `nn`'s distributions."""
+        """Makes an agent that acts with the mode of `policy(state, observations)`, one of `nn`'s distributions."""
         others.setdefault("distribution", policy)
         return cls(
             init,
@@ -163,5 +163,5 @@ class Agent:
 
 
 def with_discount_of(config: Any, replay: Replay) -> Replay:
-    """Runs share the data but may differ in their discounts, so each fills in its own."""
+    """Fills in the config's discount, since runs that share the data may differ in their discounts."""
     return replay._replace(discount=getattr(config, "discount", None))

@@ -37,9 +37,9 @@ class Config(nn.NetworkSettings):
     target_rate: float = real(0.005, above=0, at_most=1)
     """Polyak rate of the target networks."""
     expectile: float = real(0.7, above=0, below=1)
-    """0.5 gives the logging policy's value, and 1 approaches the best logged action's. AntMaze uses 0.9."""
+    """Expectile of Q for V: 0.5 gives the logging policy's value, near 1 the best logged action's. AntMaze uses 0.9."""
     beta: float = real(3.0, above=0)
-    """Multiplies the advantage in the cloning weights. AntMaze uses 10."""
+    """Multiplies the advantage in the behaviour cloning weights. AntMaze uses 10."""
     max_weight: float = real(100.0, above=0)
     """Cap on a transition's weight."""
     scale_rewards: bool = static(True)
@@ -48,9 +48,9 @@ class Config(nn.NetworkSettings):
     decay_steps: int | None = share_of_run(1.0)
     """Steps over which the actor's learning rate falls along a cosine to zero; 0 keeps it. Unset: the whole run."""
     log_std_floor: float = static(-5.0, below=2)
-    """Least log deviation of the policy."""
+    """Lower bound on the log standard deviation of the policy."""
     deterministic: bool = static(False)
-    """Fit the policy's mean by weighted squared error, and learn no deviation."""
+    """Fit the policy's mean by weighted squared error, and learn no standard deviation."""
     lagged_value: bool = static(False)
     """The actor and the critics read V from before its step, as in CORL, and not from after it."""
 

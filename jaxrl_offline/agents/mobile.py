@@ -1,6 +1,6 @@
 """Model-Bellman inconsistency penalised policy optimisation (Sun et al. 2023), with OfflineRL-Kit's settings.
 
-An imagined step is penalised by how much the members of the model disagree about the value of what follows it.
+A step of a model rollout is penalised by how much the members of the model disagree about the value of what follows it.
 The authors keep targets above 0. By default that floor falls to the least value that negative rewards allow.
 """
 
@@ -41,15 +41,18 @@ class Config(model_based.Settings):
     penalty: float = real(1.0, at_least=0)
     """Weight of the inconsistency. Published values run from 0.1 to 2."""
     successor_samples: int = static(10, at_least=1)
-    """Successors, each with an action, in each member's estimate of the next value."""
+    """Next states sampled, each with an action, in each member's estimate of the next value."""
     entropy_weight: float | None = real(None, above=0)
     """Fixes the weight of the policy's entropy. Unset: it is tuned, up to 1."""
     target_floor: float | None = real(None)
-    """The least target. The authors use 0. Unset: 0, or the least value that negative rewards allow."""
+    """Lower bound on the targets. The authors use 0. Unset: 0, or the lowest value that negative rewards allow."""
 
 
 def inconsistency(next_q: Array) -> Array:
-    """The sample deviation over members of the mean next value (Sun et al. 2023): (members, samples, batch)."""
+    """Returns the sample standard deviation over members of the mean next value (Sun et al. 2023).
+
+    The values have the shape (members, samples, batch).
+    """
     chex.assert_rank(next_q, 3)
     return next_q.mean(axis=1).std(axis=0, ddof=1)
 

@@ -2,9 +2,9 @@
 
 Soft actor-critic learns from short rollouts in a model, whose rewards are lowered by the model's uncertainty.
 
-The paper's uncertainty is the noise that a member predicts, which nothing makes rise off the data. The default here is
-the members' disagreement, over its usual size on held-out episodes and times the rewards' deviation, so that one weight
-suits any units.
+The paper's uncertainty is the noise that a member predicts, which need not rise out of distribution. The default here
+is the members' disagreement, divided by its usual size on held-out episodes and multiplied by the rewards' standard
+deviation, so that one weight suits any units.
 """
 
 from typing import Literal
@@ -45,7 +45,7 @@ class Config(model_based.Settings):
     penalty: float = real(0.5, at_least=0)
     """Weight of the uncertainty. Published values, which are for --uncertainty deviation, run from 0.5 to 5."""
     uncertainty: Literal["disagreement", "deviation"] = static("disagreement")
-    """How far the members' means differ, or as in the paper the largest deviation that one of them predicts."""
+    """How far the members' means differ, or (as in the paper) the largest standard deviation that one predicts."""
 
 
 def make(config: Config, spec: Spec) -> Agent:

@@ -44,9 +44,9 @@ class Config(nn.NetworkSettings):
     discount: float = real(0.99, at_least=0, below=1)
     """Discount of future rewards."""
     alpha: float = real(0.1, above=0)
-    """Weight of the divergence from the log's visits, where rewards have a deviation of 0.1. Less goes further."""
+    """Weight of the divergence from the log's occupancy, for rewards of standard deviation 0.1. Lower is bolder."""
     extraction: Literal["projection", "cloning"] = static("projection")
-    """How the policy follows the ratios. Cloning is cheaper, but says nothing of states that the best policy avoids."""
+    """How the policy comes from the ratios. cloning is cheaper, but ignores states that the best policy avoids."""
     warmup_steps: int | None = share_of_run(1 / 6, at_most=500_000)
     """First steps in which the policy ignores the ratios. Unset: a sixth of the run, up to 500,000."""
 
@@ -60,12 +60,12 @@ class State(NamedTuple):
 
 
 def log_ratio(x: Array) -> Array:
-    """The log of the w that maximises w x - f(w), for the soft chi-square f (Lee et al. 2021)."""
+    """Returns the log of the w that maximises w x - f(w), for the soft chi-square f (Lee et al. 2021)."""
     return jnp.where(x < 0, x, jnp.log1p(jnp.maximum(x, 0)))
 
 
 def conjugate(x: Array) -> Array:
-    """That maximum, where f(w) is w log w - w + 1 below 1, and (w - 1)^2 / 2 above."""
+    """Returns the maximum of w x - f(w), where f(w) is w log w - w + 1 below 1, and (w - 1)^2 / 2 above."""
     chex.assert_rank(x, 1)
     return jnp.where(x < 0, jnp.expm1(jnp.minimum(x, 0)), x + x**2 / 2)
 

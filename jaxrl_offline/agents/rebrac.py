@@ -1,4 +1,4 @@
-"""ReBRAC (Tarasov, Kurenkov, Nikulin and Kolesnikov 2023): TD3 with cloning penalties in both actor and critic.
+"""ReBRAC (Tarasov, Kurenkov, Nikulin and Kolesnikov 2023): TD3 with behaviour cloning penalties in actor and critic.
 
 The authors tune the two penalties for each dataset, and `--preset` has their values. On small datasets those are too
 weak, so the actor's default is 0.4, which is the largest weight that they use for TD3+BC.
@@ -19,7 +19,7 @@ __all__ = ["Config", "make"]
 
 @struct.dataclass
 class Config(nn.NetworkSettings):
-    """ReBRAC: TD3 with cloning penalties in the actor and the backup, and layer norm."""
+    """ReBRAC: TD3 with behaviour cloning penalties in the actor and the backup, and layer norm."""
 
     hidden: tuple[int, ...] = static((256, 256, 256), at_least=1)
     """Widths of the hidden layers of every network."""
@@ -40,9 +40,9 @@ class Config(nn.NetworkSettings):
     layer_norm: bool = static(True)
     """Normalise the critics' hidden layers."""
     policy_noise: float = real(0.2, at_least=0)
-    """Deviation of the noise on the backed-up action, as a share of half the action range."""
+    """Standard deviation of the noise on the backed-up action, as a share of half the action range."""
     noise_clip: float = real(0.5, at_least=0)
-    """Cap on that noise."""
+    """Cap on the size of --policy-noise."""
     policy_delay: int = static(2, at_least=1)
     """Critic steps for each step of the actor and the targets."""
 

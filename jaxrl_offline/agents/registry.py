@@ -20,7 +20,7 @@ BUILT_IN: dict[str, Any] = {name: getattr(agents, name) for name in _NAMES}
 
 
 def find(agent: str | Path | Definition) -> Definition:
-    """The definition for a built-in name or a path ending in .py, or a definition itself."""
+    """Returns the definition of an agent, given a built-in name, a path ending in .py, or a definition."""
     if isinstance(agent, str | Path):
         name = str(agent)
         if not name.endswith(".py") and name.lower() not in BUILT_IN:
@@ -33,7 +33,7 @@ def find(agent: str | Path | Definition) -> Definition:
 
 
 def name_of(agent: Definition) -> str:
-    """A built-in agent's name, a file's name, or a class's. Only a built-in agent has a name in `BUILT_IN`."""
+    """Returns the name of a built-in agent, a file or a class. Only a built-in agent has a name in `BUILT_IN`."""
     for name, module in BUILT_IN.items():
         if agent is module:
             return name

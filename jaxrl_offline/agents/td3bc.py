@@ -1,4 +1,4 @@
-"""TD3+BC (Fujimoto and Gu 2021): TD3 whose actor also pays for its squared distance to the logged action."""
+"""TD3+BC (Fujimoto and Gu 2021): TD3 whose actor is also penalised by its squared distance to the logged action."""
 
 import jax.numpy as jnp
 from flax import struct
@@ -15,7 +15,7 @@ __all__ = ["Config", "make"]
 
 @struct.dataclass
 class Config(nn.NetworkSettings):
-    """TD3+BC: TD3 with a cloning term."""
+    """TD3+BC: TD3 with a behaviour cloning term."""
 
     hidden: tuple[int, ...] = static((256, 256), at_least=1)
     """Widths of the hidden layers of every network."""
@@ -30,15 +30,15 @@ class Config(nn.NetworkSettings):
     target_rate: float = real(0.005, above=0, at_most=1)
     """Polyak rate of the target networks."""
     alpha: float = real(2.5, at_least=0)
-    """Weight of Q, over its mean size, against the cloning term. Poor data need much more."""
+    """Weight of Q, over its mean size, against the behaviour cloning term. Poor data need much more."""
     policy_noise: float = real(0.2, at_least=0)
-    """Deviation of the noise on the backed-up action, as a share of half the action range."""
+    """Standard deviation of the noise on the backed-up action, as a share of half the action range."""
     noise_clip: float = real(0.5, at_least=0)
-    """Cap on that noise."""
+    """Cap on the size of --policy-noise."""
     policy_delay: int = static(2, at_least=1)
     """Critic steps for each step of the actor and the targets."""
     actor_critics: int = static(1, at_least=1, at_most=2)
-    """The actor maximises the lowest of so many critics. ReBRAC's authors tuned their TD3+BC with 2."""
+    """The actor maximises the lowest of this many critics. ReBRAC's authors tuned their TD3+BC with 2."""
 
 
 def make(config: Config, spec: Spec) -> Agent:

@@ -18,7 +18,7 @@ from jaxrl_offline.nn.layers import Activation, Init
 from jaxrl_offline.settings import static
 
 Velocity = Callable[[Array, Array], Array]
-"""(actions on their way, times with a last axis of 1) -> velocities"""
+"""(partly integrated actions, times with a last axis of 1) -> velocities"""
 
 
 @struct.dataclass(kw_only=True)
@@ -26,7 +26,7 @@ class Settings(nn.NetworkSettings):
     """A base for a `Config` with `batch_size` and `discount`. The networks are those of FQL's authors."""
 
     activation: Activation = static("gelu")
-    """Follows each hidden layer."""
+    """The activation function after each hidden layer."""
     weight_init: Init = static("xavier")
     """uniform is within 1/sqrt(fan-in) and rlkit within 1/sqrt(fan-out), both with outputs near zero. torch is
     PyTorch's default, and lecun is Flax's."""
@@ -35,11 +35,11 @@ class Settings(nn.NetworkSettings):
     flow_steps: int = static(10, at_least=1, at_most=1000)
     """Euler steps from noise to an action."""
     chunk: int = static(1, at_least=1, at_most=1000)
-    """Actions that are chosen and valued together, and then taken without looking. Q-chunking uses 5."""
+    """Actions that are chosen and valued together, and then taken open-loop. Q-chunking uses 5."""
 
 
 def matching_loss(key: Array, velocity: Velocity, action: Array, weight: Array, logged: Any = 1.0) -> Array:
-    """The squared error of the velocity on straight lines from noise to the actions (Lipman et al. 2023)."""
+    """Returns the squared error of the velocity on straight lines from noise to the actions (Lipman et al. 2023)."""
     chex.assert_shape(weight, action.shape[:1])
     noise_key, time_key = jax.random.split(key)
     noise = nn.noise(jax.random.normal, noise_key, action.shape)
@@ -49,7 +49,7 @@ def matching_loss(key: Array, velocity: Velocity, action: Array, weight: Array, 
 
 
 def integrate(velocity: Velocity, noise: Array, steps: int) -> Array:
-    """The actions to which Euler's method carries the noise, clipped to their bounds."""
+    """Integrates the flow from the noise by Euler's method, and clips the actions to their bounds."""
 
     def step(index: Array, action: Array) -> Array:
         return action + velocity(action, jnp.full(1, index / steps, action.dtype)) / steps
@@ -60,7 +60,10 @@ def integrate(velocity: Velocity, noise: Array, steps: int) -> Array:
 def agent(
     config: Any, spec: Spec, init: Callable, update: Callable, choose: Callable, q_values: Callable, **others: Any
 ) -> Agent:
-    """`update` takes a batch of chunks. `choose(key, state, observations)` gives chunks, and `q_values` takes them."""
+    """Makes an agent that acts in chunks of actions.
+
+    `update` takes a batch of chunks. `choose(key, state, observations)` gives chunks, and `q_values` takes them.
+    """
     if config.chunk > spec.longest_episode:
         raise InputError(f"--chunk {config.chunk} is longer than the longest episode, of {spec.longest_episode} steps")
 

@@ -35,23 +35,23 @@ class Settings(nn.NetworkSettings):
     """A base for a `Config` with `hidden` and the settings of soft actor-critic."""
 
     model: Literal["default", "mbpo"] = static("default")
-    """The default suits any data. mbpo is the model of the published runs, for which their penalties were tuned."""
+    """The dynamics model. default suits any data; mbpo is the one for which the published penalties were tuned."""
     termination: mbpo.Termination | None = static(None)
-    """With --model mbpo, the body whose rule ends a rollout. Unset: nothing ends."""
+    """With --model mbpo, the task whose termination rule ends a rollout. Unset: rollouts never terminate."""
     model_members: int = static(7, at_least=3, at_most=100)
     """Networks in the ensemble of the dynamics."""
     model_hidden: tuple[int, ...] | None = static(None, at_least=1)
-    """Widths of each one's hidden layers. Unset: four, as wide as --hidden but at most 200."""
+    """Hidden layer widths of each dynamics network. Unset: four layers, as wide as --hidden but at most 200."""
     model_steps: int | None = share_of_run(0.5, at_most=100_000)
-    """The most gradient steps of each. Unset: half as many as the run's, up to 100,000."""
+    """Most gradient steps for each dynamics network. Unset: half as many as the run's, up to 100,000."""
     model_seed: int = static(0, at_least=0)
-    """The model does not follow a run's seed, so that all seeds share one."""
+    """Seed of the dynamics model. It is separate from the run's seed, so that all seeds share one model."""
     rollout_length: int = static(5, at_least=1)
     """Steps in the model from a logged state."""
     rollouts: int | None = share_of_run(0.5, at_most=50_000)
     """Rollouts in each round. Unset: half as many as the run has steps, up to 50,000."""
     rollout_every: int = static(1000, at_least=1)
-    """Steps between rounds."""
+    """Gradient steps between rounds of model rollouts."""
     rounds_kept: int = static(5, at_least=1)
     """Batches are drawn from this many of the latest rounds."""
     decay_steps: int | None = share_of_run(1.0)
@@ -60,10 +60,10 @@ class Settings(nn.NetworkSettings):
 
 class Rollouts(NamedTuple):
     steps: Transitions
-    """With the axes (round, row) first. `terminal` is the chance of an ending."""
+    """The model rollouts, with the axes (round, row) first. `terminal` is the probability of termination."""
     uncertainty: Array
     rounds: Array
-    """How many have been made."""
+    """The number of rounds made so far."""
     key: Array
 
 
@@ -82,7 +82,7 @@ class State(NamedTuple):
 
     @property
     def capped_alpha(self) -> Array:
-        """OfflineRL-Kit's MOPO and MOBILE cap the entropy weight, and not the parameter behind it."""
+        """Returns the capped entropy weight. OfflineRL-Kit's MOPO and MOBILE cap the weight, not its parameter."""
         return jnp.minimum(self.alpha, 1.0)
 
 
@@ -90,7 +90,7 @@ class Mixed(NamedTuple):
     batch: Batch
     is_real: Array
     uncertainty: Array
-    """0 on real rows."""
+    """The model's uncertainty about each row, which is 0 on logged rows."""
 
 
 Uncertainty = Callable[[Any, dynamics.Prediction], Array]
@@ -98,7 +98,7 @@ Uncertainty = Callable[[Any, dynamics.Prediction], Array]
 
 
 def mixed(key: Array, logged: Batch, rollouts: Rollouts, real_share: Any, discount: Any) -> Mixed:
-    """The logged batch, with all but its first rows replaced by uniform ones from the rounds that have been made."""
+    """Replaces all but the first rows of a logged batch with uniform draws from the model rollouts so far."""
     count = len(logged.reward)
     kept, rows = rollouts.uncertainty.shape
     place = jnp.divmod(jax.random.randint(key, (count,), 0, jnp.minimum(rollouts.rounds, kept) * rows), rows)
@@ -118,7 +118,7 @@ def mixed(key: Array, logged: Batch, rollouts: Rollouts, real_share: Any, discou
 def roll_out(
     key: Array, model: Model, policy: Callable, starts: Array, uncertainty: Uncertainty | None
 ) -> tuple[Transitions, Array]:
-    """Steps and their uncertainty, shaped (length, rollouts) as `starts` is, by a random elite for each.
+    """Rolls out a random elite for each step. Returns the steps and their uncertainty, shaped (length, rollouts).
 
     A rollout begins at the first of its `starts`. If it ends, it begins again at the next, so no row is past an end.
     """
@@ -141,14 +141,14 @@ def roll_out(
 
 
 def with_critic(state: State, critic: nn.Learner, target_rate: Any) -> State:
-    """The state after the critics' step, which their targets follow."""
+    """Returns the state after the critics' step, with their targets updated."""
     return state._replace(critic=critic, target_critic=nn.polyak(state.target_critic, critic.params, target_rate))
 
 
 def improve(
     key: Array, config: Any, actor: nn.Network, critics: nn.Network, state: State, batch: Batch, alpha: Array
 ) -> tuple[State, Metrics]:
-    """The steps of the actor and of its entropy weight in soft actor-critic (Haarnoja et al. 2018)."""
+    """Takes the steps of the actor and of its entropy weight in soft actor-critic (Haarnoja et al. 2018)."""
     draw_key, dropout_key = jax.random.split(key)
 
     def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
@@ -166,7 +166,7 @@ def improve(
 
 
 def _model_stage(config: Any, spec: Spec) -> tuple[Callable[[], Model], Stage]:
-    """A function that gives a model of the right shapes, and the fit that replaces it."""
+    """Returns a function that makes a model of the right shapes, and the stage that fits the real one."""
     sizes = spec.observation_size, spec.action_size
     fit = dynamics.Config(
         members=config.model_members,
@@ -211,7 +211,7 @@ def agent(
     update: Callable,
     uncertainty: Uncertainty | None = None,
 ) -> Agent:
-    """Puts the model and its rounds of rollouts around an `update` of a `State`. The config is resolved."""
+    """Makes an agent from an `update`, adding the dynamics model and its rollouts. The config must be resolved."""
     untrained_model, stage = _model_stage(config, spec)
     blocks = max(1, -(-config.rollouts // _ROLLOUTS_AT_ONCE))
     width = max(1, config.rollouts // blocks)
@@ -233,7 +233,7 @@ def agent(
         )
 
     def refresh(state: State, replay: Replay) -> State:
-        """A new round takes the place of the oldest."""
+        """Replaces the oldest round of model rollouts with a new one."""
 
         def block(key: Array) -> tuple[Transitions, Array]:
             start_key, rollout_key = jax.random.split(key)

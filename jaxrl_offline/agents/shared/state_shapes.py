@@ -1,4 +1,4 @@
-"""The arrays of an agent's state, by their stored names, known without making them."""
+"""The shapes of an agent's state under the arrays' stored names, found without allocating them."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from jaxrl_offline.agents import Spec, registry
 class StateShapes(NamedTuple):
     fixed: dict[str, jax.ShapeDtypeStruct]
     by_row: set[str]
-    """The names of those that grow with the dataset, such as a return for each transition."""
+    """The names of the arrays that grow with the dataset, such as a return for each transition."""
 
 
 def of(agent: registry.Definition, config: Any, spec: Spec) -> StateShapes:

@@ -31,7 +31,7 @@ def make(
     actor_critics: int = 2,
     lagged_target_actor: bool = False,
 ) -> Agent:
-    """Both formulas take the critics' values, the actions at which they were taken, and the batch.
+    """Makes a TD3 agent from two formulas. Both take the critics' values, the actions valued, and the batch.
 
     The actor's gets only the first `actor_critics`, and the others are not computed. A lagged target actor moves
     towards the actor from before its step.
