@@ -49,7 +49,7 @@ def critic_grad(
 def _sampled_grad(
     key: Array, loss: Loss, critics: Network, params: Params, state: Array, actions: Array, per_state: Any, samples: int
 ) -> tuple[Params, Any]:
-    """By the chain rule, the gradient is a sum of the proposals' own, weighted by the loss's slopes. A few stand in."""
+    """Estimates the gradient from a sample of the proposals, weighted by the loss's slope in each one's Q."""
 
     def values_by_state(block: tuple[Array, Array]) -> Array:
         return critics(params, *block).swapaxes(0, 1)
@@ -69,7 +69,7 @@ def _sampled_grad(
 
 
 def draw_by_weight(weights: Array, offset: Array, count: int) -> tuple[Array, Array]:
-    """Actions (batch, count) and factors (critics, batch, count) whose sum of factor * f(action) has the mean
+    """Draws actions (batch, count) and factors (critics, batch, count) whose sum of factor * f(action) has the mean
     sum(weights * f), for weights (critics, batch, actions) and a uniform `offset`.
 
     Systematic resampling (Kitagawa 1996) from the critics' mean weights, so that they share the actions.

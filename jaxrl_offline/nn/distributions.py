@@ -42,11 +42,11 @@ class Normal(NamedTuple):
         return self.from_noise(fast_paths.noise(jax.random.normal, key, (count, *self.mean.shape)))
 
     def expect(self, key: Array, count: int, function: Callable[[Array], Array]) -> Array:
-        """The mean of `function` over `count` actions, which it takes on a leading axis, clipped to their bounds."""
+        """Returns the mean of `function` over `count` actions, taken on a leading axis, clipped to their bounds."""
         return function(jnp.clip(self.draw(key, count).action, -1, 1)).mean(axis=0)
 
     def kl(self, other: "Normal") -> Array:
-        """KL(self || other), which is also that of the two after a tanh."""
+        """Returns KL(self || other), which does not change if both pass through a tanh."""
         gap = (self.mean - other.mean) * jnp.exp(-other.log_std)
         log_ratio = self.log_std - other.log_std
         return jnp.sum(0.5 * (gap**2 + jnp.exp(2 * log_ratio) - 1) - log_ratio, axis=-1)
@@ -64,7 +64,7 @@ class TanhNormal(NamedTuple):
     unsquashed: Normal
 
     def mode(self) -> Array:
-        """The squashed mean, which is what SAC and its descendants act with."""
+        """Returns the squashed mean, which is what SAC and its descendants act with."""
         return jnp.tanh(self.unsquashed.mean)
 
     def log_prob(self, action: Array) -> Array:
@@ -82,7 +82,7 @@ class TanhNormal(NamedTuple):
         return Draws(jnp.tanh(raw), log_prob - _log_tanh_slope(raw))
 
     def expect(self, key: Array, count: int, function: Callable[[Array], Array]) -> Array:
-        """The mean of `function` over `count` actions, which it takes on a leading axis."""
+        """Returns the mean of `function` over `count` actions, which it takes on a leading axis."""
         return function(self.draw(key, count).action).mean(axis=0)
 
     def kl(self, other: "TanhNormal") -> Array:
@@ -117,7 +117,7 @@ class Categorical(NamedTuple):
         return Draws(action, self.log_prob(action))
 
     def expect(self, key: Array, count: int, function: Callable[[Array], Array]) -> Array:
-        """The exact mean of `function`, which takes every action on a leading axis. Nothing is drawn."""
+        """Returns the exact mean of `function`, which takes every action on a leading axis. Nothing is drawn."""
         probs = jnp.moveaxis(self.probs, -1, 0)
         return jnp.sum(probs * function(jax.lax.broadcasted_iota(jnp.int32, probs.shape, 0)), axis=0)
 
@@ -126,12 +126,12 @@ class Categorical(NamedTuple):
 
 
 def pick(table: Array, action: Array) -> Array:
-    """The entry of the last axis that each action names. The other axes broadcast."""
+    """Returns the entry of the last axis that each action names. The other axes broadcast."""
     rank = max(table.ndim, action.ndim + 1)
     table, index = (x.reshape((1,) * (rank - x.ndim) + x.shape) for x in (table, action[..., None]))
     return jnp.take_along_axis(table, index, axis=-1)[..., 0]
 
 
 def _log_tanh_slope(raw: Array) -> Array:
-    """Sum of log(1 - tanh(x)^2), in a form that stays finite when the tanh saturates."""
+    """Returns the sum of log(1 - tanh(x)^2), in a form that stays finite when the tanh saturates."""
     return jnp.sum(2 * (math.log(2) - raw - jax.nn.softplus(-2 * raw)), axis=-1)

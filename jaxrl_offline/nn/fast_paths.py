@@ -1,4 +1,4 @@
-"""How a formula is laid out for the device. Each function here equals a plain one, up to rounding."""
+"""Faster forms of common operations, by device. Each function equals its plain form, up to rounding."""
 
 import functools
 import math
@@ -25,7 +25,7 @@ def _on_cpu() -> bool:
 
 
 def joined_affine(inputs: Sequence[Array], kernel: Array, bias: Array) -> Array:
-    """`concatenate(inputs, -1) @ kernel + bias`, where the inputs' leading axes broadcast, and become one of rows."""
+    """Computes `concatenate(inputs, -1) @ kernel + bias`. The inputs' leading axes broadcast, and are flattened."""
     leading = jnp.broadcast_shapes(*(x.shape[:-1] for x in inputs))
     if len(kernel) <= _JOINED_COLUMNS:
         joined = jnp.concatenate([jnp.broadcast_to(x, (*leading, x.shape[-1])) for x in inputs], axis=-1)
@@ -37,7 +37,7 @@ def joined_affine(inputs: Sequence[Array], kernel: Array, bias: Array) -> Array:
 
 @jax.custom_jvp
 def _affine(x: Array, kernel: Array, bias: Array) -> Array:
-    """The bias's gradient comes from the kernel's product, by a column of ones, and needs no launch of its own."""
+    """Computes an affine map whose bias gradient comes from the kernel's product, and needs no launch of its own."""
     return x @ kernel + bias
 
 
@@ -56,7 +56,7 @@ def _affine_slope(primals: tuple, slopes: tuple) -> tuple[Array, Array]:
 
 
 def map_members(function: Callable[..., Any], params: Params, *shared: Any) -> Any:
-    """`function(own, *shared)` for each member along the leading axis of `params`, stacked."""
+    """Calls `function(own, *shared)` for each member along the leading axis of `params`, and stacks the results."""
     count = len(jax.tree.leaves(params)[0])
     if count == 1:  # XLA's products with a batch axis of length 1 are slower than those without
         return jax.tree.map(lambda x: x[None], function(jax.tree.map(lambda x: x[0], params), *shared))
@@ -65,17 +65,17 @@ def map_members(function: Callable[..., Any], params: Params, *shared: Any) -> A
 
 
 def repeat(count: int, step: Callable[[Array, Any], Any], start: Any) -> Any:
-    """`fori_loop(0, count, step, start)`. On an accelerator a loop's counter would be a launch at each pass."""
+    """Equals `fori_loop(0, count, step, start)`, but avoids an accelerator's kernel launch for the loop counter."""
     return jax.lax.fori_loop(0, count, step, start, unroll=not _on_cpu() and count <= _LONGEST_UNROLLED)
 
 
 def noise(draw: Callable[[Array, tuple[int, ...]], Array], key: Array, shape: Sequence[int]) -> Array:
-    """`draw(key, shape)`. XLA vectorises only long last axes, and would repeat the work for each use."""
+    """Equals `draw(key, shape)`, but faster: XLA vectorises only long last axes, and repeats the work for each use."""
     return jax.lax.optimization_barrier(draw(key, (math.prod(shape),))).reshape(shape)
 
 
 def _in_blocks(batch: Any, rows_per_example: int) -> Any | None:
-    """The batch with a leading axis of blocks that fit a CPU's cache, or None where it is best taken whole."""
+    """Splits the batch into blocks that fit a CPU's cache, on a new leading axis. Returns None if that is no gain."""
     size = len(jax.tree.leaves(batch)[0])
     fitting = [n for n in range(8, size + 1) if size % n == 0 and n * rows_per_example <= _ROWS_PER_BLOCK]
     count = size // max(fitting, default=size)
@@ -83,7 +83,7 @@ def _in_blocks(batch: Any, rows_per_example: int) -> Any | None:
 
 
 def blockwise(function: Callable[[Any], Array], batch: Any, rows_per_example: int) -> Array:
-    """`function(batch)`, which treats each example alone and keeps the example on the leading axis.
+    """Computes `function(batch)` in blocks. The function must treat each example alone, on the leading axis.
 
     `rows_per_example` is how many network evaluations one example costs.
     """
@@ -94,7 +94,7 @@ def blockwise(function: Callable[[Any], Array], batch: Any, rows_per_example: in
 def blockwise_grad(
     loss: Callable[[Params, Any], tuple[Array, Any]], params: Params, batch: Any, rows_per_example: int
 ) -> tuple[Params, Any]:
-    """`jax.grad(loss, has_aux=True)(params, batch)`, where loss and aux are means over the batch.
+    """Computes `jax.grad(loss, has_aux=True)(params, batch)` in blocks. Loss and aux must be means over the batch.
 
     `rows_per_example` is how many network evaluations one example costs.
     """

@@ -15,7 +15,7 @@ Init = Literal["uniform", "torch", "rlkit", "orthogonal", "lecun", "xavier"]
 
 @dataclasses.dataclass(frozen=True)
 class Layers:
-    """Hidden layers. Wherever a network takes `hidden`, it takes these or just their widths."""
+    """A description of hidden layers. Wherever a network takes `hidden`, it takes one of these or just the widths."""
 
     widths: Sequence[int]
     activation: Activation = "relu"
@@ -26,7 +26,7 @@ class Layers:
     output_gain: float | None = None
     """If set, the output layer starts orthogonal with this gain and no bias, whatever `init` says."""
     output_limit: float | None = None
-    """If set, the output layer starts uniform within this and with no bias, whatever the two above say."""
+    """If set, the output layer starts uniform within this and with no bias, overriding `init` and `output_gain`."""
 
     @classmethod
     def of(cls, hidden: "Hidden", layer_norm: bool = False) -> "Layers":
@@ -46,12 +46,12 @@ class NetworkSettings:
     critic_hidden: tuple[int, ...] | None = static(None, at_least=1)
     """Widths of the hidden layers of the critics and value functions. Unset: --hidden."""
     activation: Activation = static("relu")
-    """Follows each hidden layer."""
+    """The activation function after each hidden layer."""
     weight_init: Init = static("uniform")
     """uniform is within 1/sqrt(fan-in) and rlkit within 1/sqrt(fan-out), both with outputs near zero. torch is
     PyTorch's default, and lecun is Flax's."""
     actor_weight_init: Init | None = static(None)
-    """The same for the policy alone. Unset: --weight-init."""
+    """Weight initialisation of the policy alone. Unset: --weight-init."""
     output_gain: float | None = static(None, above=0)
     """Output layers start orthogonal, with this gain. Unset: as --weight-init has them."""
     actor_output_limit: float | None = static(None, above=0)
@@ -61,13 +61,13 @@ class NetworkSettings:
     dropout: float | None = real(None, at_least=0, below=1)
     """Share of a network's hidden units that are dropped in its own loss."""
     actor_dropout: float | None = real(None, at_least=0, below=1)
-    """The same for the policy alone. Unset: --dropout."""
+    """Dropout of the policy alone. Unset: --dropout."""
     layer_norm: bool = static(False)
     """Normalise the hidden layers of the critics and value functions."""
 
 
 def actor_layers(config: Any) -> Layers:
-    """The policy's layers, from a config with `NetworkSettings`."""
+    """Returns the policy's layers, from a config with `NetworkSettings`."""
     dropout = config.dropout if config.actor_dropout is None else config.actor_dropout
     widths = config.actor_hidden or config.hidden
     init = config.actor_weight_init or config.weight_init
@@ -76,13 +76,13 @@ def actor_layers(config: Any) -> Layers:
 
 
 def critic_layers(config: Any) -> Layers:
-    """The layers of critics and value functions, from a config with `NetworkSettings`."""
+    """Returns the layers of critics and value functions, from a config with `NetworkSettings`."""
     widths = config.critic_hidden or config.hidden
     return Layers(widths, config.activation, config.layer_norm, config.dropout, config.weight_init, config.output_gain)
 
 
 def only_layers(config: Any, role: Literal["actor", "critic"]) -> Layers:
-    """The layers of an agent with one kind of network. A setting for the other kind is refused."""
+    """Returns the layers of an agent with one kind of network. A setting for the other kind is refused."""
     instead = {
         "actor": {"critic_hidden": "hidden", "layer_norm": "actor_layer_norm"},
         "critic": {f"actor_{name}": name for name in ("hidden", "layer_norm", "dropout", "weight_init")}

@@ -35,7 +35,7 @@ class Learner(NamedTuple):
         return cls(params, optimizer.init(params))
 
     def minimize(self, loss: Callable[[Params], tuple[Array, Aux]], lr: ArrayLike | Optimizer) -> tuple["Learner", Aux]:
-        """One step on `loss(params) -> (value, aux)`. Whatever the loss closes over is a constant."""
+        """Takes one step on `loss(params) -> (value, aux)`. Whatever the loss closes over is a constant."""
         (value, aux), grads = jax.value_and_grad(loss, has_aux=True)(self.params)
         if isinstance(lr, optax.GradientTransformation):
             # Line searches and Polyak's step size ask for more than the gradient.
@@ -43,7 +43,7 @@ class Learner(NamedTuple):
         return self.descend(grads, lr), aux
 
     def descend(self, grads: Params, lr: ArrayLike | Optimizer) -> "Learner":
-        """One step against these gradients."""
+        """Takes one step against these gradients."""
         return self._apply(lr if isinstance(lr, optax.GradientTransformation) else at_rate(_ADAM, lr), grads)
 
     def clip(self, low: float | None = None, high: float | None = None) -> "Learner":
@@ -56,7 +56,7 @@ class Learner(NamedTuple):
 
 
 def polyak(target: Params, online: Params, rate: ArrayLike) -> Params:
-    """The target moved this share of the way to the online parameters."""
+    """Moves the target parameters this share of the way to the online ones."""
     return jax.tree.map(lambda old, new: old + rate * (new - old), target, online)
 
 

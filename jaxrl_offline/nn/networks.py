@@ -27,7 +27,7 @@ class Network(NamedTuple):
 
 
 def mlp(input_sizes: Sequence[int], hidden: Hidden, outputs: int, layer_norm: bool = False) -> Network:
-    """A network of one array per entry of `input_sizes`."""
+    """Makes a multilayer perceptron that takes one array for each entry of `input_sizes`."""
     module = Perceptron(Layers.of(hidden, layer_norm), outputs)
     return Network(
         lambda key: module.init(key, *(jnp.zeros(size) for size in input_sizes))["params"],
@@ -36,7 +36,7 @@ def mlp(input_sizes: Sequence[int], hidden: Hidden, outputs: int, layer_norm: bo
 
 
 def state_value(observation_size: int, hidden: Hidden) -> Network:
-    """observation -> value."""
+    """Makes a network from an observation to its value."""
     body = mlp((observation_size,), hidden, 1)
 
     def apply(params: Params, observation: Observation, key: Array | None = None) -> Array:
@@ -53,7 +53,7 @@ def critics(
     discrete: bool = False,
     layer_norm: bool = False,
 ) -> Network:
-    """Independently initialised Q-functions: (observation, action) -> values, with the member first.
+    """Makes independently initialised Q-functions: (observation, action) -> values, with the member first.
 
     Discrete critics called without an action give the value of every action, on the last axis.
     """
@@ -81,7 +81,7 @@ def critics(
 
 
 def categorical_actor(observation_size: int, actions: int, hidden: Hidden) -> Network:
-    """observation -> Categorical over the legal actions."""
+    """Makes a network from an observation to a `Categorical` over the legal actions."""
     body = mlp((observation_size,), hidden, actions)
 
     def apply(params: Params, observation: Observation, key: Array | None = None) -> Categorical:
@@ -92,7 +92,7 @@ def categorical_actor(observation_size: int, actions: int, hidden: Hidden) -> Ne
 
 
 def deterministic_actor(observation_size: int, action_size: int, hidden: Hidden) -> Network:
-    """observation -> action in (-1, 1)."""
+    """Makes a network from an observation to an action in (-1, 1)."""
     body = mlp((observation_size,), hidden, action_size)
     return Network(body.init, lambda params, observation, key=None: jnp.tanh(body(params, observation, key=key)))
 
@@ -105,9 +105,10 @@ def tanh_gaussian_actor(
     log_std_floor: float = -5.0,
     log_std_offset: float | None = None,
 ) -> Network:
-    """observation -> TanhNormal, whose log deviation depends on the state and lies between the floor and 2.
+    """Makes a network from an observation to a `TanhNormal`.
 
-    With an offset, the log deviation passes through a learned line that starts with that intercept and slope 1.
+    Its log standard deviation depends on the state, and lies between the floor and 2. With an offset, it passes through
+    a learned affine map that starts with that intercept and slope 1.
     """
     body = mlp((observation_size,), hidden, 2 * action_size)
 
@@ -135,9 +136,10 @@ def gaussian_actor(
     squash_mean: bool = True,
     log_std_sigmoid: bool = False,
 ) -> Network:
-    """observation -> Normal, with one learned log deviation for all states. A squashed mean lies in (-1, 1).
+    """Makes a network from an observation to a `Normal`, with one learned log standard deviation for all states.
 
-    The log deviation is clipped between the floor and 2, or with a sigmoid is mapped between the floor and 0.
+    That is clipped between the floor and 2, or with a sigmoid is mapped between the floor and 0. A squashed mean lies
+    in (-1, 1).
     """
     if squash_mean:
         mean = deterministic_actor(observation_size, action_size, hidden)

@@ -52,7 +52,7 @@ class Perceptron(linen.Module):
 
 
 def _initializers(layers: Layers, fan_in: int, fan_out: int, is_output: bool) -> tuple[Initializer, Initializer]:
-    """For a kernel and its bias."""
+    """Returns the initialisers of a kernel and of its bias."""
     init = layers.init
     if is_output and layers.output_limit:
         return _uniform(layers.output_limit), _constant(0.0)
@@ -62,7 +62,7 @@ def _initializers(layers: Layers, fan_in: int, fan_out: int, is_output: bool) ->
         return _uniform(3e-3), _constant(0.0)
     if init == "uniform":  # as in ReBRAC's code
         return _uniform(fan_in**-0.5), _constant(0.1)
-    if init == "rlkit":  # it means the fan-in, but reads the other axis of PyTorch's kernel
+    if init == "rlkit":  # rlkit means the fan-in, but reads the other axis of PyTorch's kernel
         return _uniform(fan_out**-0.5), _constant(0.1)
     if init == "torch":
         return _uniform(fan_in**-0.5), _uniform(fan_in**-0.5)
@@ -94,6 +94,6 @@ def _constant(value: float) -> Initializer:
 
 
 def dropped(key: Array, x: Array, rate: Array) -> Array:
-    """Dropout (Srivastava et al. 2014), scaled so that the mean is unchanged."""
+    """Applies dropout (Srivastava et al. 2014), scaled so that the mean is unchanged."""
     kept = fast_paths.noise(jax.random.uniform, key, x.shape) >= rate
     return jnp.where(kept, x / (1 - rate), 0)

@@ -14,7 +14,7 @@ from jaxrl_offline._util import machine
 def for_each(
     function: Callable[[Any, Any], Any], shared: Any, own: Any, done: Callable[[int], None] | None = None
 ) -> Any:
-    """`vmap(function, (None, 0))(shared, own)` as NumPy arrays. `done` is told how many more have finished.
+    """Computes `vmap(function, (None, 0))(shared, own)` as NumPy arrays, and reports finished calls to `done`.
 
     A CPU shares small products badly among its cores, so there each core takes whole calls instead.
     """
@@ -39,7 +39,7 @@ def for_each(
 
 
 def _in_stacks(function: Callable[[Any, Any], Any], shared: Any, own: Any, done: Callable[[int], None]) -> Any:
-    """As many at once as fit in half of the device's free memory, going by the compiler's own figure."""
+    """Runs as many calls at once as fit in half of the device's free memory, by the compiler's estimate."""
     count = width = len(jax.tree.leaves(own)[0])
 
     def stack(first: int) -> Any:
@@ -63,13 +63,13 @@ def _in_stacks(function: Callable[[Any, Any], Any], shared: Any, own: Any, done:
 
 
 def free_bytes(device: Any) -> float:
-    """What the device's allocator has left. A CPU has none, and gets half of the machine's memory."""
+    """Returns the device's free memory in bytes. A CPU gets half of the machine's memory."""
     stats = device.memory_stats()
     return stats["bytes_limit"] - stats["bytes_in_use"] if stats else machine.memory() / 2
 
 
 def raw_keys(seed: int, count: int) -> np.ndarray:
-    """Keys as plain arrays, which `for_each` can take apart."""
+    """Returns the keys as plain arrays, which `for_each` can split."""
     return np.asarray(jax.random.split(jax.random.PRNGKey(seed), count))
 
 

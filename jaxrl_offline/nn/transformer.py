@@ -32,7 +32,7 @@ def _normalized(params: Params, x: Array) -> Array:
 
 
 def transformer(widths: Sequence[int], heads: int, dropout: Any, read: slice) -> Network:
-    """Tokens (..., length, widths[0]) -> the outputs at the places that `read` picks, each from itself and its past.
+    """Makes a causal transformer from tokens (..., length, widths[0]) to the outputs at the places that `read` picks.
 
     There is a block for each width, whose feed-forward layer has four times as many units.
     """
