@@ -9,7 +9,7 @@ from jaxrl_offline.data import hashing
 from jaxrl_offline.data.dataset import Dataset
 
 _FEWEST_RESETS = 5
-# Fewer or larger ones are segments, and holding out whole ones would miss the share that was asked for.
+# Fewer or larger groups are population segments, and holding out whole ones would miss the requested share.
 _FEWEST_CLUSTERS = 30
 _LARGEST_SHARE = 0.1
 _MOST_CHANGES = 0.05
@@ -22,12 +22,12 @@ _TIMES_CHANCE = 1000
 
 
 def of(data: Dataset) -> np.ndarray:
-    """Each episode's cluster, counted from 0. Without clusters, each is its own. Copies of an episode are in one."""
+    """Returns each episode's cluster, from 0. Without clusters each is its own, except that copies share one."""
     return of_found(with_found(data))
 
 
 def of_found(data: Dataset) -> np.ndarray:
-    """The same for data from `with_found`, whose people need no second search."""
+    """Like `of`, for data from `with_found`, in which people have already been identified."""
     given = data.episode_clusters
     cluster = resets_of(data) if given is None else np.unique(given, return_inverse=True)[1]
     copies = hashing.copies(data)
@@ -35,7 +35,7 @@ def of_found(data: Dataset) -> np.ndarray:
 
 
 def resets_of(data: Dataset) -> np.ndarray:
-    """The reset that each episode goes back to. A log that is hardly ever reset can only be cut at its flags."""
+    """Returns the reset that each episode descends from. A log that is hardly ever reset is cut at its flags."""
     runs_on = data.episode_runs_on
     if runs_on is None or np.sum(~runs_on) < _FEWEST_RESETS:
         return np.arange(len(data.episode_ends))
@@ -55,7 +55,7 @@ def are_waived(data: Dataset) -> bool:
 
 
 def with_found(data: Dataset) -> Dataset:
-    """With a cluster for each person that the features tell apart, unless the user has named or waived clusters."""
+    """Adds a cluster for each person that the features identify, unless the user has named or waived clusters."""
     data.require_vectors()
     given = data.episode_clusters
     if are_waived(data) or (given is not None and not data.clusters_found_by):
@@ -73,7 +73,7 @@ def could_be_people(cluster: np.ndarray) -> bool:
 
 
 def fixed_columns(values: np.ndarray, cluster: np.ndarray, nearly: bool = False) -> np.ndarray:
-    """Those that keep their value within a cluster. With `nearly`, also those that only waver around it."""
+    """Finds the columns that are constant within each cluster. With `nearly`, small variations are allowed."""
     firsts = np.unique(cluster, return_index=True)[1]
     later = np.delete(np.arange(len(cluster)), firsts)[:_EPISODES_PROBED]
     # Against another cluster's values, so that a gap or a slip here and there does not hide a person.
@@ -85,7 +85,7 @@ def fixed_columns(values: np.ndarray, cluster: np.ndarray, nearly: bool = False)
 
 
 def _by_features(data: Dataset) -> np.ndarray | None:
-    """With no id to go by, a person is a set of values that make up most of an observation and recur together."""
+    """Identifies people without ids, as sets of values that make up most of an observation and recur together."""
     long = np.flatnonzero(data.episode_lengths > 1)[:_EPISODES_PROBED]
     first, last = (data.steps.observation[rows[long]] for rows in (data.episode_starts, data.episode_ends - 1))
     steady = np.flatnonzero(np.sum(first != last, axis=0) <= _MOST_CHANGES * len(long))

@@ -27,18 +27,18 @@ class Dataset:
     """Consecutive episodes in the user's units. Build one with `load_dataset` or `Dataset.from_arrays`."""
 
     steps: Steps
-    """Every logged row. Where no successor is known, the row's own observation stands in for it."""
+    """Every logged row. Where no successor is known, the row's own observation takes its place."""
     usable: np.ndarray
-    """Which steps can be learned from: all but those cut off with no successor."""
+    """Marks the steps that can be learned from: all but those cut off with no successor."""
     episode_ends: np.ndarray
-    """One past each episode's last step."""
+    """The index one past each episode's last step."""
     behavior_log_prob: np.ndarray | None = None
     """For each step, the log probability (or log density, in the user's units) of the logged action."""
     legal: np.ndarray | None = None
     """For each step, which discrete actions were allowed."""
     next_legal: np.ndarray | None = None
     action_space: Space | None = None
-    """None for continuous actions whose bounds were not declared."""
+    """The action space, or None for continuous actions whose bounds were not declared."""
     states: int | None = None
     """If set, each observation is the number of one of this many states."""
     env: str | None = None
@@ -59,25 +59,25 @@ class Dataset:
     repeated_id: str | None = None
     """An unused column of a table that looks as if it named clusters."""
     repeated_id_of_step: np.ndarray | None = None
-    """For each step, a hash of its value in that column."""
+    """For each step, a hash of its value in the column `repeated_id`."""
     clusters_found_by: str | None = None
     """The column or the features that gave the clusters, if the user did not name them."""
     unread_times: str | None = None
-    """Why a table's column of times gave none."""
+    """The reason why a table's time column could not be used."""
     table_rows: np.ndarray | None = None
     """For each step, the number by which messages name its row in a table."""
     schema: Schema | None = None
     """The columns, levels and action labels of the table that it came from."""
     episode_runs_on: np.ndarray | None = None
-    """Which episodes begin after a flag but with no reset. Their first rows are no start states."""
+    """Marks the episodes that begin after a flag but with no reset. Their first rows are not start states."""
     inferred_actions: bool = False
     """Whether nothing declared the discrete actions. Training then leaves out those that were never logged."""
     regenerated: str | None = None
-    """The published dataset whose recipe made these rows. They have its distribution, and are not its file."""
+    """For stand-in data, the published dataset whose recipe made them. They share its distribution, not its rows."""
     has_rewards: bool = True
-    """If not, the steps' rewards are 0, and only an agent that imitates can train."""
+    """Whether the log has rewards. If not, they are stored as 0, and only an imitation agent can train."""
     episode_weights: np.ndarray | None = None
-    """How many episodes each stands for, if only a sample was kept: 1 over its chance of being kept."""
+    """If only a sample was kept, the weight of each episode: 1 over its probability of being kept."""
 
     @classmethod
     def from_arrays(
@@ -189,7 +189,7 @@ class Dataset:
         return dataclasses.replace(self, steps=self.steps.select(rows), episode_ends=ends, **fields)
 
     def in_spaces(self, action_space: Space | None, states: int | None) -> "Dataset":
-        """The same rows, checked against spaces that a simulator, a policy or the user declares."""
+        """Returns the same rows, checked against spaces that a simulator, a policy or the user declares."""
         read = checks.FieldChecker(self.source, len(self.usable))
         action = self.steps.action
         discrete = isinstance(action_space, Discrete)
@@ -218,12 +218,12 @@ class Dataset:
 
     @property
     def transitions(self) -> Transitions:
-        """The usable steps, in order, each with a new copy of its successor."""
+        """Returns the usable steps, in order, each with a new copy of its successor."""
         return self.steps.select(self.usable).as_transitions()
 
     @property
     def usable_features(self) -> np.ndarray:
-        """The usable steps' observations, without any images."""
+        """Returns the usable steps' observations, without any images."""
         features = features_in(self.steps.observation)
         return features if self.usable.all() else features[self.usable]
 
@@ -243,7 +243,7 @@ class Dataset:
 
     @property
     def episode_returns(self) -> np.ndarray:
-        """Undiscounted returns, which count every logged reward."""
+        """Returns each episode's undiscounted return, which counts every logged reward."""
         return np.add.reduceat(self.steps.reward, self.episode_starts, dtype=np.float64)
 
     @property
@@ -252,19 +252,19 @@ class Dataset:
 
     @property
     def time_of_step(self) -> np.ndarray:
-        """Each step's place in its episode, from 0."""
+        """Returns each step's index within its episode, from 0."""
         return np.arange(len(self.usable)) - np.repeat(self.episode_starts, self.episode_lengths)
 
     @property
     def logged_actions(self) -> np.ndarray | None:
-        """The discrete actions that occur, if nothing declared the others."""
+        """Returns the discrete actions that occur, if nothing declared the others."""
         if not (self.inferred_actions and isinstance(self.action_space, Discrete)):
             return None
         logged = np.flatnonzero(np.bincount(self.steps.action)).astype(np.int32)
         return logged if len(logged) < self.action_space.count else None
 
     def value_range(self, discount: float, steps: float = math.inf) -> tuple[float, float]:
-        """The least and greatest discounted return that the logged rewards allow, over that many steps."""
+        """Returns the least and greatest discounted return that the logged rewards allow, over that many steps."""
         reward = self.steps.reward
         horizon = (1 - discount**steps) / (1 - discount) if discount < 1 else steps
         # A terminal reward is paid at most once.
@@ -277,7 +277,7 @@ class Dataset:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """A hash of everything that training reads, whatever file it came from."""
+        """Returns a hash of everything that training reads, whatever file it came from."""
         # Stored runs know their data by these bytes, so the order and the dtypes are fixed.
         digest = hashlib.sha256()
 
@@ -308,7 +308,7 @@ def _closing_rows(action: np.ndarray, reward: np.ndarray, rows: int) -> np.ndarr
 
 
 def _space_by_type(actions: np.ndarray, masks: ArrayLike | None, source: str) -> Discrete | None:
-    """With no declared space, a mask or a single column of integers means discrete actions. Values never do."""
+    """Infers the action space from types, never values: a mask or one column of integers means discrete actions."""
     if masks is not None:
         return Discrete(checks.vectors(masks, "legal_actions", source).shape[1])
     if actions.dtype.kind in "iub" and actions.size == len(actions):

@@ -6,13 +6,13 @@ from jaxrl_offline.data.dataset import Dataset
 
 _ROWS_AT_ONCE = 16_384
 _FEWEST_COPIES = 10
-# An episode that fills more of a log is a small world's usual one.
+# An episode that fills more of a log than this is just a common one in a small environment.
 _LARGEST_SHARE_OF_COPIES = 0.02
 _COPIES_FOR_EACH_NEAR_MISS = 9
 
 
 def episode_hashes(data: Dataset, rewards: bool = True) -> np.ndarray:
-    """64 bits for each episode, from its exact observations, actions and rewards."""
+    """Returns a 64-bit hash of each episode's exact observations, actions and rewards."""
     return _of_episodes(row_hashes(data, 0, rewards), data)
 
 
@@ -21,7 +21,7 @@ def _of_episodes(rows: np.ndarray, data: Dataset) -> np.ndarray:
 
 
 def copies(data: Dataset) -> np.ndarray | None:
-    """A number for each episode that its copies share, or None if episodes are equal only by chance.
+    """Returns a number for each episode that its copies share, or None if episodes are equal only by chance.
 
     Chance also makes episodes that differ in nothing but their last action or reward, and copying does not.
     """
@@ -48,7 +48,7 @@ def row_hashes(data: Dataset, rounded_bits: int, rewards: bool) -> np.ndarray:
 
 
 def hashes_of(values: np.ndarray, rounded_bits: int = 0) -> np.ndarray:
-    """64 bits for each row."""
+    """Returns a 64-bit hash of each row."""
     bits = (values.astype(np.float32) + np.float32(0)).view(np.uint32)  # -0 becomes 0
     # To the nearest, so that round numbers lie in the middle of their bins.
     words = ((bits + (1 << rounded_bits) // 2) >> rounded_bits).astype(np.uint64)
@@ -57,7 +57,7 @@ def hashes_of(values: np.ndarray, rounded_bits: int = 0) -> np.ndarray:
 
 
 def mixed(x: np.ndarray) -> np.ndarray:
-    """SplitMix64's finaliser (Steele, Lea and Flood 2014). Stored runs depend on it."""
+    """Applies SplitMix64's finaliser (Steele, Lea and Flood 2014). Stored runs depend on it."""
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return x ^ (x >> np.uint64(31))

@@ -25,7 +25,7 @@ SplitBy = Literal["random", "time"]
 
 
 def select_episodes(data: Dataset, episodes: ArrayLike, label: str | None = "selected") -> Dataset:
-    """The episodes that a mask or an array of their numbers picks. `label` joins the dataset's name."""
+    """Selects episodes by a mask or by an array of their numbers. `label` is added to the dataset's name."""
     chosen = np.zeros(len(data.episode_ends), bool)
     chosen[np.asarray(episodes)] = True
     if not chosen.any():
@@ -35,13 +35,13 @@ def select_episodes(data: Dataset, episodes: ArrayLike, label: str | None = "sel
 
 
 def first_steps(data: Dataset, count: int) -> Dataset:
-    """Every episode, cut off after this many steps."""
+    """Cuts every episode off after this many steps."""
     rows = data.time_of_step < count
     return data if rows.all() else data.with_rows(rows)
 
 
 def subsample(data: Dataset, share: float, seed: int = 0) -> Dataset:
-    """A random share of the episodes. With one seed, a smaller share is part of a larger one."""
+    """Selects a random share of the episodes. With one seed, a smaller share is part of a larger one."""
     run = clusters.resets_of(data)
     order = _generator(seed).permutation(run[-1] + 1)
     label = f"sample {_percent(share)}" + (f", seed {seed}" if seed else "")
@@ -49,7 +49,7 @@ def subsample(data: Dataset, share: float, seed: int = 0) -> Dataset:
 
 
 def thinned(data: Dataset) -> Dataset:
-    """A weighted sample as a plain one: each episode stays with a chance in proportion to its weight."""
+    """Turns a weighted sample into an unweighted one, keeping episodes with chances in proportion to their weights."""
     if data.episode_weights is None:
         return data
     kept = select_episodes(data, sample_weights.thinned(data.episode_weights), None)
@@ -57,14 +57,14 @@ def thinned(data: Dataset) -> Dataset:
 
 
 def best_episodes(data: Dataset, share: float) -> Dataset:
-    """The share of the episodes with the highest returns. Cloning the best tenth is "10% BC" (Chen et al. 2021)."""
+    """Selects this share of the episodes, by highest return. Cloning the top decile is "10% BC" (Chen et al. 2021)."""
     data.require_rewards("--best-share")
     order = np.argsort(-data.episode_returns, kind="stable")
     return select_episodes(data, order[: _count(len(order), share, "--best-share")], f"best {_percent(share)}")
 
 
 def split(data: Dataset, holdout: float, by: SplitBy = "random", seed: int = 0) -> tuple[Dataset, Dataset]:
-    """The episodes to train on, and the share `holdout` to judge on: random ones, or those that began last.
+    """Splits off the share `holdout` of the episodes: random ones, or those that began last. Returns (train, held out).
 
     Where the data have clusters, each stays on one side and the share counts clusters.
     """
@@ -75,7 +75,7 @@ def split(data: Dataset, holdout: float, by: SplitBy = "random", seed: int = 0) 
 
 
 def held_out(data: Dataset, share: float, by: SplitBy = "random", seed: int = 0) -> np.ndarray:
-    """Which episodes `split` holds out."""
+    """Marks the episodes that `split` holds out."""
     if by not in ("random", "time"):
         raise InputError(f"--holdout-by must be random or time, not {by!r}")
     data = clusters.with_found(data)
@@ -90,7 +90,7 @@ def held_out(data: Dataset, share: float, by: SplitBy = "random", seed: int = 0)
     times = data.episode_times
     # A table may be sorted in any way, and its episodes are in the order of their ids.
     if times is None and data.schema:
-        cause = data.unread_times or f"Name those of {data.source} with --time-column"
+        cause = data.unread_times or f"Name the times of {data.source} with --time-column"
         raise InputError(f"--holdout-by time needs the times of a table's rows. {cause}")
     if times is None:
         _log.warning(f"{data.source} has no times, so its last episodes are held out.")
@@ -107,7 +107,7 @@ def held_out(data: Dataset, share: float, by: SplitBy = "random", seed: int = 0)
 
 
 def join(*datasets: Dataset) -> Dataset:
-    """The episodes of each dataset in turn. Propensities, times and clusters are kept where all have them."""
+    """Concatenates the datasets' episodes. Propensities, times and clusters are kept where all have them."""
     if not datasets:
         raise InputError("Name at least one dataset to join")
     datasets = _in_one_schema(datasets)
@@ -154,7 +154,7 @@ def join(*datasets: Dataset) -> Dataset:
 
 
 def _in_one_schema(datasets: Sequence[Dataset]) -> tuple[Dataset, ...]:
-    """Tables are matched by their columns' names."""
+    """Brings the datasets to one schema, matching tables by their columns' names."""
     named = [(data.source, data.schema) for data in datasets if data.schema]
     if len(named) > 1:
         for source, schema in named[1:]:

@@ -52,13 +52,13 @@ class Batch(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Gathered:
-    """The rows that follow the log's in a `Replay`, while a run goes on in the simulator."""
+    """The rows gathered in the simulator during fine-tuning, which follow the log's in a `Replay`."""
 
     first: int = dataclasses.field(metadata={"static": True})
     count: Any
-    """How many are filled."""
+    """The number of rows gathered so far."""
     logged_share: Any
-    """Of each batch."""
+    """The share of each batch that comes from the log."""
 
 
 class Replay(NamedTuple):
@@ -69,16 +69,16 @@ class Replay(NamedTuple):
     legal: tuple[Any, Any]
     scaler: Scaler
     episode_ends: Any = None
-    """One past each episode's last row."""
+    """The index one past each episode's last row."""
     episode_returns: Any = None
-    """Undiscounted, in the user's units."""
+    """Each episode's undiscounted return, in the user's units."""
     discount: Any = None
     """The discount of the run that draws from it, which the loop fills in."""
     reward_transform: tuple[Any, Any] | None = None
     """The scale and the shift of the rewards in a batch."""
     gathered: Gathered | None = None
     weight_ends: Any = None
-    """For a weighted sample, where each episode's stretch ends among the whole numbers up to `_TICKETS`."""
+    """For a weighted sample, the episodes' cumulative weights, as integers up to `_TICKETS`."""
 
     @classmethod
     def create(cls, data: Dataset, scaler: Scaler, reward_scale: float = 1.0, reward_shift: float = 0.0) -> "Replay":
@@ -106,7 +106,7 @@ class Replay(NamedTuple):
 
     @property
     def size(self) -> int:
-        """The log's rows."""
+        """The number of rows in the log."""
         return len(self.last) if self.gathered is None else self.gathered.first
 
     def episode_of(self, row: ArrayLike) -> Array:
@@ -116,12 +116,12 @@ class Replay(NamedTuple):
         return jnp.where(episode > 0, self.episode_ends[episode - 1], 0)
 
     def bounds(self, row: Array) -> tuple[Array, Array]:
-        """The first row of each row's episode, and one past its last."""
+        """Returns the first row of each row's episode, and one past its last."""
         episode = self.episode_of(row)
         return self.first_row(episode), self.episode_ends[episode]
 
     def take(self, row: Array) -> Batch:
-        """The transitions at an array of rows, of any shape."""
+        """Returns the transitions at an array of rows, of any shape."""
         legal, next_legal = jax.tree.map(lambda mask: mask[row], self.legal)
         terminal = jnp.asarray(self.steps.terminal)[row].astype(jnp.float32)
         return Batch(
@@ -138,11 +138,11 @@ class Replay(NamedTuple):
         )
 
     def reward(self, row: Array) -> Array:
-        """As training sees it."""
+        """Returns the rewards of these rows, scaled and shifted as for training."""
         return self._transformed(jnp.asarray(self.steps.reward)[row])
 
     def mean_reward(self, row: Array) -> Array:
-        """Over each row's episode, as training sees it."""
+        """Returns the mean reward of each row's episode, scaled and shifted as for training."""
         start, end = self.bounds(row)
         return self._transformed(self.episode_returns[self.episode_of(row)] / (end - start))
 
@@ -164,11 +164,11 @@ class Replay(NamedTuple):
         return action if self.scaler.action_low is None else jnp.clip(action, -1, 1)
 
     def sample(self, key: Array, batch_size: int) -> Batch:
-        """Uniform transitions."""
+        """Draws a batch of transitions at random."""
         return self.take(self.draw_rows(key, batch_size))
 
     def draw_rows(self, key: Array, count: int) -> Array:
-        """Uniform over the log, or by its weights. During fine-tuning, the last are from what has been gathered."""
+        """Draws rows uniformly, or by the log's weights. During fine-tuning, the last ones are gathered rows."""
         if self.gathered is None:
             return self._draw_logged(key, count)
         is_logged = (jnp.arange(count) + 0.5 < count * self.gathered.logged_share) | (self.gathered.count == 0)
@@ -192,7 +192,7 @@ class Replay(NamedTuple):
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: self.size], results)
 
     def map_where(self, wanted: Array, function: Callable[[Batch], Array]) -> Array:
-        """A number for each row that `wanted` marks, at the cost of those rows alone. The others get 0."""
+        """Computes a number for each row that `wanted` marks, at the cost of those rows alone. The others get 0."""
         width = min(self.size, _ROWS_AT_ONCE)
         [marked] = jnp.nonzero(wanted, size=self.size + width, fill_value=self.size)
 

@@ -14,7 +14,7 @@ class State(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """One entry for each step, in the user's units. Any leading axes will do."""
+    """Logged steps in the user's units, with one entry for each step. The arrays may have any leading axes."""
 
     observation: Any
     action: Any

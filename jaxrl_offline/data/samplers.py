@@ -41,7 +41,7 @@ class Window(NamedTuple):
 
     steps: Batch
     valid: Array
-    """False past the episode's end, where its last transition is repeated."""
+    """Marks the real steps. It is False past the episode's end, where the last transition is repeated."""
     time: Array
     """Steps since the episode began."""
 
@@ -58,17 +58,17 @@ class ReturnToGo(NamedTuple):
 
 
 def uniform(key: Array, replay: Replay, batch_size: int) -> Batch:
-    """Single transitions, which is what an agent without a sampler gets."""
+    """Draws single transitions uniformly. This is the default for an agent without a sampler."""
     return replay.sample(key, batch_size)
 
 
 def n_step(key: Array, replay: Replay, batch_size: int, n: int, discount: ArrayLike) -> Batch:
-    """n-step transitions (Sutton and Barto 2018, chapter 7) from uniform rows."""
+    """Draws n-step transitions (Sutton and Barto 2018, chapter 7) from uniform rows."""
     return n_step_at(replay, replay.draw_rows(key, batch_size), n, discount)
 
 
 def chunks(key: Array, replay: Replay, batch_size: int, length: int, discount: ArrayLike) -> Batch:
-    """Chunks of continuous actions (Li, Zhou and Levine 2025) from uniform rows.
+    """Draws chunks of continuous actions (Li, Zhou and Levine 2025) from uniform rows.
 
     A chunk's actions lie end to end on the last axis. Those after a terminal change nothing, so they are drawn
     uniformly, and the final reward is seen in every slot.
@@ -90,12 +90,12 @@ def chunks(key: Array, replay: Replay, batch_size: int, length: int, discount: A
 
 
 def windows(key: Array, replay: Replay, batch_size: int, length: int) -> Window:
-    """Windows that start at uniform rows."""
+    """Draws windows of consecutive transitions that start at uniform rows."""
     return window_at(replay, replay.draw_rows(key, batch_size), length)
 
 
 def returns_to_go(key: Array, replay: Replay, batch_size: int, discount: ArrayLike = 1.0) -> ReturnToGo:
-    """Uniform transitions, each with the return that followed."""
+    """Draws uniform transitions, each with the return that followed."""
     return return_to_go_at(replay, replay.draw_rows(key, batch_size), discount)
 
 
@@ -106,7 +106,7 @@ def mixture(
     shares: Sequence[ArrayLike],
     sampler: Callable[[Array, Replay, int], Any] = uniform,
 ) -> Any:
-    """One batch in which each replay has its share, to the nearest row. The shares may be traced.
+    """Draws one batch in which each replay has its share, to the nearest row. The shares may be traced.
 
     The replays must have one scaler, and `row` counts within each.
     """
@@ -122,7 +122,7 @@ def mixture(
 
 
 def rows_of_episodes(key: Array, replay: Replay, batch_size: int, weights: Array) -> Array:
-    """Rows whose chances are in proportion to their episode's weight, such as `replay.episode_returns > 0`."""
+    """Draws rows with probabilities in proportion to their episode's weight, such as `replay.episode_returns > 0`."""
     chex.assert_equal_shape([weights, replay.episode_ends])
     episode_key, row_key = jax.random.split(key)
     lengths = jnp.diff(replay.episode_ends, prepend=0)
@@ -132,13 +132,13 @@ def rows_of_episodes(key: Array, replay: Replay, batch_size: int, weights: Array
 
 
 def first_rows(key: Array, replay: Replay, batch_size: int) -> Array:
-    """The first rows of uniform episodes of the log."""
+    """Draws episodes of the log uniformly, and returns their first rows."""
     episode = jax.random.randint(key, (batch_size,), 0, replay.episode_of(replay.size - 1) + 1)
     return replay.first_row(episode)
 
 
 def n_step_at(replay: Replay, row: Array, n: int, discount: ArrayLike) -> Batch:
-    """The n-step transitions that start at these rows."""
+    """Returns the n-step transitions that start at these rows."""
     chex.assert_scalar_positive(n)
     _, end = replay.bounds(row)
     steps = jnp.minimum(n, end - row)
@@ -154,7 +154,7 @@ def n_step_at(replay: Replay, row: Array, n: int, discount: ArrayLike) -> Batch:
 
 
 def window_at(replay: Replay, row: Array, length: int) -> Window:
-    """The windows that start at these rows."""
+    """Returns the windows that start at these rows."""
     chex.assert_scalar_positive(length)
     start, end = replay.bounds(row[..., None])
     wanted = row[..., None] + jnp.arange(length)
@@ -163,7 +163,7 @@ def window_at(replay: Replay, row: Array, length: int) -> Window:
 
 
 def return_to_go_at(replay: Replay, row: Array, discount: ArrayLike = 1.0) -> ReturnToGo:
-    """The returns from these rows. The cost grows with the steps left, up to 23 horizons of the discount."""
+    """Computes the returns from these rows. The cost grows with the steps left, up to 23 horizons of the discount."""
     _, end = replay.bounds(row)
     longest = jnp.max(end - row)
 
@@ -183,7 +183,7 @@ def return_to_go_at(replay: Replay, row: Array, discount: ArrayLike = 1.0) -> Re
 
 
 def _discounted_rewards(replay: Replay, row: Array, end: Array, count: int, discount: ArrayLike) -> Array:
-    """The sum over `count` rows from each row, without those from `end` on."""
+    """Sums the discounted rewards of `count` rows from each row, leaving out those from `end` on."""
     rows = row[..., None] + jnp.arange(count)
     reward = jnp.where(rows < end[..., None], replay.reward(jnp.minimum(rows, end[..., None] - 1)), 0)
     return jnp.sum(reward * jnp.power(discount, jnp.arange(count)), axis=-1)

@@ -15,11 +15,14 @@ from jaxrl_offline.data.steps import map_leaves
 # Beside values of ordinary size, a column that varies less is zero but for rounding, as sin(k pi) is.
 _ROUNDING = 1e-11
 IGNORED = np.float32(1e30)
-"""The scale of a level or a gap that no training row has. Its weights are untrained, so it must not reach them."""
+"""The scale of a level or missing-value indicator that no training row has. It keeps it from untrained weights."""
 
 
 def mean_and_scale(values: np.ndarray, offset: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and deviation, plus `offset`, in float32. Without one a constant column gets the scale 1."""
+    """Returns each column's mean, and its standard deviation plus `offset`, in float32.
+
+    Without an offset, a constant column gets the scale 1.
+    """
     mean = values.mean(axis=0, dtype=np.float64)
     # In pieces, because np.std would make a float64 copy of the whole dataset.
     pieces = np.array_split(values, len(values) // 65_536 + 1)
@@ -34,17 +37,17 @@ class Scaler:
     observation_mean: Any
     observation_scale: Any
     action_low: Any = None
-    """None for discrete actions, which pass unchanged."""
+    """The lower action bounds, or None for discrete actions, which pass unchanged."""
     action_high: Any = None
     states: int | None = dataclasses.field(default=None, metadata={"static": True})
     """If set, an observation is the number of one of this many states, and becomes one-hot."""
     gap_marks: Any = None
-    """For each observation value, the place of the one that says it is missing, or else its own."""
+    """For each observation value, the index of its missing-value indicator, or its own if it has none."""
     fills: Any = None
     logged_actions: Any = None
     """If set, networks know only these discrete actions, and number them from 0."""
     action_count: int | None = dataclasses.field(default=None, metadata={"static": True})
-    """Of the space that they are part of."""
+    """The size of the whole action space, of which `logged_actions` are a part."""
 
     @classmethod
     def fit(
@@ -115,6 +118,6 @@ CLOCK_FEATURES = 3
 
 
 def clock_features(time: Any, horizon: Any) -> Array:
-    """A step's place in an episode of so many steps. The reciprocals tell the first and last few apart."""
+    """Encodes a step's position in an episode of a given length. The reciprocals tell the first and last few apart."""
     left = jnp.maximum(horizon - time, 1)
     return 2 * jnp.stack([left / horizon, 1 / left, 1 / (1 + time)], axis=-1) - 1

@@ -28,7 +28,7 @@ def leaves_of(tree: Observations) -> list[Any]:
 
 
 def features_in(tree: Observations) -> np.ndarray:
-    """Returns the matrix of all that is not an image, which may have no columns."""
+    """Returns the matrix of the values that are not images, which may have no columns."""
     leaves = leaves_of(tree)
     return next((leaf for leaf in leaves if leaf.ndim == 2), np.empty((len(leaves[0]), 0), np.float32))
 
@@ -49,7 +49,7 @@ class Steps:
     """The same as `Transitions`, in half the memory where a successor is the next row."""
 
     observations: Observations
-    """Each step's own observation, in order, followed by the successors that are no step's own."""
+    """Each step's own observation, in order, followed by the successors that are not the observation of any step."""
     action: np.ndarray
     reward: np.ndarray
     next_row: np.ndarray

@@ -40,7 +40,7 @@ def numeric(values: Any, name: str, source: str) -> np.ndarray:
 
 
 def vectors(values: Any, name: str, source: str, dtype: type = np.float32) -> np.ndarray:
-    """A (rows, width) array of finite values."""
+    """Reads a (rows, width) array of finite values."""
     array = numeric(values, name, source)
     if array.ndim > 2:
         raise InputError(f"{source}: {name} has shape {array.shape}; rows must be flat vectors, not images")
@@ -124,7 +124,7 @@ class FieldChecker:
         return array
 
     def images(self, array: np.ndarray, name: str) -> np.ndarray:
-        """Keeps the dtype, unless it has 64 bits, which JAX does not take."""
+        """Reads images. Their dtype is kept unless it has 64 bits, which JAX does not take."""
         self._check_rows(array, name)
         if array.dtype.kind == "f":
             vectors(array.reshape(len(array), -1), name, self.source, array.dtype.type)
@@ -161,7 +161,7 @@ def check_propensities(propensity: np.ndarray, name: str, refuse: Refuse) -> Non
 
 
 def check_targets(probs: np.ndarray, names: Sequence[str], refuse: Refuse) -> np.ndarray:
-    """Rows of probabilities, rescaled to undo rounding."""
+    """Checks rows of probabilities, and rescales them to undo rounding."""
     if probs.min() < 0:
         for column, name in zip(probs.T, names, strict=True):
             refuse(column < 0, column, name, "is a negative probability")

@@ -1,4 +1,4 @@
-"""Where a log's flags are not where its episodes begin: closing rows, false steps, and logs that run on.
+"""Repairing episode boundaries: closing rows, false steps, and logs that continue past a flag with no reset.
 
 Steps are measured in standard units, against the log's own ordinary ones. A rule acts only if it holds for much of
 the log, since one boundary can look like anything by chance.
@@ -19,7 +19,7 @@ _FEWEST_FLAGS = 3
 
 
 def without_closing_rows(data: "Dataset", closing: np.ndarray) -> "Dataset":
-    """A closing row has no action or reward. It is the successor of the row before, which then ends the episode."""
+    """Drops closing rows, which have no action or reward. Each becomes the successor that ends its episode."""
     if not closing.any():
         return data
     before = np.roll(closing, -1)
@@ -48,7 +48,7 @@ def with_true_starts(data: "Dataset") -> "Dataset":
     if (late := _resets_as_successors(data, space, first)).any():
         note = (
             f"{late.sum():,} episodes store the next reset as their last successor, first at row {late.argmax()}, as "
-            "Gymnasium's SameStep mode logs them, so theirs counts as unknown. To keep them pass --resets flags."
+            "Gymnasium's SameStep mode logs them, so it counts as unknown. To keep them pass --resets flags."
         )
         next_row = np.where(late, np.arange(len(late), dtype=np.int32), data.steps.next_row)
         steps = data.steps.replace(next_row=next_row)
@@ -73,7 +73,7 @@ class _Space:
         return np.linalg.norm((self._observation[rows] - self._observation[others]) / self._scale, axis=-1)
 
     def are_unheard_of(self, rows: np.ndarray) -> bool:
-        """Where states are few, so that steps recur: whether those from these rows to the next ones do not."""
+        """Tells whether the steps from these rows to the next are unseen elsewhere, in a log whose steps recur."""
         ordinary, asked = (
             np.hstack([self._observation[own], self._observation[own + 1]]) for own in (self._ordinary, rows[:_SAMPLE])
         )
@@ -85,7 +85,7 @@ class _Space:
 
 
 def _false_steps(data: "Dataset", space: _Space, first: np.ndarray) -> np.ndarray:
-    """Such a step earns nothing, begins where the episode before it ended, and jumps."""
+    """Finds steps that earn nothing, begin where the previous episode ended, and jump."""
     steps = data.steps
     ending = steps.successors(first - 1)
     is_unknown = (ending == steps.observation[first - 1]).all(axis=1)
@@ -96,7 +96,7 @@ def _false_steps(data: "Dataset", space: _Space, first: np.ndarray) -> np.ndarra
     if len(rows) >= max(_FEWEST_FLAGS, 0.6 * len(first)):
         arrival, departure = (np.median(space.distance(rows, rows + shift)) for shift in (-1, 1))
         jumps = arrival <= 3 * space.usual_step and departure > 2 * max(arrival, space.usual_step)
-        # With stored successors the sign is exact, and the step need only be unlike the world's own.
+        # With stored successors the sign is exact, and the step need only be unlike the environment's real steps.
         is_exact = not is_unknown[fits].all()
         only_these_earn_nothing = np.mean(steps.reward == 0) < 2 * len(rows) / len(false) < 1
         false[first[fits]] = jumps or (is_exact and (only_these_earn_nothing or space.are_unheard_of(rows)))
@@ -104,7 +104,7 @@ def _false_steps(data: "Dataset", space: _Space, first: np.ndarray) -> np.ndarra
 
 
 def _resets_as_successors(data: "Dataset", space: _Space, first: np.ndarray) -> np.ndarray:
-    """Truncated rows whose stored successor is the next row, and is reached by no step of the world's own."""
+    """Finds truncated rows whose stored successor is the next row, which no ordinary step would reach."""
     steps = data.steps
     late = np.zeros(len(steps.reward), bool)
     cut = first[~steps.terminal[first - 1] & data.usable[first - 1]] - 1
@@ -118,7 +118,7 @@ def _resets_as_successors(data: "Dataset", space: _Space, first: np.ndarray) -> 
 
 
 def _runs_on(space: _Space, first: np.ndarray) -> np.ndarray:
-    """After the flag comes an ordinary step, to a state unlike those that follow the clear resets."""
+    """Finds flags with no reset: an ordinary step follows, to a state unlike those after the clear resets."""
     crossing = space.distance(first - 1, first)
     runs_on = crossing <= 2 * space.long_step
     resets = np.append(0, first[~runs_on])
@@ -133,7 +133,7 @@ def _runs_on(space: _Space, first: np.ndarray) -> np.ndarray:
 
 
 def from_resets(data: "Dataset") -> tuple["Dataset", np.ndarray]:
-    """One episode for each reset, up to its first terminal, and a mask of the rows that are kept."""
+    """Returns one episode for each reset, up to its first terminal, and a mask of the rows that are kept."""
     if data.episode_runs_on is None:
         return data, np.ones(len(data.usable), bool)
     fresh = np.append(True, ~data.episode_runs_on[1:])

@@ -4,7 +4,7 @@ from jaxrl_offline._util import machine
 from jaxrl_offline.errors import InputError
 
 MAX_EPISODES = 10_000_000
-"""In one call of a simulator."""
+"""The most episodes in one call of a simulator."""
 
 # Estimators keep several tables of rows x actions, in float64, for each policy.
 _BYTES_PER_CHOICE = 64
@@ -12,7 +12,7 @@ _MAX_ACTIONS_JUDGED = 5000
 
 
 def check_fits(source: object, size: int) -> None:
-    """`size` is the bytes of the arrays. Loading may need as much again."""
+    """Refuses arrays of `size` bytes if they cannot fit in memory. Loading may need as much again."""
     if 2 * size > (memory := machine.memory()):
         raise InputError(
             f"{source}: its arrays take {size / 1e9:,.1f} GB and loading needs up to twice that, "

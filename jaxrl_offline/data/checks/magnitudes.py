@@ -1,4 +1,4 @@
-"""Numbers whose size would decide what is learned: a stray cell, a large offset, or rewards in an unusual unit."""
+"""Checks for numbers whose size would dominate training: an outlier, a large offset, or rewards in an odd unit."""
 
 import numpy as np
 
@@ -6,9 +6,9 @@ from jaxrl_offline.errors import InputError
 
 _ROWS_PROBED = 10_000
 _FEWEST_VALUES = 10
-_MOST_STRAY_VALUES = 3
-_MOST_STRAY_SHARE = 0.01
-_STRAY = 30
+_MOST_OUTLIERS = 3
+_MOST_OUTLIER_SHARE = 0.01
+_OUTLIER_FACTOR = 30
 _LARGE = 1e5
 _COARSE = 0.05
 # The agents' defaults were tuned on rewards of these sizes.
@@ -16,19 +16,19 @@ _USUAL_REWARDS = 0.1, 30
 
 
 def stray_cell(values: np.ndarray) -> tuple[int, int] | None:
-    """The row and column of a value, such as 9999, far beyond a gap that the column's own tail does not explain."""
+    """Finds the row and column of an outlier, such as 9999, that lies far beyond the column's own tail."""
     sample = values[:: 1 + len(values) // _ROWS_PROBED]
-    low, high = np.quantile(sample, [2 * _MOST_STRAY_SHARE, 1 - 2 * _MOST_STRAY_SHARE], axis=0, method="nearest")
-    for column in np.flatnonzero(values.max(axis=0) - values.min(axis=0) > _STRAY / 4 * (high - low)):
+    low, high = np.quantile(sample, [2 * _MOST_OUTLIER_SHARE, 1 - 2 * _MOST_OUTLIER_SHARE], axis=0, method="nearest")
+    for column in np.flatnonzero(values.max(axis=0) - values.min(axis=0) > _OUTLIER_FACTOR / 4 * (high - low)):
         distinct = np.unique(values[:, column]).astype(float)
-        if len(distinct) < _FEWEST_VALUES + _MOST_STRAY_VALUES:
+        if len(distinct) < _FEWEST_VALUES + _MOST_OUTLIERS:
             continue
         centre = np.median(distinct)
         distance = np.sort(np.abs(distinct - centre))
-        for last_usual in range(-1 - _MOST_STRAY_VALUES, -1):
+        for last_usual in range(-1 - _MOST_OUTLIERS, -1):
             tail = distance[last_usual] / np.median(distance)
-            is_far = np.abs(values[:, column] - centre) > max(_STRAY, tail) * distance[last_usual]
-            if 0 < is_far.sum() <= max(1, _MOST_STRAY_SHARE * len(values)):
+            is_far = np.abs(values[:, column] - centre) > max(_OUTLIER_FACTOR, tail) * distance[last_usual]
+            if 0 < is_far.sum() <= max(1, _MOST_OUTLIER_SHARE * len(values)):
                 return int(is_far.argmax()), int(column)
     return None
 
@@ -50,7 +50,7 @@ def check_precision(values: np.ndarray, name: str) -> None:
 
 
 def reward_unit(reward: np.ndarray) -> float:
-    """1, or what brings the rewards' typical difference to 1 if it is of an unusual size."""
+    """Returns the factor that brings the rewards' typical difference to 1 if its size is unusual, and otherwise 1."""
     differences = np.abs(reward - np.median(reward))
     size = float(differences[differences > 0].mean(dtype=float) if differences.any() else abs(reward[0]))
     return 1.0 if not size or _USUAL_REWARDS[0] <= size <= _USUAL_REWARDS[1] else 1 / size

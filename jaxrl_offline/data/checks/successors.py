@@ -1,4 +1,4 @@
-"""What stored successors say about a log: where it was cut, or that they contradict it."""
+"""Checks of stored next observations, which show where a log was cut, or contradict it."""
 
 import numpy as np
 
@@ -8,12 +8,12 @@ from jaxrl_offline.errors import InputError
 _ROWS_PROBED = 5000
 _FEWEST_ROWS = 30
 _NEARLY_ALL = 0.9
-# As a share of a column's deviation. A successor that was saved with fewer digits is off by less.
+# As a share of a column's standard deviation. A successor that was saved with fewer digits is off by less.
 _ROUNDING = 0.02
 
 
 def jumps(successor: np.ndarray, following: np.ndarray) -> np.ndarray:
-    """Rows whose stored successor differs, beyond rounding, from the observation that follows."""
+    """Finds the rows whose stored successor differs, beyond rounding, from the observation that follows."""
     found = (successor != following).any(axis=1)
     found[found] = ~np.isclose(successor[found], following[found], rtol=1e-5, atol=1e-7).all(axis=1)
     if len(found) < _FEWEST_ROWS or found.mean() < 0.5:
@@ -30,7 +30,7 @@ def jumps_in(steps: Steps) -> np.ndarray:
 
 
 def check(observation: np.ndarray, successor: np.ndarray, last: np.ndarray, source: str) -> None:
-    """Refuses successors that follow the rows in a way that no world does. Shuffled transitions follow none."""
+    """Refuses successors that relate to the rows as no environment's would. Shuffled transitions are accepted."""
     rows = np.flatnonzero(~last[:-2] & ~last[1:-1])[:_ROWS_PROBED]
     if len(rows) < _FEWEST_ROWS:
         return
@@ -40,7 +40,7 @@ def check(observation: np.ndarray, successor: np.ndarray, last: np.ndarray, sour
     if np.mean(agrees.all(axis=1)) > 1 - _NEARLY_ALL:
         return
     place = f"{source}: next_observations, row {rows[np.argmin(agrees.all(axis=1))]}"
-    advice = "Mend the successors, or leave them out"
+    advice = "Correct the next observations, or leave them out"
     for other, name in (own, "the row's own observation"), (later, "the observation two rows on"):
         if (stored == other).all():
             raise InputError(f"{place}: like all the others, this is {name}. {advice}")

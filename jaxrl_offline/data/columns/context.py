@@ -18,13 +18,13 @@ _ID_NAME = re.compile(rf"(^|_)({_ID_WORDS})(_?(id|no|nr|number|key|hash|name))?$
 class Context:
     rows: int
     numbers: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    """Finite floats, (rows,) under each name."""
+    """Maps each name to finite floats of shape (rows,)."""
     categories: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    """Levels counted from 0, (rows,) under each name."""
+    """Maps each name to levels counted from 0, of shape (rows,)."""
 
     @classmethod
     def of(cls, source: Any, rows: int) -> "Context":
-        """From None, an array of numbers, or a DataFrame or dict of columns in which text is categorical."""
+        """Builds it from None, an array of numbers, or a DataFrame or dict of columns. Text is categorical."""
         if isinstance(source, Context):
             if source.rows != rows:
                 raise InputError(f"log: context has {source.rows:,} rows, not {rows:,}")
@@ -51,13 +51,13 @@ class Context:
         return Context(self.rows, {**self.numbers, **other.numbers}, {**self.categories, **other.categories})
 
     def take(self, rows: np.ndarray) -> "Context":
-        """The rows at these indices."""
+        """Returns the rows at these indices."""
         numbers = {name: column[rows] for name, column in self.numbers.items()}
         return Context(len(rows), numbers, {name: codes[rows] for name, codes in self.categories.items()})
 
 
 def level_codes(labels: Any, name: str, rows: int) -> np.ndarray:
-    """Each row's label as a number from 0, in the labels' sorted order."""
+    """Returns each row's label as a number from 0, in the labels' sorted order."""
     labels = np.asarray(labels)
     if labels.shape != (rows,):
         raise InputError(f"log: {name} needs one label for each of {rows:,} rows, but has shape {labels.shape}")

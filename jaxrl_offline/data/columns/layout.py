@@ -22,7 +22,7 @@ def parts(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def select(tree: Any, keys: Sequence[str], source: object) -> Any:
-    """The parts whose paths, or whose parents' paths, are among the keys. Without keys, all of them."""
+    """Selects the parts whose paths, or whose parents' paths, are among the keys. Without keys, it selects all."""
     if not keys:
         return tree
     found = dict(parts(tree))
@@ -36,7 +36,7 @@ def select(tree: Any, keys: Sequence[str], source: object) -> Any:
 
 
 def of_shapes(shapes: Mapping[str, tuple[int, ...]]) -> Layout | None:
-    """Returns None for an observation of one part."""
+    """Returns the layout of these shapes, or None for an observation of one part."""
     return None if list(shapes) == [""] else tuple((path, tuple(map(int, shape))) for path, shape in shapes.items())
 
 
@@ -49,7 +49,7 @@ def refuse_images(shapes: Mapping[str, tuple[int, ...]], source: object) -> None
 
 
 def mask_columns(layout: Layout | None) -> slice | None:
-    """Where a flat observation holds its part action_mask."""
+    """Returns the columns of a flat observation that hold its action_mask."""
     first = 0
     for path, shape in layout or ():
         if path in ("action_mask", "action_masks") and shape:
@@ -63,7 +63,7 @@ def from_json(stored: Any) -> Layout | None:
 
 
 def flatten(observation: Any, layout: Layout) -> Any:
-    """One structured observation, or a batch with a leading axis in every part."""
+    """Flattens one structured observation, or a batch with a leading axis in every part."""
     given = {path: x if hasattr(x, "shape") else np.asarray(x) for path, x in parts(observation)}
     if given.keys() != dict(layout).keys():
         raise InputError(f"An observation has the parts {', '.join(dict(layout))}, not {', '.join(given)}")

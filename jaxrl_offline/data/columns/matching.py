@@ -1,4 +1,4 @@
-"""A dataset in the columns of another, or of a run."""
+"""Converting a dataset to the columns of another dataset, or of a run."""
 
 import dataclasses
 
@@ -12,7 +12,7 @@ from jaxrl_offline.errors import InputError
 
 
 def in_schema(data: Dataset, schema: Schema | None, owner: object) -> Dataset:
-    """Where either has no names, values match by position."""
+    """Converts a dataset to a schema's columns. Where either has no names, values are matched by position."""
     data = with_actions_of(data, schema, owner)
     if schema is None or data.schema is None or data.schema.has_values_of(schema):
         return data
@@ -22,7 +22,7 @@ def in_schema(data: Dataset, schema: Schema | None, owner: object) -> Dataset:
 
 
 def with_actions_of(data: Dataset, schema: Schema | None, owner: object) -> Dataset:
-    """Labelled actions take the schema's numbers, and the dimensions of a continuous one take its order."""
+    """Renumbers labelled actions, or reorders the dimensions of continuous ones, to match the schema."""
     own = data.schema
     if own is None or schema is None or own.has_actions_of(schema):
         return data
@@ -48,7 +48,7 @@ def with_actions_of(data: Dataset, schema: Schema | None, owner: object) -> Data
 
 
 def _with_masks_of(data: Dataset, schema: Schema) -> Dataset:
-    """The masks' columns in the order of the schema's labels. An action that the data lack is not allowed."""
+    """Reorders the masks' columns to match the schema's labels. An action that the data lack is not allowed."""
     if data.legal is None or data.next_legal is None or data.schema is None:
         return data
     own = [label(name) for name in data.schema.labels or map(str, range(data.legal.shape[1]))]

@@ -27,7 +27,7 @@ def natural_order(name: str) -> list[Any]:
 
 
 def number_label(text: str) -> str | None:
-    """One spelling for 7, 7.0 and 7,00. None for what is no number, such as the code 007."""
+    """Returns one spelling for 7, 7.0 and 7,00, or None for text that is not a number, such as the code 007."""
     if whole := _WHOLE.fullmatch(text):
         return str(int(whole[1]))
     if _FRACTION.fullmatch(text):
@@ -36,7 +36,7 @@ def number_label(text: str) -> str | None:
 
 
 def label(text: str) -> str:
-    """One spelling for a number or a word. In a code such as aB3x, case matters and is kept."""
+    """Returns the canonical spelling of a number or a word. A code such as aB3x keeps its case."""
     text = text.strip().strip("\0\u200b\ufeff")
     if number := number_label(text.replace("\u2212", "-")):
         return number
@@ -48,7 +48,7 @@ def label(text: str) -> str:
 
 
 def without_zeros(name: str) -> str:
-    """7 for the code 007. A code stands for that number where only the number is known, as in earlier runs."""
+    """Strips leading zeros, so that the code 007 matches the 7 that earlier runs stored for it."""
     return re.sub(r"^0+(?=\d+$)", "", name)
 
 
@@ -68,7 +68,7 @@ def listed(names: Any) -> str:
 
 
 def short_name(source: str) -> str:
-    """hopper-medium-v2 for that name, or for a file of that name. What was done to the data stays in the name."""
+    """Returns a dataset's short name, such as hopper-medium-v2 for a file of that name. Transforms stay in the name."""
     if derived := re.fullmatch(r"(.+?)( \[[^/]*\])", source):
         return short_name(derived[1]) + derived[2]
     scheme, _, name = source.partition(":")

@@ -14,17 +14,17 @@ _VALUE = 0
 _GAP = 1
 
 JOIN = " | "
-"""Between the parts of a label, where a discrete action has several columns."""
+"""Separates the parts of a label, where a discrete action has several columns."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """A number is one observation value, and a category is one for each level."""
+    """An observed column. A number takes one observation value, and a category takes one for each level."""
 
     name: str
     levels: tuple[str, ...] | None = None
     has_gaps: bool = False
-    """If so, a second value is 1 where the number is missing. The number is then 0, until a `Scaler` fills it."""
+    """If true, a second value marks where the number is missing. The number is 0 there until a `Scaler` fills it."""
     fill: float | None = None
     """In a run's schema, the median of the training rows."""
     untrained: tuple[str, ...] = ()
@@ -47,7 +47,7 @@ class Column:
 
 
 class Translation(NamedTuple):
-    """From observations in one schema to those in another. It works on traced arrays too."""
+    """A map from observations in one schema to those in another. It works on traced arrays too."""
 
     source: np.ndarray
     present: np.ndarray
@@ -60,6 +60,8 @@ class Translation(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
+    """The columns, category levels and action labels of a table, by which other tables are matched to it."""
+
     columns: tuple[Column, ...]
     actions: tuple[str, ...]
     """The action's columns, as they were written."""
@@ -74,7 +76,7 @@ class Schema:
             return None
         columns = tuple(map(Column.from_json, stored["columns"]))
         labels = None if stored["labels"] is None else _names(stored["labels"])
-        masks = stored["masks"]  # once only a flag
+        masks = stored["masks"]  # earlier runs stored only a flag
         return cls(columns, _names(stored["actions"]), labels, _names(masks) if masks and masks is not True else ())
 
     def to_json(self) -> dict[str, Any]:
@@ -92,7 +94,7 @@ class Schema:
 
     @property
     def gap_marks(self) -> np.ndarray:
-        """For each observation value, the place of the one that says it is missing, or else its own."""
+        """Returns for each observation value the index of its missing-value indicator, or its own if it has none."""
         places = self._places
         return np.array([places.get((name, _GAP), i) if part == _VALUE else i for (name, part), i in places.items()])
 
@@ -108,11 +110,11 @@ class Schema:
 
     @property
     def amounts(self) -> np.ndarray:
-        """The places of the values that are numbers, and no levels or gaps."""
+        """Returns the indices of the numeric values, as opposed to category levels and missing-value indicators."""
         return np.flatnonzero([part == _VALUE for _, part in self._places])
 
     def absent_from(self, observation: np.ndarray) -> np.ndarray:
-        """A mask of the values that stand for a level or a gap which none of these rows has."""
+        """Marks the values that stand for a level or a missing-value indicator which none of these rows has."""
         return np.array([part != _VALUE for _, part in self._places]) & ~observation.any(axis=0)
 
     def with_untrained(self, absent: np.ndarray) -> "Schema":
@@ -125,14 +127,14 @@ class Schema:
 
     @property
     def fills(self) -> np.ndarray:
-        """For each observation value."""
+        """Returns the fill for missing numbers, for each observation value."""
         return np.array([x.fill or 0 if part == _VALUE else 0 for x in self.columns for part in x.parts], np.float32)
 
     def has_values_of(self, other: "Schema") -> bool:
         return list(self._places) == list(other._places)
 
     def has_actions_of(self, other: "Schema") -> bool:
-        """The name of a lone action column does not matter."""
+        """Tells whether two schemas have the same actions. The name of a lone action column does not matter."""
 
         def form(schema: Schema) -> Any:
             names = schema.actions if len(schema.actions) > 1 else ()
@@ -141,7 +143,7 @@ class Schema:
         return form(self) == form(other)
 
     def translation_to(self, wanted: "Schema", own_name: object, wanted_name: object) -> Translation:
-        """Columns that are not wanted are dropped, and so are levels that `wanted` lacks."""
+        """Returns the translation to `wanted`, which drops the columns and levels that `wanted` lacks."""
         own = {column.name: column for column in self.columns}
         if absent := [x.name for x in wanted.columns if x.name not in own]:
             raise InputError(f"{own_name} lacks columns that {wanted_name} observes: {listed(absent)}")
@@ -163,7 +165,7 @@ class Schema:
         return [f"{name}={part}" for name, part in self._places.keys() - known if name in categories]
 
     def numbers_of(self, names: Any, source: object) -> np.ndarray:
-        """The number of each of these action labels."""
+        """Returns the number of each of these action labels."""
         known = {label(name): i for i, name in enumerate(self.labels or ())}
         distinct, place = np.unique(np.asarray(names, str), return_inverse=True)
         if unknown := [name for name in distinct.tolist() if label(name) not in known]:
@@ -171,21 +173,21 @@ class Schema:
         return np.array([known[label(name)] for name in distinct.tolist()], np.int32)[place]
 
     def labelled(self, action: Any) -> Any:
-        """Text, or numbers if all the labels are."""
+        """Returns the actions' labels as text, or as numbers if all the labels are numbers."""
         labels = self.labels or ()
         if not all(map(number_label, labels)):
             return np.array(labels, object)[action]
         return np.array([json.loads(str(number_label(name))) for name in labels])[action]
 
     def columns_of(self, action: np.ndarray) -> list[np.ndarray]:
-        """Actions as a table has them, with an array for each of their columns."""
+        """Returns actions as a table has them, with an array for each of their columns."""
         if not self.labels:
             return list(action.reshape(len(action), -1).T)
         parts = zip(*(name.split(JOIN, len(self.actions) - 1) for name in self.labels), strict=True)
         return [dataclasses.replace(self, labels=labels).labelled(action) for labels in parts]
 
     def __or__(self, other: "Schema") -> "Schema":
-        """Every level and label of both."""
+        """Merges two schemas, keeping every level and label of both."""
         theirs = {column.name: column for column in other.columns}
         spellings = {label(name): name for name in (*(other.labels or ()), *(self.labels or ()))}
         labels = tuple(spellings[key] for key in sorted(spellings, key=label_order))
@@ -195,5 +197,5 @@ class Schema:
 
 def _names(stored: Any) -> tuple[str, ...]:
     if not (isinstance(stored, list | tuple) and stored and all(isinstance(name, str) for name in stored)):
-        raise ValueError(f"{stored!r} is no list of names")
+        raise ValueError(f"{stored!r} is not a list of names")
     return tuple(stored)
