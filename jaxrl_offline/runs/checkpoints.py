@@ -13,7 +13,7 @@ from jaxrl_offline.runs.folder import RunFolder
 
 
 class Carry(NamedTuple):
-    """Everything that a run needs in order to continue."""
+    """A run's complete training state, from which it can continue."""
 
     state: Any
     metric_sums: dict[str, Any]
@@ -46,7 +46,7 @@ def filled(template: Any, stored: dict[str, np.ndarray], path: Path) -> Any:
 
 
 def gathered(folder: RunFolder) -> dict[str, Any]:
-    """What the stored state holds of the run's steps in the simulator."""
+    """Returns the rows that the run gathered in the simulator, from its stored state."""
     stored = arrays.read(folder.state_file) if folder.state_file.exists() and folder.record.options.online_steps else {}
     return {name: values for name, values in stored.items() if name.startswith("online/")}
 

@@ -40,7 +40,7 @@ _STATUS |= dict.fromkeys(("steps_per_second", "return_mean", "normalized_score")
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """Where a run stands. Scores are those of a finished run's last step, and None where unknown."""
+    """A run's status and scores. Scores are those of a finished run's last step, and None where unknown."""
 
     path: str
     seed: int
@@ -72,7 +72,7 @@ class RunFolder:
         return self.path / "checkpoints" / f"step-{step}.npz"
 
     def steps(self) -> list[int]:
-        """The steps whose policies are stored: those of --keep-every, and the latest."""
+        """Returns the steps whose policies are stored: those of --keep-every, and the latest."""
         latest = self.result().step
         names = (re.fullmatch(r"step-(\d+)\.npz", file.name) for file in self.path.glob("checkpoints/*"))
         # A crash can leave a kept policy past the step from which the run resumes.
@@ -111,7 +111,7 @@ class RunFolder:
         self.record = record
 
     def edited_agent(self) -> str:
-        """The message for an agent whose code is no longer the run's."""
+        """Returns the message that says that an agent's code has changed since it trained this run."""
         name = self.record.agent
         kept = next(self.code_folder.rglob(glob.escape(name)), None)
         remedy = f"Name the run's own copy, {kept}" if kept else "Restore the code"
@@ -129,7 +129,7 @@ class RunFolder:
         return Result(str(self.path), record.seed, record.config, **status)
 
     def metrics(self, having: str | None = None) -> list[dict[str, float]]:
-        """The logged rows, or only those `having` a metric, without a last one that a crash cut short."""
+        """Returns the logged rows, or only those `having` a metric. A last row that a crash cut short is left out."""
         lines = self.metrics_file.read_bytes().split(b"\n")[:-1] if self.metrics_file.exists() else []
         key = b"" if having is None else json.dumps(having).encode()
         rows = {i: _parse_object(x, f"{self.metrics_file}, line {i}") for i, x in enumerate(lines, 1) if key in x}
@@ -139,7 +139,7 @@ class RunFolder:
 
 
 def find_runs(path: str | os.PathLike) -> list[RunFolder]:
-    """The run at `path`, or every run below it."""
+    """Returns the run at `path`, or every run below it."""
     root = files.path(path)
     if (root / "config.json").is_file():
         return [RunFolder(root)]

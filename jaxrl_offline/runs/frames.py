@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 
 def results_frame(runs: str | os.PathLike | Iterable[Result | str | os.PathLike]) -> "pandas.DataFrame":
-    """A row for each run and a column for each setting, from what `train` or `sweep` returned, or from folders."""
+    """Returns a DataFrame with a row for each run and a column for each setting.
+
+    It takes what `train` or `sweep` returned, or the folders of runs.
+    """
     import pandas
 
     results: list[Result] = []

@@ -30,7 +30,7 @@ from jaxrl_offline.runs.options import Options
 from jaxrl_offline.runs.record import ACTION_FLAGS, DataRecord, RunRecord
 from jaxrl_offline.runs.support import USUAL_SHARE, Support
 
-# What a stored record may lack, with the value that stands for how its run was trained. A new setting joins these.
+# Fields that a stored record may lack, each with the value that such a run was trained with. Add new settings here.
 _ADDED_KEYS: dict = {"bfloat16": False, "agent_hash": None, "scheduled": [], "schema": None, "logged_actions": None}
 _ADDED_TO_DATA: dict = {"reading": {}, "regenerated": None, "path": None, "masked": False}
 _ADDED_OPTIONS: dict[str, Any] = {
@@ -98,7 +98,7 @@ def data_as_trained(data: Dataset, source: sources.Source, fingerprints: Collect
         return data
     for earlier in _earlier_readings(data, source):
         if earlier.fingerprint in fingerprints:
-            note = "These runs continue on their data as an earlier version read them. Train afresh to mend that."
+            note = "These runs continue on their data as an earlier version read them. Train afresh to fix that."
             return dataclasses.replace(earlier, source=data.source, env=data.env, reading=data.reading, notes=(note,))
     return data
 
@@ -122,7 +122,7 @@ def _earlier_readings(data: Dataset, source: sources.Source) -> Iterator[Dataset
 
 
 def _by_d4rls_names(stored: Mapping[str, Any], reading: Reading) -> Iterator[Dataset]:
-    """Format 1 passed over the fields that only other libraries have, such as OGBench's masks."""
+    """Reads only the fields with D4RL's names, as format 1 did. It ignored others, such as OGBench's masks."""
     known = fields.match(stored, "data", fields.D4RL_NAMES)
     if known != fields.match(stored, "data"):
         with contextlib.suppress(InputError):
@@ -147,7 +147,7 @@ def _data_in(source: Path, modified: int, fingerprint: str) -> Dataset | None:
 
 
 def is_hash_of_bytes(stored: str, file: Path) -> bool | None:
-    """Before format 3, the hash was of an agent's file with its comments, so a difference proves nothing."""
+    """Tells whether the hash covers the agent's comments too, as before format 3. A difference then proves nothing."""
     return stored == hashlib.sha256(file.read_bytes()).hexdigest() or None
 
 
@@ -172,7 +172,7 @@ def without_absent_norms(template: Any, stored: Collection[str]) -> Any:
 
 
 def support_of_normal(mean: np.ndarray, scale: np.ndarray) -> Support:
-    """Stands in for a missing support.npz, by taking the observations to be Gaussian."""
+    """Approximates a missing support.npz by taking the observations to be Gaussian."""
     from scipy import special  # slow to import, and training does not need it
 
     radius = np.sqrt(special.chdtri(len(mean), 1 - USUAL_SHARE))

@@ -1,4 +1,4 @@
-"""Holding a run's folder against other processes. The system keeps the lock, so a killed process leaves none."""
+"""Locking a run's folder against other processes. The system holds the lock, so a killed process leaves none."""
 
 import contextlib
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from jaxrl_offline.errors import InputError
 
 
 class BusyError(InputError):
-    """Another process holds the run."""
+    """Raised when another process has locked the run."""
 
 
 @contextlib.contextmanager
@@ -22,7 +22,7 @@ def locked(folder: Path) -> Iterator[None]:
     except filelock.Timeout:
         raise BusyError(f"{folder}: another process is training this run") from None
     try:
-        for leftover in folder.glob("**/.*.npz.*.partial"):  # of a trainer that was killed
+        for leftover in folder.glob("**/.*.npz.*.partial"):  # left by a trainer that was killed
             leftover.unlink()
         yield
     finally:

@@ -35,35 +35,38 @@ class Recording:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Preprocessing:
-    """What training sees of the data."""
+    """The options that change the data before training sees them."""
 
     reward_scale: float | None = static(None, above=0)
-    """Training sees this times the reward, plus --reward-shift. Reported returns stay in the data's units. Unset: 1,
-    but rewards that differ by under 0.1 or over 30 are brought to differ by 1, unless they are shifted."""
+    """Multiplies the rewards for training, before --reward-shift. Reported returns stay in the data's units. Unset: 1,
+    but rewards that differ by under 0.1 or over 30 are brought to differ by 1, unless they are shifted.
+    """
     reward_shift: float = static(0.0)
     """Added to every reward after scaling. AntMaze papers use -1."""
     standardize: bool = True
-    """Give each observation value mean 0 and deviation 1 over the training data."""
+    """Give each observation value mean 0 and standard deviation 1 over the training data."""
     std_offset: float = static(0.0, at_least=0)
-    """Added to each deviation before dividing by it. TD3+BC's authors and CORL add 0.001."""
+    """Added to each standard deviation before dividing by it. TD3+BC's authors and CORL add 0.001."""
     best_share: float = static(1.0, above=0, at_most=1)
     """Train on this share of the episodes, those with the highest returns."""
     last_rows: Literal["drop", "keep", "end"] | None = None
-    """For rows that were cut off with no successor: leave them out, let each be its own successor, or make them
-    terminal. Unset: end if they hold most of the reward, or else keep if they are over 2% of the rows."""
+    """What to do with rows that were cut off with no successor: drop them, keep each as its own successor, or end the
+    episode there. Unset: end if they hold most of the reward, else keep if they are over 2% of the rows, else drop.
+    """
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FineTuning:
-    """How a run learns during its --online-steps."""
+    """The options for online fine-tuning, during --online-steps."""
 
     offline_share: float = static(0.5, at_least=0, at_most=1)
     """Share of each batch that comes from the log during --online-steps. The rest is what the run has gathered."""
     updates_per_step: int = static(1, at_least=1, at_most=1000)
     """Gradient steps after each of --online-steps."""
     explore_noise: float = static(0.1, at_least=0, at_most=1)
-    """During --online-steps, for a policy with no randomness of its own: the deviation of the noise on its actions,
-    as a share of half their range, or the chance of a uniform discrete one."""
+    """Exploration during --online-steps, for a deterministic policy: the standard deviation of the action noise, as a
+    share of half the action range, or the probability of a uniform discrete action.
+    """
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,7 +76,7 @@ class Sweepable(FineTuning, Preprocessing):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options(Sweepable, Recording):
-    """Length, seeds, data, evaluation and saving."""
+    """A run's options: its length, seeds, data, evaluation and saving."""
 
     env: str | None = None
     """Simulator to evaluate in: a Gymnasium id, a task such as d4rl:hopper or ogbench:NAME, or none. Unset: the
@@ -81,32 +84,32 @@ class Options(Sweepable, Recording):
     steps: int = static(1_000_000, at_least=0, at_most=_MOST_STEPS)
     """Gradient steps on the log alone. A larger number extends a finished run."""
     online_steps: int = static(0, at_least=0)
-    """Then go on for this many steps in the simulator, learning from them too. A larger number extends a run."""
+    """Steps of fine-tuning in the simulator, after --steps. A larger number extends a run."""
     seeds: tuple[int, ...] = static((0,), at_least=0, below=2**32)
-    """One run for each."""
+    """Random seeds, with one run for each."""
     action_low: tuple[float, ...] | None = None
     """Lower action bounds, one or one for each dimension. Unset: from the simulator, else from the data."""
     action_high: tuple[float, ...] | None = None
-    """Upper action bounds, likewise."""
+    """Upper action bounds, given like --action-low."""
     num_actions: int | None = static(None, at_least=1)
-    """Declares the actions discrete. Unset: from the simulator, else from the data."""
+    """Number of actions, which declares them discrete. Unset: from the simulator, else from the data."""
     bfloat16: bool = False
     """Train with the products between hidden layers in bfloat16, which is faster where the hardware has it."""
 
     matmul_precision: Literal["default", "high", "highest"] | None = None
-    """Of float32 products on a GPU or TPU. Unset: what a resumed run had, or else JAX's current setting."""
+    """Precision of float32 products on a GPU or TPU. Unset: what a resumed run had, or else JAX's current setting."""
     holdout: float = static(0.0, at_least=0, below=1)
     """Keep this share of the episodes out of training, for ope policy. With --cluster, whole clusters are kept."""
     holdout_by: Literal["random", "time"] = "random"
-    """time holds out the episodes that began last."""
+    """How held-out episodes are chosen: at random, or by time, which takes those that began last."""
     holdout_seed: int = static(0, at_least=0)
-    """Fixes the random choice, which all seeds and agents share."""
+    """Seed of the random choice of held-out episodes, which all seeds and agents share."""
     init_from: str | None = None
-    """Start from the weights and normalisers of this run, or of each seed's own among these runs."""
+    """Start from this run's weights and normalisers. Given a folder of seeds, each seed starts from its own."""
 
     @property
     def total_steps(self) -> int:
-        """Gradient steps, offline and online."""
+        """The total number of gradient steps, offline and online."""
         return self.steps + self.online_steps * self.updates_per_step
 
     def check(self) -> None:
@@ -130,4 +133,4 @@ class Options(Sweepable, Recording):
 
 
 LEARNING_OPTIONS = (*vars(Sweepable()), "holdout", "holdout_by", "holdout_seed", "init_from")
-"""Beside the agent's settings, the simulator and the action space, these make one run differ from another."""
+"""The options that change what is learned, besides the agent's settings, the simulator and the action space."""

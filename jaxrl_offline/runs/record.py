@@ -63,7 +63,7 @@ class RunRecord:
     config: dict[str, Any]
     """The agent's settings, as JSON has them."""
     scheduled: tuple[str, ...]
-    """The settings that were left to follow the run's length."""
+    """The settings that were left unset, and so depend on the run's length."""
     options: Options
     """The run's options. The simulator and the seed are in `env` and `seed`."""
     env: str | None
@@ -137,7 +137,7 @@ class RunRecord:
 
     @property
     def flat_settings(self) -> dict[str, Any]:
-        """Everything that tells one method from another, in one dict."""
+        """Returns every setting that tells one method from another, in one dict."""
         options = self.options
         names = *LEARNING_OPTIONS, "online_steps", "steps", "eval_episodes", "bfloat16"
         others = {name: getattr(options, name) for name in names}

@@ -17,7 +17,7 @@ _PRECISIONS = {"bfloat16": "default", "tensorfloat32": "high", "float32": "highe
 
 
 def resolve(agent: registry.Definition, config: Any, keywords: dict[str, Any]) -> tuple[Any, Options]:
-    """A checked config and options. A keyword is one of `Options`, or else one of the agent's settings."""
+    """Returns a checked config and options. Each keyword is a field of `Options`, or else of the agent's config."""
     options = Options()
     if isinstance(config, str | os.PathLike):
         stored = StoredSettings.read(config)
@@ -37,14 +37,14 @@ def resolve(agent: registry.Definition, config: Any, keywords: dict[str, Any]) -
 
 @dataclasses.dataclass(frozen=True)
 class StoredSettings:
-    """What --config repeats."""
+    """The settings of a stored run, which --config repeats."""
 
     folder: RunFolder
     seeds: tuple[int, ...]
 
     @classmethod
     def read(cls, path: str | os.PathLike) -> "StoredSettings":
-        """From a config.json under any name, a run, or the folder of one setting's seeds."""
+        """Reads the settings from a config.json under any name, a run, or the folder of one setting's seeds."""
         place = files.path(path)
         if place.is_file():
             folders = [RunFolder(place.parent)]
@@ -63,7 +63,7 @@ class StoredSettings:
         return name
 
     def config_for(self, agent: registry.Definition) -> Any:
-        """Settings that followed the run's length do so again."""
+        """Returns the stored config for this agent. Settings that depended on the run's length are left unset again."""
         if (name := registry.name_of(agent)) != self.folder.record.agent:
             raise InputError(f"{self.folder.config_file} holds settings of {self.folder.record.agent}, not of {name}")
         fields = self.folder.record.config | dict.fromkeys(self.folder.record.scheduled)

@@ -14,7 +14,7 @@ _OF_SPELLING = "decimal", "date_order", "sheet"
 
 
 def reading_of(record: RunRecord, source: sources.Source) -> dict[str, Any]:
-    """The keywords of `load_dataset`. Another table takes the run's columns, but not how its cells are spelled."""
+    """Returns the keywords for `load_dataset`. Another table takes the run's columns, but not its cell formats."""
     stored = record.data.reading
     schema = record.schema
     if isinstance(source, str | os.PathLike) and files.path(source) == Path(record.data.source):

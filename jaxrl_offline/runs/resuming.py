@@ -33,7 +33,7 @@ def as_before(data: Dataset, source: Source, options: Options, earlier: Sequence
 
 
 def check_seeds_unchanged(out: Path, wanted: RunRecord, agent: registry.Definition) -> None:
-    """Checks every seed in `out`, asked for or not, because what stands side by side gets averaged."""
+    """Checks every seed in `out`, requested or not, because the seeds in one folder are averaged."""
     if (out / "config.json").exists():
         raise InputError(f"{out} is a single run. Give --out the folder that holds its seed-N folders")
     for folder in seeds_in(out):
@@ -67,7 +67,7 @@ def seeds_in(out: Path) -> list[RunFolder]:
 
 
 def check_length(folder: RunFolder, step: int, options: Options) -> None:
-    """Refuses to go on from `step` if the steps up to it would have been other ones."""
+    """Refuses to continue from `step` if the requested lengths would have changed the steps before it."""
     switch = folder.record.online_from
     if switch is not None and step > switch and options.steps != switch:
         raise InputError(f"{folder.path} went online at step {switch:,}, so it needs --steps {switch}")

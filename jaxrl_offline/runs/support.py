@@ -15,7 +15,9 @@ USUAL_SHARE = 0.99
 
 
 class Support(NamedTuple):
-    """The centres of clusters (Lloyd 1982), in standard units. They are averages, so a run holds no copy of the log."""
+    """The support of the training data, as the centres of clusters (Lloyd 1982), in standard units. They are averages,
+    so a run holds no copy of the log.
+    """
 
     mean: np.ndarray
     scale: np.ndarray
@@ -24,7 +26,7 @@ class Support(NamedTuple):
 
     @classmethod
     def of(cls, data: Dataset, scaler: Scaler) -> "Support":
-        """Half of a sample places the centres, and the other half says how far from them a usual row lies."""
+        """Fits the centres to half of a sample, and measures the usual distance from them on the other half."""
         rng = np.random.default_rng(0)
         observation = data.steps.observation
         rows = scaler.filled(observation[rng.choice(len(observation), min(len(observation), _SAMPLE), False)])
@@ -41,7 +43,7 @@ class Support(NamedTuple):
         return cls(mean, scale, centres, np.sqrt(np.float32(max(usual, 0.01))))
 
     def distance(self, observation: np.ndarray) -> np.ndarray:
-        """To the nearest centre, with any gaps filled first. One training row in a hundred is farther than 1."""
+        """Returns the distance to the nearest centre, with missing values filled. 1% of training rows are beyond 1."""
         nearest = _squared_distances((observation - self.mean) / self.scale, self.centres).min(axis=1)
         return np.sqrt(nearest.clip(0)) / self.radius
 

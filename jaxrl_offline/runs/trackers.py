@@ -16,7 +16,7 @@ _LONGEST_NAME = 128
 
 
 def chosen(options: Options, run: Path, record: RunRecord) -> Iterator[contextlib.AbstractContextManager[Send]]:
-    """Each tracker is sent every row from the first, also when the run resumes."""
+    """Returns the trackers that the options ask for. Each is sent every row, also when the run resumes."""
     if options.tensorboard:
         yield _tensorboard(run / "tensorboard")
     if options.wandb:
@@ -40,7 +40,7 @@ def _tensorboard(folder: Path) -> Iterator[Send]:
 
 
 def _id_of(folder: Path) -> str:
-    """Kept with the run, so that a folder that is trained afresh is a new run there too."""
+    """Returns the tracker's id for a run. It is stored in the folder, so a folder trained afresh gets a new one."""
     file = folder / "wandb-id.txt"
     if not file.exists():
         file.write_text(secrets.token_hex(8))

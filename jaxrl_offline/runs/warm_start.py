@@ -36,7 +36,7 @@ class WarmStart:
         return self.folders[0].record
 
     def logged_actions_for(self, data: Dataset) -> np.ndarray | None:
-        """Those that the run's networks know, if they are not the whole space."""
+        """Returns the discrete actions that the run's networks know, if they are not the whole space."""
         if (known := self.record.logged_actions) is None:
             return None
         if len(new := np.setdiff1d(data.steps.action, known)):
@@ -61,7 +61,7 @@ class WarmStart:
         return dataclasses.replace(scaler, **taken)
 
     def weights_for(self, agent: registry.Definition, config: Any, spec: Spec, seed: int) -> dict[str, np.ndarray]:
-        """The arrays to take over, by their names in the agent's state. A field is taken whole or not at all."""
+        """Returns the arrays to copy, by their names in the agent's state. A field is taken whole or not at all."""
         folder = self._folder_for(seed)
         activation = self.record.config.get("activation", "relu")
         if getattr(config, "activation", activation) != activation:
@@ -92,7 +92,7 @@ class WarmStart:
 
 
 def _weight_shapes(agent: registry.Definition, config: Any, spec: Spec) -> dict[str, dict[str, tuple]]:
-    """By field. Counters, optimisers and what an agent keeps for each row of the data are no weights."""
+    """Returns the shapes of the weights by field, leaving out counters, optimisers and per-row arrays."""
     fields: dict[str, dict[str, tuple]] = {}
     derived = agent.make(config, spec).derived_fields
     for name, leaf in state_shapes.of(agent, config, spec).fixed.items():
@@ -107,7 +107,7 @@ def _is_weight(name: str, leaf: Any) -> bool:
 
 
 def _stored_field(stored: dict[str, np.ndarray], field: str) -> dict[str, np.ndarray]:
-    """A target network that the other agent lacks starts as a copy of its online one."""
+    """Returns the stored field to copy. A target network that the other agent lacks is copied from its online one."""
     for prefix in field, f"{field.removeprefix('target_')}/params":
         found = {
             field + name.removeprefix(prefix): x

@@ -1,1 +1,1 @@
-"""Recognising the rows that trained a run, so that they never judge it."""
+"""Detecting leakage: recognising the rows that trained a run, so that it is never evaluated on them."""

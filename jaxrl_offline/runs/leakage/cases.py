@@ -1,4 +1,4 @@
-"""Knowing training rows by their observations alone: exactly, or nearly, as after rounding or in other units."""
+"""Recognising training rows by their observations alone: exactly, or nearly, as after rounding or in other units."""
 
 import math
 from typing import NamedTuple
@@ -20,18 +20,18 @@ _RATIOS = 0.1, 0.6
 
 
 class Cases(NamedTuple):
-    """A case is an observation, or a person's fixed features where the data have people."""
+    """A fingerprint of the training cases: the observations, or people's fixed features where the data have people."""
 
     columns: np.ndarray
     are_people: np.ndarray
     are_distinct: np.ndarray
-    """False where cases recur by chance, as a small world's states do."""
+    """False where cases recur by chance, as the states of a small environment do."""
     hashes: np.ndarray
-    """Of the training cases, sorted. Kept for tables and for people, and only if cases are distinct."""
+    """Sorted hashes of the training cases. They are kept for tables and for people, and only if cases are distinct."""
     mean: np.ndarray
     scale: np.ndarray
     probes: np.ndarray
-    """A sample of the training cases, as fewer mixtures than they have values, so that no row can be solved for."""
+    """A sample of the training cases, projected to fewer dimensions so that no row can be recovered."""
     spacing: np.ndarray
     """Each probe's distance to the nearest training case of another cluster."""
     rows: np.ndarray
@@ -41,7 +41,10 @@ class Cases(NamedTuple):
 
     @classmethod
     def all_of(cls, data: Dataset, trained: np.ndarray) -> list["Cases"]:
-        """By all values, and by a table's numbers alone, as its levels may be renamed. `trained` masks the episodes."""
+        """Fingerprints the episodes that `trained` marks: by all values, and by a table's numbers alone.
+
+        The second still matches if the levels of categories are renamed.
+        """
         data = clusters.with_found(data)
         cluster = clusters.of_found(data)
         compared = [np.arange(data.steps.observation.shape[1])]
@@ -71,7 +74,7 @@ class Cases(NamedTuple):
         return cls(columns, *kinds, hashes, mean, scale, *nearness, _layout(data))
 
     def among(self, observation: np.ndarray) -> np.ndarray:
-        """A mask of the rows that are exactly training cases."""
+        """Marks the rows that are exactly training cases."""
         if not len(self.hashes):
             return np.zeros(len(observation), bool)
         hashes = hashing.hashes_of(observation[:, self.columns])
@@ -81,11 +84,11 @@ class Cases(NamedTuple):
         return self.are_in_place(data) or (self._tell_of(data) and self.are_near(data))
 
     def _tell_of(self, data: Dataset) -> bool:
-        """Whether meeting a case again shows that the data were seen."""
+        """Tells whether a repeated case is evidence that the data were trained on."""
         return bool(self.are_distinct) and not (self.are_people and clusters.are_waived(data))
 
     def are_in_place(self, data: Dataset) -> bool:
-        """Whether these are the same rows in the same order, whatever their digits and units."""
+        """Tells whether these are the same rows in the same order, whatever their digits and units."""
         has_same_ends, has_same_actions = self.layout == _layout(data)
         # The states of a balanced design come in the same order in every log.
         if not (has_same_ends and (self._tell_of(data) or has_same_actions)):
@@ -105,7 +108,7 @@ class Cases(NamedTuple):
         return False
 
     def are_near(self, data: Dataset) -> bool:
-        """Whether the data's rows come closer to the training cases than to those of their own other clusters."""
+        """Tells whether the rows are closer to the training cases than to the rows of their own other clusters."""
         if (cluster := clusters.of(data)).max() < _FEWEST_CLUSTERS:
             return False
         rows = data.episode_starts if self.are_people else np.arange(len(data.usable))
@@ -127,7 +130,7 @@ class Cases(NamedTuple):
 
 
 def _features_of_people(data: Dataset, cluster: np.ndarray, compared: np.ndarray) -> np.ndarray | None:
-    """The columns by which a policy could tell the clusters apart: exact ones if they suffice, or else near ones."""
+    """Finds the columns by which a policy could tell clusters apart: constant ones, or else nearly constant ones."""
     if data.episode_clusters is None:
         return None
     starts = data.steps.observation[data.episode_starts]
@@ -139,7 +142,7 @@ def _features_of_people(data: Dataset, cluster: np.ndarray, compared: np.ndarray
 
 
 def _distinct(hashes: np.ndarray, cluster: np.ndarray) -> np.ndarray | None:
-    """Those of one cluster alone, or None if a new cluster would often have one of them (Good 1953)."""
+    """Returns the cases unique to one cluster, or None if a new cluster would often repeat one (Good 1953)."""
     order = np.lexsort((cluster, hashes))
     is_first = np.append(True, (np.diff(hashes[order]) != 0) | (np.diff(cluster[order]) != 0))
     distinct, count = np.unique(hashes[order[is_first]], return_counts=True)
@@ -148,7 +151,7 @@ def _distinct(hashes: np.ndarray, cluster: np.ndarray) -> np.ndarray | None:
 
 
 def _exceeds(is_close: np.ndarray, cluster: np.ndarray, expected: float) -> bool:
-    """Twice the expected share, by three standard errors. Probes that match one cluster count as one."""
+    """Tests for twice the expected share, by three standard errors. Probes that match one cluster count as one."""
     excess = is_close - 2 * expected - 1 / len(is_close)
     variance = np.square(np.bincount(cluster, excess - excess.mean())).sum()
     return len(np.unique(cluster[is_close])) >= _FEWEST_CLUSTERS and excess.sum() > 3 * np.sqrt(variance)
@@ -157,7 +160,7 @@ def _exceeds(is_close: np.ndarray, cluster: np.ndarray, expected: float) -> bool
 def _two_nearest(
     queries: np.ndarray, points: np.ndarray, cluster: np.ndarray, apart_from: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The distances to the two nearest clusters, and the nearer one. `apart_from` is each query's own."""
+    """Returns the distances to the two nearest clusters, and the nearer one. `apart_from` is each query's own."""
     found = []
     lengths = np.square(points).sum(axis=1)
     for block in np.array_split(np.arange(len(queries)), 1 + len(queries) * len(points) // _DISTANCES_AT_ONCE):
@@ -175,7 +178,7 @@ def _two_nearest(
 
 
 def _mixtures(standard: np.ndarray) -> np.ndarray:
-    """A fixed orthogonal projection. Stored runs depend on it."""
+    """Returns a fixed orthogonal projection. Stored runs depend on it."""
     width = standard.shape[1]
     size = min(math.ceil(2 * width / 3), _MOST_MIXTURES)
     numbers = hashing.hashes_of(np.arange(width * size)[:, None]).reshape(width, size) / 2.0**64 - 0.5

@@ -1,4 +1,4 @@
-"""Which episodes a run learned from and which it held out, so that it is never judged on the former unawares."""
+"""Fingerprints of the episodes that a run trained on and held out, so that leakage into evaluation is detected."""
 
 import dataclasses
 import functools
@@ -22,19 +22,20 @@ from jaxrl_offline.runs.record import DataRecord
 @dataclasses.dataclass
 class TrainingFingerprint:
     row_fingerprints: list[RowFingerprint]
-    """Of its own training data first, and then of those of the runs that it started from. Each has two, with and
-    without the rewards, since a log that is read with another reward has still been seen."""
+    """Fingerprints of the run's own training data, and then of the data of the runs that it started from. Each has two,
+    with and without the rewards, since a log that is read with another reward has still been seen.
+    """
     held_out: np.ndarray
     """The numbers of the held-out episodes, in the file that it was given."""
     held_out_hashes: np.ndarray
     digest: np.ndarray
-    """Of all the episodes of that file, in any order."""
+    """A hash of all the episodes of that file, which ignores their order."""
     complete: bool = True
-    """False if it started from a run that has no record."""
+    """False if the run started from another that has no fingerprint."""
     held_out_without_rewards: np.ndarray | None = None
-    """Hashes too. Earlier records lack them."""
+    """Hashes of the held-out episodes without their rewards. Earlier records lack them."""
     cases: Sequence[Cases] = ()
-    """Its own first, as with the traces. Earlier records lack them."""
+    """Fingerprints of the training cases, with the run's own first. Earlier records lack them."""
     _saved: Path | None = None
 
     @classmethod
@@ -42,7 +43,7 @@ class TrainingFingerprint:
         hashes = hashing.episode_hashes(data)
         seen = select_episodes(data, ~held_out, None) if held_out.any() else data
         has_repeats = len(np.unique(hashes)) < len(hashes)  # without any, the rows need no second hashing
-        # A log is known by the rows that it has only once.
+        # A log is recognised by the rows that occur only once in it.
         if has_repeats and (copies := hashing.copies(seen)) is not None:
             seen = select_episodes(seen, np.sort(np.unique(copies, return_index=True)[1]), None)
         row_fingerprints = [RowFingerprint.of(seen), RowFingerprint.of(seen, rewards=False)]
@@ -58,7 +59,7 @@ class TrainingFingerprint:
 
     @classmethod
     def read(cls, folder: RunFolder, at_hand: Dataset | None = None) -> "TrainingFingerprint | None":
-        """A run of format 1 has no record, and then its dataset stands in if it is at hand or still in its place."""
+        """Reads a run's fingerprint. Format 1 stored none, so it is computed from the run's dataset if available."""
         if not folder.episodes_file.exists():
             return cls.of_training_data(folder.record.data, at_hand)
         found = folder.episodes_file.stat()
@@ -92,7 +93,7 @@ class TrainingFingerprint:
         return cls(row_fingerprints, *known_by, bool(stored["complete"]), stored.get("held_out_without_rewards"), cases)
 
     def save(self, path: Path) -> None:
-        """The runs of one process share a single file on disk, since a large log's record can reach megabytes."""
+        """Saves the fingerprint. The runs of one process share one file on disk, since it can reach megabytes."""
         if self._saved is None or not self._saved.exists():
             fields = {name: value for name, value in vars(self).items() if name not in ("_saved", "row_fingerprints")}
             # These two keep the names that the format began with.
@@ -106,7 +107,7 @@ class TrainingFingerprint:
             shutil.copyfile(self._saved, path)
 
     def is_in(self, identity: Identity) -> bool:
-        """Whether a dataset holds any of what the run learned from."""
+        """Tells whether a dataset holds any of the run's training data."""
         if self.digest == identity.hashes.sum() or any(map(identity.overlaps, self.row_fingerprints)):
             return True
         if self.people_among(identity.data).any():
@@ -114,7 +115,7 @@ class TrainingFingerprint:
         return any(identity.once(own.probes.tobytes(), own.are_in) for own in self.cases)
 
     def people_among(self, data: Dataset) -> np.ndarray:
-        """A mask of the episodes whose people the run learned from."""
+        """Marks the episodes whose people the run learned from."""
         known = np.zeros(len(data.episode_ends), bool)
         for own in self.cases:
             if own.are_people and not clusters.are_waived(data):
@@ -122,24 +123,24 @@ class TrainingFingerprint:
         return known
 
     def cases_among(self, observation: np.ndarray) -> np.ndarray:
-        """A mask of the rows that are exactly training cases."""
+        """Marks the rows that are exactly training cases."""
         return np.any([np.zeros(len(observation), bool), *(own.among(observation) for own in self.cases)], axis=0)
 
     def judges_among(self, identity: Identity) -> np.ndarray | None:
-        """A mask of the episodes that may judge the run, if the dataset holds others too and it can tell them apart."""
+        """Marks the episodes that may evaluate the run, if the dataset holds others too and they can be told apart."""
         if (known := self.people_among(identity.data)).any():
             return ~known
         return self.held_out_among(identity) if len(self.held_out) and self.is_in(identity) else None
 
     def trained_among(self, data: Dataset) -> np.ndarray:
-        """A mask of the episodes that may have trained the run."""
+        """Marks the episodes that may have trained the run."""
         known = np.logical_or.reduceat(self.cases_among(data.steps.observation), data.episode_starts)
         if known.all() or not self.is_in(Identity(select_episodes(data, ~known, None))):
             return known
         return known | ~self.held_out_among(Identity(data)) if len(self.held_out) else np.ones_like(known)
 
     def held_out_among(self, identity: Identity) -> np.ndarray:
-        """A mask of the dataset's episodes that the run held out."""
+        """Marks the dataset's episodes that the run held out."""
         bare = self.held_out_without_rewards
         if (
             self._are_in_place(self.held_out_hashes, identity.hashes)
@@ -161,7 +162,7 @@ class TrainingFingerprint:
 def leakage_warnings(
     fingerprint: TrainingFingerprint | None, identity: Identity, assume_unseen: bool = False
 ) -> list[str]:
-    """Why a dataset cannot judge a run that has this record, or none."""
+    """Returns the warnings about leakage from evaluating a run on a dataset. The run may have no fingerprint."""
     if fingerprint and fingerprint.people_among(identity.data).any():
         return [
             "it was trained on the people that it is judged on, going by their fixed features. "

@@ -17,7 +17,7 @@ _ROUNDED_BITS = 12
 
 
 def find_episodes(wanted: np.ndarray, hashes: np.ndarray) -> np.ndarray:
-    """A mask of the `hashes` that are `wanted`. Equal episodes are interchangeable, so only as many as asked for."""
+    """Marks the `hashes` that are `wanted`. Equal episodes are interchangeable, so no more than wanted are marked."""
     wanted = np.sort(wanted)
     shuffled = np.random.default_rng(0).permutation(len(hashes))
     order = shuffled[np.argsort(hashes[shuffled], kind="stable")]
@@ -41,7 +41,7 @@ class Sketch(NamedTuple):
         return cls(distinct[:_SKETCH_SIZE].copy(), counts[:_SKETCH_SIZE].copy())
 
     def counts_beside(self, other: "Sketch") -> np.ndarray:
-        """Both sketches' counts, (2, hashes), over the range of hashes that both cover."""
+        """Returns both sketches' counts, (2, hashes), over the range of hashes that both cover."""
         every = np.union1d(self.hashes, other.hashes)
         for sketch in self, other:
             if len(sketch.hashes) == _SKETCH_SIZE:
@@ -53,7 +53,7 @@ class Sketch(NamedTuple):
 
 
 class RowFingerprint(NamedTuple):
-    """Half a megabyte at most, by which a dataset's rows are known again."""
+    """A fingerprint of at most half a megabyte, by which a dataset's rows are recognised."""
 
     rows: Sketch
     shingles: Sketch
@@ -67,7 +67,7 @@ class RowFingerprint(NamedTuple):
         return cls(Sketch.of(rows), Sketch.of(shingles))
 
     def overlaps(self, other: "RowFingerprint") -> bool:
-        """Whether the two share more than independent logs of one world would."""
+        """Tells whether the two share more rows than independent logs of one environment would."""
         return self.shares_rare_rows(other) or _too_alike(self.rows.counts_beside(other.rows))
 
     def shares_rare_rows(self, other: "RowFingerprint") -> bool:
@@ -78,14 +78,14 @@ class RowFingerprint(NamedTuple):
 
 
 class Identity:
-    """What a dataset is known by, worked out when first asked for."""
+    """A dataset's hashes and fingerprints, each computed on first use."""
 
     def __init__(self, data: Dataset) -> None:
         self.data = data
         self._answers: dict[bytes, bool] = {}
 
     def once(self, key: bytes, question: Callable[[Dataset], bool]) -> bool:
-        """The runs of a sweep all ask the same."""
+        """Caches a result, since the runs of a sweep all ask for the same."""
         if key not in self._answers:
             self._answers[key] = question(self.data)
         return self._answers[key]
@@ -107,12 +107,15 @@ class Identity:
         return RowFingerprint.of(self.data, rewards=False)
 
     def overlaps(self, fingerprint: RowFingerprint) -> bool:
-        """With a fingerprint of either kind. Without rewards, counts are no sign: a balanced design repeats them."""
+        """Tests for overlap with a fingerprint, with or without rewards.
+
+        Without rewards, equal counts are no evidence, since a balanced design repeats them.
+        """
         return fingerprint.overlaps(self.fingerprint) or fingerprint.shares_rare_rows(self.fingerprint_without_rewards)
 
 
 def _share_rare_items(counts: np.ndarray, least: int) -> bool:
-    """Items that the first log holds once turn up in a new one at a rate that its pairs predict (Good 1953)."""
+    """Tests whether items that occur once in the first log recur more often than its pairs predict (Good 1953)."""
     own, theirs = counts
     repeats = np.count_nonzero(theirs[own == 1])
     by_chance = 2 * (np.sum(own == 2) + 1) * theirs.sum() / max(own.sum(), 1)
@@ -120,7 +123,7 @@ def _share_rare_items(counts: np.ndarray, least: int) -> bool:
 
 
 def _too_alike(counts: np.ndarray) -> bool:
-    """The lower tail of Pearson's test: the counts of common rows agree better than two samples can."""
+    """Tests whether the counts of common rows agree better than two samples can: the lower tail of Pearson's test."""
     common = counts[:, counts.sum(axis=0) * counts.sum(axis=1).min() > 5 * counts.sum()]
     if common.shape[1] < 2 or not common.sum(axis=1).all():
         return False
