@@ -13,7 +13,7 @@ from jaxrl_offline.errors import InputError
 
 
 def observations(values: Any, sizes: Interface) -> Any:
-    """Flat, with the observation on the last axis."""
+    """Checks observations and returns them flat, with the features on the last axis."""
     if sizes.layout and isinstance(values, Mapping | tuple):
         values = layout.flatten(values, sizes.layout)
     elif isinstance(values, Mapping):
@@ -26,7 +26,7 @@ def observations(values: Any, sizes: Interface) -> Any:
 
 
 def has_names(values: Any, schema: Schema) -> bool:
-    """Whether it is a DataFrame, a row of one or a dict of columns. One that only numbers its columns is an array."""
+    """Tells whether it is a DataFrame, a row of one or a dict of columns. Numbered columns count as an array."""
     if isinstance(values, Mapping):
         return True
     names = values.keys() if hasattr(values, "iloc") else ()
@@ -34,7 +34,7 @@ def has_names(values: Any, schema: Schema) -> bool:
 
 
 def by_name(values: Any, schema: Schema, actions: int | None) -> tuple[np.ndarray, np.ndarray | None]:
-    """Observations, and with a number of `actions` the masks, if there are columns of them."""
+    """Reads observations from named columns. Given the number of `actions`, it also reads any columns of masks."""
     import pandas as pd
 
     from jaxrl_offline.io.tables.files.sources import of_frame
@@ -52,7 +52,7 @@ def is_text(values: Any) -> bool:
 
 
 def masks(legal: Any, sizes: Interface, known: Any = None) -> Any:
-    """`known` are the only actions that the policy can take, if it cannot take all."""
+    """Checks masks of legal actions. `known` are the only actions that the policy can take, if it cannot take all."""
     if legal is None:
         return None
     legal = _vectors(legal, "mask of legal actions", sizes.action_size) != 0
@@ -70,7 +70,7 @@ def actions(values: Any, sizes: Interface) -> Any:
 
 
 def keys(key: Any, batch_shape: tuple[int, ...]) -> Any:
-    """The two words of one key, or of a key for each row."""
+    """Returns the two raw words of one random key, or of a key for each row."""
     if key is None:
         return None
     typed = isinstance(key, jax.Array) and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)

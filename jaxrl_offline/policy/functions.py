@@ -31,7 +31,7 @@ class Deployed:
 
     @property
     def memory(self) -> Memory:
-        """An agent without one gets an empty memory, so that acting is written once."""
+        """Returns the agent's memory, or an empty one if it has none, so that acting is written once."""
         agent = self.agent
 
         def act(key: Array, state: Any, memory: tuple, observation: Any) -> tuple[Array, tuple]:
@@ -40,7 +40,7 @@ class Deployed:
         return agent.memory or Memory(lambda state: (), act)
 
     def known(self, legal: Array) -> Array:
-        """The part of a mask that is about the actions that the networks know."""
+        """Returns the columns of a mask for the actions that the networks know."""
         return legal if self.scaler.logged_actions is None else legal[..., self.scaler.logged_actions]
 
     def seen(self, observation: Array, legal: Array | None) -> Any:
@@ -51,7 +51,7 @@ class Deployed:
 
 @functools.partial(jax.jit, static_argnames="name")
 def ask(policy: Deployed, name: str, observation: Array, legal: Array | None, *action: Array) -> Array:
-    """probs, log_prob or q_values."""
+    """Calls the agent's `probs`, `log_prob` or `q_values`."""
     scaler = policy.scaler
     answer = getattr(policy.agent, name)(
         policy.state, policy.seen(observation, legal), *map(scaler.standard_action, action)
@@ -79,13 +79,13 @@ def sample(policy: Deployed, observation: Array, legal: Array | None, key: Array
 
 @jax.jit
 def act_on_batch(policy: Deployed, observation: Array, legal: Array | None) -> Array:
-    """For an agent with neither noise nor memory."""
+    """Acts on a whole batch at once, for an agent with neither noise nor memory."""
     return policy.scaler.user_action(policy.agent.act(jax.random.key(0), policy.state, policy.seen(observation, legal)))
 
 
 @jax.jit
 def act_by_row(policy: Deployed, memory: Any, observation: Array, legal: Array | None, key: Any) -> tuple[Array, Any]:
-    """Each row acts alone, so that its action cannot depend on its place. Without a key, all rows share key 0."""
+    """Acts on each row alone, so that its action cannot depend on its position. Without a key, all rows share key 0."""
     batch = observation.shape[:-1]
     memory = start(policy, batch) if memory is None else memory
 
@@ -107,13 +107,13 @@ def start(policy: Deployed, batch: tuple[int, ...]) -> Any:
 
 @jax.jit
 def observe(policy: Deployed, memory: Any, action: Array, reward: Array) -> Any:
-    """`reward` is as training saw it."""
+    """Updates the memory after a step. `reward` is scaled and shifted as in training."""
     remember = _over(reward.shape, functools.partial(policy.memory.observe, policy.state))
     return remember(memory, policy.scaler.standard_action(action), reward)
 
 
 def uses_noise(policy: Deployed) -> bool:
-    """Whether the key can reach the action or the memory."""
+    """Tells whether the key can affect the action or the memory."""
     seen = jnp.zeros(policy.spec.observation_size)
 
     def act(key: Array, state: Any) -> Any:

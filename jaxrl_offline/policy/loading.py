@@ -82,5 +82,5 @@ def _agent_of(folder: RunFolder, given: Any) -> registry.Definition:
     if (is_same := has_same_code(agent, folder.record)) is False:
         raise InputError(folder.edited_agent())
     if is_same is None and folder.record.agent_hash:
-        _log.warning(f"{name} may have changed since it trained {folder.path}, whose hash cannot tell.")
+        _log.warning(f"{name} may have changed since it trained {folder.path}, but the stored hash is too old to tell.")
     return agent

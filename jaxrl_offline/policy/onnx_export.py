@@ -89,7 +89,7 @@ def _converted(policy: Policy, inputs: dict[str, np.ndarray]) -> Any:
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """The converter remarks on its own workings. What matters is checked by running the model."""
+    """Silences the converter's own messages. Its result is checked by running the model instead."""
     logger = logging.getLogger("onnx_ir")
     level = logger.level
     logger.setLevel(logging.ERROR)

@@ -30,20 +30,20 @@ if TYPE_CHECKING:
 _VALUES_AT_ONCE = 2**22
 _ROWS_AT_ONCE = 4096
 _MOST_ACTIONS_SHOWN = 50
-_LARGEST_LOG = 50_000_000  # bytes. A larger one is never held whole
+_LARGEST_LOG = 50_000_000  # In bytes. A larger table is never held whole.
 
 
 @dataclasses.dataclass(frozen=True)
 class Predicted:
     rows: int
     columns: list[str]
-    """Those that were added."""
+    """The names of the columns that were added."""
     actions: dict[Any, int]
     """How often each discrete action was chosen."""
     far_rows: int
-    """With a distance above 1."""
+    """The number of rows that are out of distribution, with a distance above 1."""
     unseen: dict[str, int]
-    """For each column, the rows with a level or a gap that training never saw."""
+    """For each column, the number of rows with a level or a missing value that training never saw."""
 
 
 def predict_table(
@@ -79,7 +79,7 @@ def predict_frame(policy: "Policy", frame: Any) -> Any:
 
 
 def _trained_rows(policy: "Policy", table: Any, reading: dict[str, Any]) -> np.ndarray:
-    """By their numbers, if the table is a log. Its episodes are then known in ways that single rows are not."""
+    """Returns the numbers of the training rows, if the table is a log. Episodes are easier to recognise than rows."""
     none = np.empty(0, int)
     is_large = isinstance(table, str | os.PathLike) and _bytes_of(files.path(table)) > _LARGEST_LOG
     if policy.record is None or is_large:
@@ -177,7 +177,7 @@ class _Adviser:
         return pa.table([*map(pa.array, columns), *marks], [*names, "unseen", trained_rows.COLUMN])
 
     def _marks(self, observation: np.ndarray, row_numbers: np.ndarray) -> pa.Array:
-        """Empty where the run has no full record of what it learned from."""
+        """Marks the rows that the run trained on. The marks are empty if the run has no full fingerprint."""
         if self._fingerprint is None:
             return pa.nulls(len(observation), pa.bool_())
         trained = self._fingerprint.cases_among(observation) | np.isin(row_numbers, self._trained_rows)
@@ -208,7 +208,7 @@ def _labels(action: np.ndarray, schema: Schema) -> np.ndarray:
 
 
 def _new_names(names: list[str], actions: int, table: UserTable) -> list[str]:
-    """The table keeps its own columns, the logged action among them."""
+    """Names the added columns so that the table keeps its own, including the logged action."""
     taken = set(table.names)
     found = []
     for place, name in enumerate(names):

@@ -36,7 +36,7 @@ _LACKS = {"probs": "probabilities of discrete actions", "log_prob": "density", "
 
 
 class Policy(SteppedPolicy):
-    """`policy(observation)` gives the action for one observation or a batch, and the same one every time.
+    """A trained policy. `policy(observation)` gives the action for one observation or a batch, the same every time.
 
     An agent that acts with noise draws it afresh from `key=`: one key, or one for each row. One that keeps a memory
     goes through episodes with `start`, `step` and `observe`.
@@ -78,7 +78,7 @@ class Policy(SteppedPolicy):
 
     @property
     def deployed(self) -> functions.Deployed:
-        """As one tree of arrays, for the library's own compiled functions."""
+        """The policy as one tree of arrays, for the library's own compiled functions."""
         return self._deploy(self.state, self.scaler)
 
     @property
@@ -104,17 +104,17 @@ class Policy(SteppedPolicy):
         return action
 
     def predict(self, frame: Any) -> Any:
-        """The DataFrame, followed by the columns that the command predict writes."""
+        """Returns the DataFrame with the columns that the `predict` command adds."""
         from jaxrl_offline.policy import prediction
 
         return prediction.predict_frame(self, frame)
 
     def offers(self, name: str) -> bool:
-        """Whether its agent has probs, log_prob, q_values or a distribution."""
+        """Tells whether its agent has `probs`, `log_prob`, `q_values` or a `distribution`."""
         return getattr(self._agent, name) is not None
 
     def for_data(self, data: Dataset) -> "Policy":
-        """The same policy, taking arrays in the columns of these data."""
+        """Returns the same policy, taking arrays whose columns are those of these data."""
         if self.schema is None or data.schema is None:
             return self
         if not self.schema.has_actions_of(data.schema):
@@ -130,13 +130,13 @@ class Policy(SteppedPolicy):
         return other
 
     def start(self, episodes: int | None = None) -> Any:
-        """The memory before the first step, of one episode or of a batch of them. None if the agent keeps none."""
+        """Returns the memory before the first step, for one episode or a batch. It is None if the agent keeps none."""
         if not self.has_memory:
             return None
         return functions.start(self.deployed, () if episodes is None else (episodes,))
 
     def step(self, memory: Any, observation: Any, legal: Any = None, key: Any = None) -> tuple[np.ndarray, Any]:
-        """The action, and the memory to hand to `observe`."""
+        """Returns the action, and the memory to pass to `observe`."""
         observation, legal = self._inputs(observation, legal)
         key = arguments.keys(key, observation.shape[:-1])
         if not (self.has_memory or self.uses_noise):
@@ -145,7 +145,7 @@ class Policy(SteppedPolicy):
         return _on_host(action), memory if self.has_memory else None
 
     def observe(self, memory: Any, action: Any, reward: Any) -> Any:
-        """The memory for the next step, given the action that was really taken and its reward."""
+        """Returns the memory for the next step, given the action that was really taken and its reward."""
         if not self.has_memory:
             return None
         scale, shift = self.record.reward_transform if self.record else (1.0, 0.0)
@@ -153,11 +153,11 @@ class Policy(SteppedPolicy):
         return functions.observe(self.deployed, memory, self._action(action), reward)
 
     def probs(self, observation: ArrayLike, legal: ArrayLike | None = None) -> np.ndarray:
-        """The probability of each discrete action. Calling the policy takes the likeliest."""
+        """Returns the probability of each discrete action. Calling the policy takes the likeliest."""
         return self._ask("probs", observation, legal)
 
     def sample(self, observation: ArrayLike, legal: Any = None, *, key: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Actions drawn from the stochastic policy with one key, and their log probabilities or densities.
+        """Draws actions from the stochastic policy with one key. Also returns their log probabilities or densities.
 
         An action that had to be clipped to its bounds has no density, and gets NaN.
         """
@@ -170,20 +170,24 @@ class Policy(SteppedPolicy):
         return _on_host(action), _on_host(log_prob)
 
     def log_prob(self, observation: ArrayLike, action: ArrayLike, legal: ArrayLike | None = None) -> np.ndarray:
-        """The log probability, or density in the user's units, under the stochastic policy that the agent trained."""
+        """Returns the log probability, or log density in the user's units, under the agent's stochastic policy."""
         return self._ask("log_prob", observation, legal, action)
 
     def q_values(self, observation: ArrayLike, action: ArrayLike) -> np.ndarray:
-        """Every critic's value, critic first, after --reward-scale and --reward-shift. No estimate of the return."""
+        """Returns every critic's values, with the critic first.
+
+        They are in the units of training, after --reward-scale and --reward-shift, and are not an estimate of the
+        return.
+        """
         return self._ask("q_values", observation, None, action)
 
     def q_mean_and_std(self, observation: ArrayLike, action: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """The critics' mean, and their standard deviation as a measure of uncertainty."""
+        """Returns the critics' mean, and their standard deviation as a measure of uncertainty."""
         q = self.q_values(observation, action)
         return q.mean(axis=0), q.std(axis=0)
 
     def training_fingerprint(self, at_hand: Dataset | None = None) -> TrainingFingerprint | None:
-        """Returns what its training rows are recognised by. For a run that stored none, `at_hand` may stand in."""
+        """Returns the fingerprint of its training rows. For a run that stored none, it may come from `at_hand`."""
         if self._fingerprint or not self.record:
             return self._fingerprint
         return TrainingFingerprint.of_training_data(self.record.data, at_hand)
@@ -194,13 +198,13 @@ class Policy(SteppedPolicy):
         return fingerprints.leakage_warnings(self.training_fingerprint(identity.data), identity) if self.record else []
 
     def with_state(self, state: Any) -> "Policy":
-        """The same agent with other parameters, without compiling again."""
+        """Returns the same agent with other parameters, without compiling again."""
         other = copy.copy(self)
         other.state = jax.device_put(arrays.without_training_state(state, self._agent.policy_fields))
         return other
 
     def with_settings(self, **changes: Any) -> "Policy":
-        """The same parameters under other settings for acting, such as dt's target_return or ifql's act_samples."""
+        """Returns the policy with other settings for acting, such as dt's target_return or ifql's act_samples."""
         make, spec, config = self._deploy.args
         for name in changes.keys() - set(self._agent.acting_settings):
             raise InputError(f"This agent does not act by {settings.flag(name)}, so that cannot change after training")
