@@ -59,7 +59,7 @@ class StackTrainer:
             writer.wait()
 
     def _precision(self) -> contextlib.AbstractContextManager:
-        """JAX's setting belongs to a thread, so each new one needs this."""
+        """Applies the precision of matrix products. JAX's setting is per thread, so each new thread needs this."""
         return jax.default_matmul_precision(None if self.matmul_precision == "default" else self.matmul_precision)
 
     def _train(self, runs: list[Run], writer: BackgroundWriter, held: contextlib.ExitStack) -> None:

@@ -20,7 +20,7 @@ NOTES = {
 
 
 def use_for(data: Dataset) -> Use:
-    """Dropping many would lose their rewards, and keep those who stop while it loses those who go on."""
+    """Chooses how to treat these rows. Dropping many would lose their rewards, and favour episodes that end."""
     is_cut = ~data.usable
     reward = data.steps.reward
     outcome = np.abs(reward - np.median(reward[data.usable]))[~data.steps.terminal]

@@ -109,7 +109,7 @@ def train_stacks(
 
 
 def _usual_precision(runs: list[Run]) -> str:
-    """That of the runs that have begun, or else JAX's in the caller's thread."""
+    """Returns the precision of the runs that have begun, or else JAX's in the caller's thread."""
     stored = (run.folder.record.options.matmul_precision for run in runs if run.folder.config_file.exists())
     return next(stored, None) or jax.default_matmul_precision.value or "default"
 

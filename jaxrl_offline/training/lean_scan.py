@@ -25,7 +25,7 @@ _TINY = 1024
 
 
 def scan(step: Step, state: Any, numbers: Array) -> tuple[Any, Any]:
-    """`jax.lax.scan(step, state, numbers)`."""
+    """Equals `jax.lax.scan(step, state, numbers)`, with fewer kernel launches."""
     parts = _Parts(step, state, numbers[0])
     if parts.jaxpr.effects:  # an agent's prints and callbacks keep their order
         return jax.lax.scan(step, state, numbers)
@@ -54,7 +54,7 @@ def scan(step: Step, state: Any, numbers: Array) -> tuple[Any, Any]:
 
 
 def bytes_held(step: Step, state: Any) -> int:
-    """For each step of a scan, beside what the step itself needs."""
+    """Returns the bytes held for each step of a scan, besides what the step itself needs."""
     parts = _Parts(step, state, jnp.int32(0))
     return sum(x.aval.size * x.aval.dtype.itemsize for x in (*parts.drawn, *parts.kept))
 
@@ -89,7 +89,7 @@ class _Parts:
         return core.jaxpr_as_fun(core.ClosedJaxpr(part, []))(*(given[x] for x in inputs))
 
     def _following(self, sources: Iterable) -> set:
-        """These variables, and all that depend on them."""
+        """Returns these variables and all that depend on them."""
         found = set(sources)
         for equation in self.jaxpr.eqns:
             if not found.isdisjoint(_variables(equation.invars)):
@@ -97,7 +97,7 @@ class _Parts:
         return found
 
     def _needed(self, wanted: Sequence, given: Any) -> tuple[list, list]:
-        """The equations that lead to `wanted` from variables that are `given` or are inputs, and those variables."""
+        """Returns the equations that lead to `wanted` from inputs and `given` variables, and those variables."""
         open_ends = dict.fromkeys(_variables(wanted))
         equations = []
         for equation in reversed(self.jaxpr.eqns):
@@ -110,7 +110,7 @@ class _Parts:
 
 
 class _Packing:
-    """Values of these variables, with those of 32 bits and up to the `largest` size joined into one vector of bits."""
+    """Packs variables of 32 bits, up to the `largest` size, into one vector of bits. The others stay as they are."""
 
     def __init__(self, variables: Sequence, largest: int) -> None:
         self._variables = variables
@@ -130,7 +130,7 @@ class _Packing:
 
 
 def _without_repeats(jaxpr: core.Jaxpr) -> core.Jaxpr:
-    """XLA merges equal operations too, but could no longer see that they are equal once their inputs have moved."""
+    """Merges equal operations. XLA does too, but could not see that they are equal once their inputs have moved."""
     earlier: dict[Any, Any] = {}
     same: dict[Any, Any] = {}
     equations = []

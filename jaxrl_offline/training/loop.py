@@ -81,7 +81,7 @@ class Loop:
         return jax.tree.map(lambda old, new: old if new is None else new, carries, changes), finite
 
     def fitting_steps(self, step: int, most: int) -> int:
-        """As many as can be taken in whole scans, or else those up to where scans can begin."""
+        """Returns how many steps fill whole scans, or else how many lead up to where scans can begin."""
         if self.scan_length > 1 and step % self._period:
             return min(most, -step % self._period)
         return most - most % self.scan_length or most
@@ -89,7 +89,7 @@ class Loop:
     def advance_in_place(
         self, configs: Any, seeds: Any, carries: Carry, replay: Replay, step: int, count: int
     ) -> Carry:
-        """For a few steps at a time: it checks nothing, and overwrites the carries that it is given."""
+        """Takes a few steps without checking them, and overwrites the carries that it is given."""
         shared = replay, np.array([step, count], np.int32)
         return self._call(self._steps, (configs, seeds, carries), shared, overwritten=(2,), length=1)
 
@@ -97,7 +97,7 @@ class Loop:
         return self._call(_is_finite, (carries,), ())
 
     def reset_metrics(self, carries: Carry, no_metrics: Carry, ahead: np.ndarray) -> Carry:
-        """Runs that are `ahead` of the others have not logged theirs, and keep them."""
+        """Resets the metrics' sums, except in runs that are `ahead` of the others and have not logged theirs."""
         if ahead.any():
             no_metrics = self._call(_where, (self.by_run(ahead), carries._replace(state=None), no_metrics), ())
         return no_metrics._replace(state=carries.state)
@@ -118,14 +118,14 @@ class Loop:
     def _advance(
         self, config: Any, seed: Array, carry: Carry, active: Array, replay: Replay, span: Array, length: int
     ) -> tuple[Carry, Array]:
-        """Arrays that the steps only read, such as a model's rollouts, come back as None. XLA would copy them."""
+        """Takes the steps. Read-only arrays, such as model rollouts, come back as None, since XLA would copy them."""
         later = _where(active, self._steps(config, seed, carry, replay, span, length), carry)
         is_constant = self._only_read(config, carry.state, replay)
         changes = later._replace(state=jax.tree.map(lambda skip, x: None if skip else x, is_constant, later.state))
         return changes, _is_finite(changes)
 
     def _only_read(self, config: Any, state: Any, replay: Replay) -> Any:
-        """For each array of the state, whether a step hands it on untouched."""
+        """Tells for each array of the state whether a step hands it on untouched."""
         key = jax.random.key(0)
         batch = self._make(config).sample(key, replay, config)
         step = self._update.trace(config, key, state, batch).jaxpr.jaxpr
@@ -161,7 +161,7 @@ class Loop:
         return self._programs[name](*own, shared)
 
     def compiled(self, function: Callable, own: tuple, shared: tuple, overwritten: tuple = ()) -> Any:
-        """`function` of one run, for a stack. It is called with the items of `own`, and then `shared`."""
+        """Compiles `function` of one run for a whole stack. It is called with the items of `own`, and then `shared`."""
 
         def stacked(*arguments: Any) -> Any:
             *own, shared = arguments
@@ -186,7 +186,7 @@ class Loop:
 def take_steps(
     updates: Sequence[Callable], agent: Agent, config: Any, run_key: Array, replay: Replay, state: Any, first: Array
 ) -> tuple[Any, Metrics]:
-    """One step with each of these updates, and their metrics side by side."""
+    """Takes one step with each of these updates, and stacks their metrics."""
     found = []
     for offset, update in enumerate(updates):
         batch_key, update_key = jax.random.split(jax.random.fold_in(run_key, first + offset + 1))
@@ -204,7 +204,7 @@ def _where(condition: Array, new: Any, old: Any) -> Any:
 
 
 def stack(trees: list[Any]) -> Any:
-    """Host trees as one tree with the run first. Python floats become float32."""
+    """Stacks host trees into one tree with the run first. Python floats become float32."""
     return jax.tree.map(lambda *xs: np.array(xs, np.float32 if isinstance(xs[0], float) else None), *trees)
 
 

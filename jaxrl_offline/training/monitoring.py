@@ -43,7 +43,7 @@ def impossible_values(
 
 
 def blown_up(row: dict[str, float], config: Any, problem: Problem) -> str | None:
-    """Values far past the rewards, and past any entropy bonus, which is about 1 at each step."""
+    """Tells whether values far exceed what the rewards allow, even with an entropy bonus of about 1 at each step."""
     horizon = 1 / max(1 - getattr(config, "discount", 0), 1e-6)
     return impossible_values(row, config, problem, _BLOWN_UP, horizon)
 
@@ -52,6 +52,7 @@ def vanished_weights(row: dict[str, float]) -> str | None:
     if not row.get("actor/weight_mean", 1) < 1e-4:
         return None
     return (
-        f"the cloning weights average {row['actor/weight_mean']:.2g} at step {row['step']:,}, so the policy learns "
-        "nothing. Raise the temperature, or bring the rewards nearer 0 with --reward-shift and --reward-scale"
+        f"the behaviour cloning weights average {row['actor/weight_mean']:.2g} at step {row['step']:,}, so the "
+        "policy learns nothing. Raise the temperature, or bring the rewards nearer 0 with --reward-shift and "
+        "--reward-scale"
     )

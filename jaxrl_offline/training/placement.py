@@ -21,15 +21,15 @@ _HEADROOM = 3
 class Placement(NamedTuple):
     devices: list[Any]
     width: int
-    """Runs in one compiled program, over all the devices."""
+    """The number of runs in one compiled program, over all the devices."""
     threads: int
-    """Stacks that train at the same time."""
+    """The number of stacks that train at the same time."""
 
 
 class RunBytes(NamedTuple):
     device: float
     host: float
-    """Its state, which the host holds while it saves."""
+    """The bytes of the run's state, which the host holds while it saves."""
 
 
 def place(runs: int, run_bytes: Callable[[], RunBytes], stack: int | None = None) -> Placement:
@@ -45,7 +45,7 @@ def place(runs: int, run_bytes: Callable[[], RunBytes], stack: int | None = None
 
 
 def place_online(runs: int, run_bytes: Callable[[], RunBytes], replay: Replay, new_rows: int) -> Placement:
-    """Each run has a simulator and a copy of the data of its own, so it takes a thread and is never stacked."""
+    """Gives each fine-tuning run a thread. It has its own simulator and copy of the data, so it is never stacked."""
     devices = jax.local_devices()[:1]
     data_bytes = sum(x.nbytes for x in jax.tree.leaves(replay)) * (1 + 2 * new_rows / replay.size)
     fitting = 1 if runs == 1 else int(_runs_that_fit(devices, RunBytes(*(x + data_bytes for x in run_bytes()))))
@@ -53,13 +53,13 @@ def place_online(runs: int, run_bytes: Callable[[], RunBytes], replay: Replay, n
 
 
 def _runs_that_fit(devices: list[Any], run: RunBytes) -> float:
-    """On each device. Virtual CPU devices share one memory."""
+    """Returns how many runs fit on each device. Virtual CPU devices share one memory."""
     on_device = min(map(free_bytes, devices)) / (len(devices) if jax.default_backend() == "cpu" else 1)
     return min(on_device / run.device, machine.memory() / 2 / len(devices) / run.host)
 
 
 def bytes_per_run(agent: Agent, config: Any, replay: Replay) -> RunBytes:
-    """An estimate that needs no compilation: the most arrays that a step holds at once, with room for XLA's order."""
+    """Estimates a run's memory without compiling: the most that a step holds at once, with a margin for XLA's order."""
     step = _traced_step(lambda: agent, config, replay)
     state = sum(map(_size, step.outvars))
     of_a_step = _HEADROOM * _peak_bytes(step)
@@ -72,7 +72,7 @@ def bytes_per_run(agent: Agent, config: Any, replay: Replay) -> RunBytes:
 
 
 def _peak_bytes(jaxpr: core.Jaxpr) -> int:
-    """If each array were freed after its last use, and none were fused away."""
+    """Returns the peak memory if each array were freed after its last use, and none were fused away."""
     uses = enumerate([*(equation.invars for equation in jaxpr.eqns), jaxpr.outvars])
     last_use = {id(variable): place for place, variables in uses for variable in variables}
     freed: collections.Counter = collections.Counter()
@@ -88,7 +88,7 @@ def _peak_bytes(jaxpr: core.Jaxpr) -> int:
 
 
 def least_bytes(make: Callable[[], Agent], config: Any, replay: Replay) -> int:
-    """The state before and after a step, and the step's largest array with its gradient."""
+    """Returns a lower bound on memory: the state before and after a step, and its largest array with its gradient."""
     step = _traced_step(make, config, replay)
     return 2 * sum(map(_size, step.outvars)) + 2 * max(_array_sizes(step))
 

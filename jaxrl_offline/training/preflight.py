@@ -23,7 +23,7 @@ _SPARSE = 0.2
 
 
 def check_size(agent: registry.Definition, config: Any, problem: Problem) -> None:
-    """Refuses a run that cannot fit, going by bounds from below."""
+    """Refuses a run that cannot fit in memory, going by lower bounds on its size."""
     sizes = {
         name: value if isinstance(value, tuple) else (value,)
         for name, value in vars(config).items()
@@ -49,7 +49,7 @@ def check_size(agent: registry.Definition, config: Any, problem: Problem) -> Non
 
 
 def _of_layers(widths: tuple[int, ...], batch_size: int) -> int:
-    """The bytes of one network's weights with their gradients and moments, and of its activations."""
+    """Returns the bytes of one network's weights with their gradients and moments, and of its activations."""
     return 16 * sum(a * b for a, b in itertools.pairwise(widths)) + 4 * batch_size * sum(widths)
 
 

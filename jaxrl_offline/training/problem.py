@@ -33,10 +33,10 @@ _log = logging.getLogger(__name__)
 @dataclasses.dataclass(frozen=True)
 class Problem:
     data: Dataset
-    """All that was given."""
+    """The whole dataset, including any held-out episodes."""
     training_data: Dataset
     held_out: np.ndarray
-    """A mask of the episodes of `data`."""
+    """Marks the episodes of `data` that are held out."""
     simulator: simulators.Simulator | None
     action_space: Space
     spec: Spec
@@ -59,7 +59,7 @@ class Problem:
             simulator = spaces.simulator_by_file_name(data, options)
         data, space, origin = spaces.with_spaces(data, simulator, options, warm_start)
         if simulator is None:
-            _refuse_stray_cells(data, origin == spaces.FROM_RANGE, options.standardize)
+            _refuse_outliers(data, origin == spaces.FROM_RANGE, options.standardize)
 
         held_out, training_data = _episodes_to_learn_from(data, options, note)
         scaler = Scaler.fit(training_data, space, options.standardize, options.std_offset)
@@ -90,7 +90,7 @@ class Problem:
 
     @functools.cached_property
     def replay(self) -> Replay:
-        """Made on first use, so that planning a sweep claims no accelerator."""
+        """The data on the device. They are put there on first use, so that planning a sweep claims no accelerator."""
         return Replay.create(self.training_data, self.scaler, *self.reward_transform)
 
     @property
@@ -123,7 +123,7 @@ class Problem:
 
     @property
     def reference_returns(self) -> tuple[float, float] | None:
-        """The data's own, unless the runs are evaluated in another simulator, or with other arguments."""
+        """The data's reference returns, unless the runs are evaluated in another simulator or with other arguments."""
         if self.env and tasks.is_benchmark(self.env):
             return None
         same = not self.data.env or simulators.are_the_same(self.data.env, self.env or "")
@@ -173,8 +173,8 @@ class Problem:
         return dataclasses.replace(self.training_data, steps=steps.replace(reward=reward)).value_range(discount)
 
 
-def _refuse_stray_cells(data: Dataset, sets_bounds: bool, standardize: bool) -> None:
-    """One such cell would set a bound or a scale, and squeeze all the others together."""
+def _refuse_outliers(data: Dataset, sets_bounds: bool, standardize: bool) -> None:
+    """Refuses extreme outliers, since one would set a bound or a scale and squeeze all other values together."""
     schema = data.schema
     fields = (
         (sets_bounds, data.steps.action, schema and schema.actions, "actions", "--action-low and --action-high"),
@@ -186,7 +186,7 @@ def _refuse_stray_cells(data: Dataset, sets_bounds: bool, standardize: bool) -> 
             name = f"column {names[column]}" if names else f"{field}, column {column}"
             raise InputError(
                 f"{data.source}: {name}, row {row if data.table_rows is None else data.table_rows[row]}: "
-                f"{values[cell]:g} lies far beyond all other values. Mend it, or if it is real pass {flags}"
+                f"{values[cell]:g} lies far beyond all other values. Correct it, or if it is real pass {flags}"
             )
 
 
@@ -219,7 +219,7 @@ def _require_transitions(data: Dataset) -> None:
 
 
 def _about_rewards(data: Dataset, scale: float, shift: float) -> dict[str, Any]:
-    """For the `Spec`, as training sees them."""
+    """Returns the statistics of the rewards for the `Spec`, in the units of training."""
     returns = scale * data.episode_returns + shift * data.episode_lengths
     # Returns that differ by no more than the rounding of their float32 rewards have no range.
     rounding = 1e-6 * scale * np.add.reduceat(np.abs(data.steps.reward), data.episode_starts, dtype=np.float64).max()

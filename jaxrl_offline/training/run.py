@@ -1,6 +1,6 @@
 """The host's side of one run, and the order in which its files are written.
 
-state.npz is the point of commitment. The metrics and the policy reach the disk before it and the status after
+state.npz is the commit point. The metrics and the policy reach the disk before it and the status after
 it, so whenever a process dies, the next one drops the rows past the stored step and repeats exactly those steps.
 """
 
@@ -84,7 +84,7 @@ class Run:
         self._check_files(result.step)
 
     def _check_files(self, reported_step: int) -> None:
-        """The policy can be made again from the state. Metrics cannot."""
+        """Restores a damaged policy from the state, and warns of lost metrics, which cannot be restored."""
         folder = self.folder
         rows = folder.metrics()
         if not rows and (self.status == "finished" or reported_step >= folder.record.options.log_every):
@@ -97,7 +97,7 @@ class Run:
             _log.warning(f"{folder.policy_file} was damaged, and is restored from {folder.state_file.name}.")
 
     def _check_held_out(self) -> None:
-        """The same flags hold out other episodes if the clusters or the times have changed."""
+        """Refuses to resume if other episodes are now held out, as happens when the clusters or the times change."""
         file = self.folder.episodes_file
         if not file.exists():
             self._problem.training_fingerprint.save(file)
@@ -107,7 +107,7 @@ class Run:
             )
 
     def begin(self, fresh: Carry, matmul_precision: Any) -> Carry:
-        """The carry to continue from, with the folder made ready."""
+        """Prepares the folder, and returns the carry to continue from."""
         folder = self.folder
         carry = checkpoints.restore(folder, fresh) if folder.state_file.exists() else self._first(fresh)
         if self.status != "unfinished":
@@ -160,7 +160,7 @@ class Run:
         return monitoring.Progress(*place, metrics, self.policy(carry.state), carry.state)
 
     def save(self, step: int, carry: Carry, keep: bool = False, *, online: dict[str, Any]) -> None:
-        """`step` may lie behind the run's own, since training goes on meanwhile."""
+        """Saves a checkpoint. `step` may lie behind the run's own, since training goes on meanwhile."""
         self._journal.sync()
         if keep:
             self._save_policy(self.folder.kept_file(step), carry.state)

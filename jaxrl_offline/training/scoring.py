@@ -45,7 +45,7 @@ def scores(policy: Policy, env: Any, episodes: int, seed: int, reference: Any) -
 
 
 class Scorer:
-    """Shared by the stacks of one program. A single run on a CPU is scored in place, as it has a thread already."""
+    """Evaluates policies for the stacks of one program. A single run on a CPU is evaluated on its own thread."""
 
     def __init__(self, agent: registry.Definition, problem: Problem, width: int) -> None:
         self._problem = problem
@@ -94,7 +94,7 @@ class Scorer:
 
 
 def _known_to_a_worker(agent: registry.Definition, simulator: Any) -> bool:
-    """A new process has neither the user's own agent nor the environments that the user has made or registered."""
+    """Tells whether a worker knows the agent and the simulator. A new process lacks those that the user defined."""
     if registry.name_of(agent) not in registry.BUILT_IN or not isinstance(simulator, str):
         return False
     spec = _registration(simulator)
@@ -116,7 +116,7 @@ def _on_host_device(policy: Policy) -> Policy:
 
 @contextlib.contextmanager
 def _without_ctrl_c() -> Iterator[None]:
-    """Workers that this thread starts inherit the blocked signal, so it misses them even while they import."""
+    """Blocks Ctrl-C while this thread starts workers. They inherit the block, so it covers their imports too."""
     resource_tracker.ensure_running()  # loky would start it later, which unblocks the signal
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
@@ -134,7 +134,7 @@ def _new_pool(count: int) -> loky.ProcessPoolExecutor:
 
 def _start_worker(trainer: int) -> None:
     def end_with_trainer() -> None:
-        """A loky worker would wait for a killed trainer for ever."""
+        """Ends this worker when the trainer dies. A loky worker would otherwise wait for ever."""
         while os.getppid() == trainer:
             time.sleep(0.2)
         os._exit(1)
@@ -150,6 +150,6 @@ _policy_of = functools.lru_cache(maxsize=64)(load_policy)
 
 def _score_in_worker(registered: str, run: Path, state: dict[str, Any], request: dict[str, Any]) -> dict[str, float]:
     if registered != repr(_registration(request["env"])):
-        raise LookupError(f"The trainer has given {request['env']} another meaning")
+        raise LookupError(f"The trainer has registered {request['env']} differently")
     policy = _policy_of(run)
     return scores(policy.with_state(arrays.filled(policy.state, state, run)), **request)

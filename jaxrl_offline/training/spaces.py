@@ -23,7 +23,7 @@ FROM_RANGE = "the range of the logged actions"
 
 
 def simulator_for(data: Dataset, asked: Simulator | None) -> Simulator | None:
-    """The one asked for, or else the data's own. Training does not wait for that one to be installed."""
+    """Returns the requested simulator, or else the data's own. The data's own need not be installed."""
     own, wanted = (tasks.find(name) if isinstance(name, str) else None for name in (data.env, asked))
     if own and wanted and own != wanted:
         raise InputError(
@@ -42,7 +42,7 @@ def simulator_for(data: Dataset, asked: Simulator | None) -> Simulator | None:
 
 
 def simulator_by_file_name(data: Dataset, options: Options) -> str | None:
-    """A name is only a hint, so data that do not fit this simulator train without it."""
+    """Guesses the simulator from the file's name. Data that do not fit it train without one."""
     if (task := tasks.implied_by_file(data.source)) is None:
         return None
     name = task.name
@@ -59,7 +59,7 @@ def simulator_by_file_name(data: Dataset, options: Options) -> str | None:
 def with_spaces(
     data: Dataset, simulator: Simulator | None, options: Options, warm_start: WarmStart | None
 ) -> tuple[Dataset, Space, str]:
-    """The data, the action space and its origin: the flags, or else the simulator, or else the data."""
+    """Returns the data, the action space and its origin: the flags, or else the simulator, or else the data."""
     labels = data.schema and data.schema.labels
     if labels and (options.action_low or options.action_high or options.num_actions not in (None, len(labels))):
         raise InputError(

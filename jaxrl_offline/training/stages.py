@@ -17,7 +17,7 @@ from jaxrl_offline.training.problem import Problem
 from jaxrl_offline.training.run import Run
 
 FOLDER = "models"
-"""Within --out."""
+"""The folder within --out that holds the results."""
 
 
 def prepare(agent: registry.Definition, runs: list[Run], problem: Problem, folder: Path, progress: bool) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 
 class BackgroundWriter:
-    """After a job fails no other runs, and the failure is raised in the thread that submits them."""
+    """Runs jobs in order on a thread. After one fails no other runs, and the submitter gets the error."""
 
     def __init__(self) -> None:
         self._thread = concurrent.futures.ThreadPoolExecutor(1)
@@ -15,7 +15,7 @@ class BackgroundWriter:
         self._has_failed = False
 
     def submit(self, job: Callable[[], Any], holds_state: bool) -> None:
-        """Waits first for any earlier job that `holds_state` too, which bounds the copies in memory."""
+        """Queues a job. One that `holds_state` waits for any earlier such job, to bound the copies in memory."""
         while self._jobs and (self._jobs[0][0].done() or (holds_state and any(held for _, held in self._jobs))):
             self._jobs.popleft()[0].result()
         self._jobs.append((self._thread.submit(self._run, job), holds_state))

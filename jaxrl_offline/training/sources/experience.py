@@ -13,7 +13,7 @@ from jaxrl_offline.data.steps import Steps, Transitions
 
 
 class Rows(NamedTuple):
-    """In the user's units."""
+    """Rows gathered in the simulator, in the user's units."""
 
     transitions: Transitions
     legal: tuple[Any, Any]
@@ -44,13 +44,13 @@ class Experience:
 
     @property
     def replay(self) -> Replay:
-        """Valid until the next row is added."""
+        """Returns the replay of the log and the gathered rows. It is valid until the next row is added."""
         gathered = Gathered(self._log.size, np.int32(self.count), self._logged_share)
         return self._log._replace(**self._on_device, gathered=gathered)
 
     @property
     def episode_start(self) -> int:
-        """Of the episode that is under way, or is about to be."""
+        """The first row of the episode that is under way, or is about to start."""
         return self.ends[-1] if self.ends else 0
 
     def recent_returns(self, count: int) -> np.ndarray:
@@ -77,7 +77,7 @@ class Experience:
         self.ends.append(self.count)
 
     def _joined(self) -> dict[str, Any]:
-        """The fields of the replay that have the log's rows and then these. The newest row ends its episode."""
+        """Returns the replay's fields with the log's rows and then the new ones. The newest row ends its episode."""
         capacity = len(self._rows.ended)
         last = self._rows.ended | (np.arange(capacity) == self.count - 1)
         ends = np.flatnonzero(last) + 1

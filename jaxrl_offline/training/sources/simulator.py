@@ -140,7 +140,7 @@ class Online:
         self._previous = action, np.float32(reward)
 
     def _caught_up(self, run: Path) -> Any:
-        """Brings the simulator to where the saved rows stop, and gives what it shows there."""
+        """Replays the saved actions in the simulator, and returns the observation that they lead to."""
         experience = self.experience
         steps = jax.tree.map(lambda x: x[experience.episode_start :], experience.rows.transitions)
         if not len(steps.reward):
@@ -163,7 +163,7 @@ class Online:
 def _explore(
     policy: Deployed, place: Array, noise: Array | None, history: tuple, observation: Array, legal: Array | None
 ) -> tuple[Array, Any]:
-    """A draw from the policy's distribution. Without one, its action, with `noise` if it has none of its own."""
+    """Draws an action from the policy's distribution. Without one it acts, adding `noise` if the policy has none."""
     state = jax.tree.map(lambda x: x[0], policy.state)
     act_key, noise_key = jax.random.split(
         jax.random.fold_in(jax.random.fold_in(jax.random.key(place[0]), _ACTING), place[1])
