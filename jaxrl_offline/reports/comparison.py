@@ -18,7 +18,7 @@ ALL = "all datasets"
 
 
 class Summary(NamedTuple):
-    """One method on one dataset."""
+    """The summary of one method's runs on one dataset."""
 
     values: list[float]
     runs: int
@@ -43,7 +43,7 @@ class Summary(NamedTuple):
         return self.text(1 if abs(self.mean or 10) >= 10 or (self.std or 0) >= 1 else 2 + (abs(self.mean or 1) < 1))
 
     def text(self, digits: int) -> str:
-        """Such as 52.0 ± 7.6 (2; 1 diverged)."""
+        """Formats the summary as, for example, 52.0 ± 7.6 (2; 1 diverged)."""
         failed = [f"{count} {name}" for name in ("diverged", "unfinished") if (count := getattr(self, name))]
         score = " ± ".join(f"{x:.{digits}f}" for x in (self.mean, self.std) if x is not None)
         return f"{score} ({'; '.join([str(len(self.values)), *failed])})".lstrip()
@@ -51,7 +51,7 @@ class Summary(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    """Runs of any agents, settings and datasets. Seeds that agree in all three are one method's."""
+    """A comparison of runs. Runs with the same agent, settings and dataset are the seeds of one method."""
 
     records: list[ScoredRun]
     best: bool = False
@@ -62,7 +62,7 @@ class Comparison:
         return cls(read_records(paths, best), best)
 
     def cells(self) -> dict[str, dict[str, list[ScoredRun]]]:
-        """Runs by dataset and then by method, with the best method first."""
+        """The runs, grouped by dataset and then by method, with the best method first."""
 
         def rank(method: tuple[str, list[ScoredRun]]) -> float:
             mean = Summary.of(method[1]).mean
@@ -87,8 +87,8 @@ class Comparison:
             rows += [self._row(ALL, method, strata) for method, strata in self.pooled().items()]
         header = "dataset", "method", "measure", "mean", "std", "seeds", "diverged", "unfinished"
         note = (
-            "Mean and sample deviation over the seeds that finished. IQM is their interquartile mean, with a 95% "
-            "bootstrap interval that is stratified by dataset, and is too narrow below about ten runs."
+            "Mean and sample standard deviation over the seeds that finished. IQM is their interquartile mean, "
+            "with a 95% bootstrap interval that is stratified by dataset, and is too narrow below about ten runs."
         )
         table = Table([*header, "IQM", "low", "high", "estimate"], rows, [*self._notes(), note])
         estimated = any(run.estimate for run in self.records)
@@ -112,7 +112,7 @@ class Comparison:
             for dataset, runs in cells.items()
         ]
         means = [[Summary.of(runs.get(method, [])).mean for method in methods] for runs in cells.values()]
-        note = "Mean ± sample deviation (seeds that finished)."
+        note = "Mean ± sample standard deviation (seeds that finished)."
         if len(cells) > 1 and (pooled := self.pooled()):
             rows.append([ALL, "IQM", *(_interval_text(*_iqm(pooled.get(method, [[]]))) for method in methods)])
             note += " IQM has a 95% bootstrap interval, stratified by dataset."

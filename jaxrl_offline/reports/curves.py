@@ -20,7 +20,7 @@ def plot_learning_curves(
     metric: str = "eval/return_mean",
     baseline: float | None = None,
 ) -> None:
-    """One line for each named folder of runs: the mean over its seeds, in a band from the least to the greatest.
+    """Plots a line for each named folder of runs: the mean over its seeds, in a band from the least to the greatest.
 
     `baseline` draws the data's own return as a dashed line. A dotted one marks where runs go online.
     """
@@ -55,6 +55,6 @@ def draw_curves(
 
 
 def legend(axes: Any, lines: Mapping[str, Any]) -> None:
-    """Beside the plot. Matplotlib would hide a label that starts with _, so each gets a space first."""
+    """Puts the legend beside the plot. Matplotlib hides a label that starts with _, so each gets a space first."""
     labels = [" " + textwrap.fill(label, 44, break_on_hyphens=False, max_lines=3) for label in lines]
     axes.legend(lines.values(), labels, loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small")

@@ -26,7 +26,10 @@ def with_estimates(
     estimator: Method = "auto",
     **reading: Any,
 ) -> Comparison:
-    """Judges each finished run on `data`, or else on what it held out. With no simulator, that becomes its value."""
+    """Adds off-policy estimates for the finished runs, from `data` or else from the episodes that each held out.
+
+    For a run with no simulator, the estimate becomes its value.
+    """
     if comparison.best:
         raise InputError(
             "--ope judges each run's last policy, not its --best. For checkpoints, use ope policy --step all"

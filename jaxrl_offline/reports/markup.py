@@ -28,7 +28,7 @@ _LATEX |= {"†": r"\dag{}"}
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """Cells are text, numbers, or None to stay empty."""
+    """A table whose cells are text, numbers, or None to stay empty."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
@@ -39,7 +39,7 @@ class Table:
     """The rows above which LaTeX draws a line."""
 
     def render(self, format: Format = "text") -> str:
-        """CSV has every digit and no notes. LaTeX needs booktabs."""
+        """Renders the table in a format. CSV has every digit and no notes. LaTeX needs booktabs."""
         return getattr(self, f"_{format}")()
 
     def records(self) -> list[dict[str, Any]]:
@@ -75,7 +75,7 @@ class Table:
 
     def _csv(self) -> str:
         def inert(value: Any) -> Any:
-            """A spreadsheet would run text that starts like a formula."""
+            """Escapes text that starts like a formula, which a spreadsheet would run."""
             return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
 
         text = io.StringIO()
@@ -103,7 +103,7 @@ class Table:
 
 
 def highest(values: Sequence[Sequence[float | None]], first_column: int) -> set[tuple[int, int]]:
-    """For `Table.bold`: the place of each row's highest value, where it has a rival."""
+    """Returns the position of each row's highest value for `Table.bold`, in rows with more than one value."""
     places: set[tuple[int, int]] = set()
     for row, line in enumerate(values):
         known = [value for value in line if value is not None]

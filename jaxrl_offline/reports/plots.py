@@ -20,7 +20,7 @@ _MOST_TICKS = 8
 
 class Plot(NamedTuple):
     name: str
-    """Safe as a file's name."""
+    """A name that is safe to use for a file."""
     caption: str
     draw: Callable[[Any], None]
 

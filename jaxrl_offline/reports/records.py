@@ -22,15 +22,15 @@ class ScoredRun:
     result: Result
     settings: dict[str, Any]
     measure: str
-    """score where it is normalised, else return, or estimate where there was no simulator."""
+    """What the value measures: a normalised score, a return, or an estimate where there was no simulator."""
     value: float | None
-    """None unless the run finished and was scored."""
+    """The run's result, or None unless it finished and was scored."""
     dataset: str = ""
     method: str = ""
     """The agent, and its `varied` settings."""
     varied: tuple[str, ...] = ()
     estimate: tuple[float, float, float] | None = None
-    """Off-policy, with its interval."""
+    """The off-policy estimate, with its interval."""
     warnings: tuple[str, ...] = ()
 
     @property
@@ -58,7 +58,7 @@ def grouped(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
 
 
 def read_records(paths: Iterable[str | os.PathLike], best: bool = False) -> list[ScoredRun]:
-    """Every run below `paths`, with its final score, or with the `best` of its evaluations."""
+    """Reads every run below `paths`, with its final score, or with the `best` of its evaluations."""
     folders = {run.path.resolve(): run for path in paths for run in find_runs(path)}
     return _with_methods(_with_datasets([_read(folder, best) for folder in folders.values()]))
 
@@ -76,7 +76,7 @@ def _read(folder: RunFolder, best: bool) -> ScoredRun:
 
 
 def _with_datasets(records: list[ScoredRun]) -> list[ScoredRun]:
-    """A dataset is its content and its simulator. Either joins its name only where it must."""
+    """Names each run's dataset. Its content hash or simulator joins the name only to tell two datasets apart."""
     named = []
     by_content = grouped(records, lambda x: x.record.data.fingerprint)
     names = {content: runs[0].record.data.name for content, runs in by_content.items()}
@@ -90,7 +90,7 @@ def _with_datasets(records: list[ScoredRun]) -> list[ScoredRun]:
 
 
 def _with_methods(records: list[ScoredRun]) -> list[ScoredRun]:
-    """Settings that only differ between datasets, as presets do, leave a method whole."""
+    """Names each run's method. Settings that differ only between datasets, as presets do, do not split a method."""
     named = []
     for agent, runs in grouped(records, lambda x: x.agent).items():
         varied = tuple(

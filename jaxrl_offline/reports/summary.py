@@ -13,7 +13,7 @@ _VAST = 10
 
 
 def summarize(data: Dataset) -> dict[str, Any]:
-    """Counts, ranges and oddities, ready for JSON."""
+    """Returns a dataset's counts, ranges and anomalies, ready for JSON."""
     data.require_vectors()
     steps = data.steps
     last = data.episode_ends - 1
@@ -60,7 +60,7 @@ def _actions(data: Dataset) -> str | None:
 
 
 def _leaps(observation: np.ndarray) -> np.ndarray:
-    """Steps in which most coordinates move far more than usual, or one vastly more, as at an unflagged reset."""
+    """Finds steps in which most coordinates move far more than usual, or one vastly more, as at an unflagged reset."""
     votes = np.zeros(len(observation) - 1, int)
     vast = np.zeros(len(votes), bool)
     voters = 0

@@ -6,7 +6,7 @@ from typing import Any
 
 
 def cell(value: Any) -> str:
-    """Text as it is, numbers to four significant digits, and a dash for what is unknown."""
+    """Formats a cell: text as it is, numbers to four significant digits, and a dash for what is unknown."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return "-"
     if isinstance(value, float):
@@ -15,7 +15,7 @@ def cell(value: Any) -> str:
 
 
 def text_table(header: Sequence[str], rows: Iterable[Sequence[Any]], missing: str = "-") -> str:
-    """Aligned columns: text to the left and numbers to the right."""
+    """Formats aligned columns, with text to the left and numbers to the right."""
     rows = list(rows)
     columns = []
     for i, title in enumerate(header):

@@ -85,7 +85,7 @@ def bandit_page(analysis: BanditAnalysis, source: str) -> VerdictPage:
     sections = [Intervals.of_gains(gains, "mean reward", verdict.confidence)]
     if analysis.subgroups:
         named = {f"{x.name} ({x.verdict.outcome})": x.verdict.gain for x in analysis.subgroups}
-        note = f"The gain of {verdict.candidate} in each. The intervals hold all together."
+        note = f"The gain of {verdict.candidate} in each. The intervals hold simultaneously."
         sections.append(Intervals("Subgroups", note, named))
     values = {verdict.candidate: analysis.estimates["dr"], "the logging policy": analysis.behavior}
     sections.append(Intervals.of_values(values, "Mean reward", analysis.behavior.value))

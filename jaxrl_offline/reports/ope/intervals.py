@@ -18,7 +18,7 @@ def closing_text(notes: Iterable[str], warnings: Iterable[str]) -> list[str]:
 
 
 def plot_intervals(estimates: Mapping[str, Estimate], behavior: Estimate, label: str, path: str | os.PathLike) -> None:
-    """Each estimate with its interval, against a band for the logging policy."""
+    """Plots each estimate with its interval, against a band for the logging policy."""
     with figure(path, size=(7, 1.3 + 0.3 * len(estimates))) as axes:
         if math.isfinite(behavior.high - behavior.low):
             axes.axvspan(behavior.low, behavior.high, color="0.9")

@@ -35,7 +35,7 @@ class Intervals:
     def of_gains(cls, gains: Mapping[str, Estimate], measure: str, confidence: float) -> "Intervals":
         note = f"The change in the {measure}, with {100 * confidence:g}% confidence. The line marks no change."
         if len(gains) > 1:
-            note += " The intervals hold all together, and the first estimate allows for having been picked."
+            note += " The intervals hold simultaneously, and the first estimate allows for having been picked."
         return cls("Gain over the logging policy", note, gains)
 
     @classmethod
@@ -52,7 +52,7 @@ class VerdictPage:
     intervals: Sequence[Intervals]
     diagnostics: Diagnostics
     size: int
-    """Of the log, in the verdict's unit."""
+    """The size of the log, in the verdict's unit."""
     assumptions: Sequence[str]
     balance: Balance | None = None
     sensitivity: Sensitivity | None = None

@@ -11,12 +11,12 @@ from jaxrl_offline.reports.text import cell
 
 
 def verdict_lines(verdict: Verdict, sensitivity: Sensitivity | None = None) -> list[str]:
-    """What a report opens with."""
+    """Returns the lines that a report opens with."""
     return [f"Verdict: {verdict.outcome}. {headline(verdict)}", *explanation(verdict, sensitivity)]
 
 
 def headline(verdict: Verdict) -> str:
-    """The sentence with a capital, unless it starts with a name that the user chose."""
+    """Returns the verdict's sentence, capitalised unless it starts with a name that the user chose."""
     sentence = verdict.sentence
     return f"T{sentence[1:]}" if sentence.startswith("the ") else sentence
 
@@ -56,7 +56,7 @@ def balance_text(balance: Balance) -> str:
 
 
 def verdict_json(verdict: Verdict) -> dict[str, Any]:
-    """The keys that a command's JSON opens with."""
+    """Returns the keys that a command's JSON opens with."""
     details = {
         "sentence": headline(verdict),
         "candidate": verdict.candidate,
