@@ -18,6 +18,8 @@ POWER = 0.8
 
 @dataclasses.dataclass(frozen=True)
 class Verdict:
+    """The decision on whether a candidate beats the logging policy, with its estimated gain."""
+
     outcome: Outcome
     candidate: str
     gain: Estimate

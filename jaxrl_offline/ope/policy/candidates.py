@@ -49,7 +49,7 @@ class Candidates:
 def candidates(
     paths: Iterable[str | os.PathLike], data: Dataset, agent: Any = None, stochastic: bool = False, steps: Steps = None
 ) -> tuple[dict[str, Any], Dataset]:
-    """The arguments of `rank_policies`: each run's policy by its path, and the data in the runs' spaces.
+    """Returns the arguments of `rank_policies`: each run's policy by its path, and the data in the runs' spaces.
 
     Of data that the runs were trained on, only the episodes that they held out are kept, if there are any.
     With `steps`, each kept policy is a candidate, named PATH@STEP.
@@ -112,7 +112,7 @@ def _seen_by(policy: Policy, data: Dataset) -> tuple[TrainingFingerprint | None,
 
 
 def _in_each_schema(folders: Sequence[RunFolder], data: Dataset) -> list[Identity]:
-    """The data as each run would have read them, by which it knows its episodes."""
+    """Returns the data as each run would have read them, which is how it recognises its episodes."""
     schemas = [folder.record.schema for folder in folders]
     owners = dict(zip(schemas, folders, strict=True))
     views = {schema: Identity(matching.in_schema(data, schema, folder.path)) for schema, folder in owners.items()}
@@ -122,7 +122,11 @@ def _in_each_schema(folders: Sequence[RunFolder], data: Dataset) -> list[Identit
 def _unseen_levels(folders: Sequence[RunFolder], data: Dataset) -> list[str]:
     schemas = filter(None, (folder.record.schema for folder in folders))
     unseen = {level for schema in schemas if data.schema for level in data.schema.levels_unknown_to(schema)}
-    return [f"Warning: training never saw {listed(sorted(unseen))}. They count as no level."] if unseen else []
+    return (
+        [f"Warning: training never saw {listed(sorted(unseen))}. They count as none of the known levels."]
+        if unseen
+        else []
+    )
 
 
 def _policies_of(folder: RunFolder, data: Dataset, agent: Any, stochastic: bool, steps: Steps) -> dict[str, Any]:
@@ -140,7 +144,7 @@ def _policies_of(folder: RunFolder, data: Dataset, agent: Any, stochastic: bool,
 
 
 def _held_out(pairs: Sequence[tuple[TrainingFingerprint | None, Identity]]) -> np.ndarray | None:
-    """The episodes that may judge all runs, among those that were trained on the rest."""
+    """Selects the episodes that every run held out, going by the runs that were trained on part of the data."""
     masks = [mask for x, view in pairs if x and (mask := x.judges_among(view)) is not None]
     shared = np.all(masks, axis=0)
     return shared if masks and shared.any() else None

@@ -33,7 +33,7 @@ class Settings:
     assume_unseen: bool = False
     """Vouch that runs with no record of their training data never saw these episodes."""
     estimator: Method = "auto"
-    """auto takes weighted DR where importance weights hold up, and else a model or FQE by their held-out errors."""
+    """auto takes weighted DR if the importance weights are reliable, or else a model or FQE by held-out error."""
     dice: VariantName = "best"
     """The objective that gives the ratios of dice and drl: BestDICE's, DualDICE's or GradientDICE's."""
     smoothing: float = 0.0
@@ -41,15 +41,15 @@ class Settings:
     stochastic: bool = False
     """Judge discrete policies as they would sample from their probabilities, not by their likeliest action."""
     fits: int = static(4, at_least=3, at_most=100)
-    """Folds of episodes. Each policy gets a Q-network that leaves out each one."""
+    """Cross-fitting folds of episodes. Each policy gets one Q-network for each fold, fitted without it."""
     dynamics_file: Path | None = None
     """Store the model of the dynamics in this .npz file, or take it from there if it exists."""
     dynamics_members: int = static(dynamics.Config.members, at_least=3, at_most=100)
-    """Networks in that model."""
+    """Networks in the ensemble of the dynamics model."""
     dynamics_hidden: tuple[int, ...] = static(dynamics.Config.hidden, at_least=1)
-    """Widths of their hidden layers."""
+    """Widths of the hidden layers of each dynamics network."""
     dynamics_steps: int | None = static(None, at_least=25)
-    """The most gradient steps of each. Unset: 30 passes over the data, but from 3,000 to 100,000."""
+    """Most gradient steps for each dynamics network. Unset: 30 passes over the data, but from 3,000 to 100,000."""
     agent: Path | None = None
     """The file of the runs' agent, if it is not built in."""
 

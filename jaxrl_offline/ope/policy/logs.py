@@ -67,7 +67,7 @@ def _choices(records: Sequence[RunRecord], source: sources.Source, reading: Read
 
 
 def _with_repeated_id(data: Dataset) -> tuple[Dataset, list[str]]:
-    """Takes an unused column of ids as the cluster if the episodes of one id have like returns, and gives a hint."""
+    """Clusters by an unused column of ids if the episodes of one id have similar returns. Also returns a hint."""
     if data.repeated_id is None or data.repeated_id_of_step is None or data.episode_clusters is not None:
         return data, []
     cluster = data.repeated_id_of_step[data.episode_starts]

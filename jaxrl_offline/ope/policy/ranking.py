@@ -55,6 +55,8 @@ class Ranked:
 
 @dataclasses.dataclass(frozen=True)
 class Ranking:
+    """Policies ranked by their off-policy estimates, with the logging policy's value and a verdict."""
+
     policies: list[Ranked]
     """The best policy comes first, but any that are out of support come after the rest."""
     behavior: Estimate

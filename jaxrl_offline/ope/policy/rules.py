@@ -18,7 +18,7 @@ _EPISODES_TRIED = 200
 
 
 def runs_behind(rule: Any, data: Dataset) -> list[Policy]:
-    """The stored policies that a rule is or calls, and those of its file and its closure, which it may call."""
+    """Returns the stored policies that a rule is or calls, and those of its file and its closure, which it may call."""
     near = [rule, getattr(rule, "__self__", None), *_consulted_by(rule, data)]
     if inspect.isfunction(rule):
         near += [*inspect.getclosurevars(rule).nonlocals.values(), *(rule.__defaults__ or ())]
@@ -43,7 +43,7 @@ def _consulted_by(rule: Any, data: Dataset) -> list[Policy]:
 
 
 def rules_in(path: Path) -> dict[str, Any]:
-    """The function `policy` of a file that the user names, or each one in its dict `policies`."""
+    """Returns the function `policy` of a user's file, or each function in its dict `policies`."""
     module = registry.import_file(path)
     rules = {f"{path}:{name}": rule for name, rule in getattr(module, "policies", {}).items()}
     if not rules and hasattr(module, "policy"):
