@@ -38,7 +38,7 @@ class Trial:
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """Plain values only, so that another machine can run it."""
+    """A group of runs that share a program. It holds only plain values, so that another machine can run it."""
 
     name: str
     agent: str | registry.Definition
@@ -51,7 +51,7 @@ class Job:
     """The folder in which runs share what is fitted before training. None puts it beside the first run."""
 
     def results(self) -> list[Result]:
-        """Where each run stands. One that finished at fewer steps than the job's is unfinished."""
+        """Returns each run's status. One that finished at fewer steps than the job's is unfinished."""
         return [self._result(trial) for trial in self.trials]
 
     def _result(self, trial: Trial) -> Result:
@@ -84,7 +84,7 @@ class Job:
 
 
 def _is_cut(trial: Trial) -> bool:
-    """Claiming such a run restores its policy."""
+    """Tells whether the run's policy file is damaged. Claiming such a run restores it."""
     folder = RunFolder(trial.path)
     return folder.state_file.exists() and not zipfile.is_zipfile(folder.policy_file)
 
@@ -103,7 +103,7 @@ def _claim_free(runs: list[Run]) -> Iterator[list[Run]]:
 
 
 def shard(jobs: Sequence[Job], index: int, count: int) -> list[Job]:
-    """One of `count` equal parts of the runs, whatever is done already. Neighbours stay together, to share programs."""
+    """Returns one of `count` equal parts of the runs, finished or not. Neighbours stay together, to share programs."""
     total = sum(len(job.trials) for job in jobs)
     part = (position * count // total for position in itertools.count())
     cut = [dataclasses.replace(job, trials=tuple(x for x in job.trials if next(part) == index)) for job in jobs]
@@ -111,7 +111,7 @@ def shard(jobs: Sequence[Job], index: int, count: int) -> list[Job]:
 
 
 def split(jobs: Sequence[Job], most: int) -> list[Job]:
-    """Jobs of at most `most` runs."""
+    """Splits the jobs so that each has at most `most` runs."""
     return [
         dataclasses.replace(job, trials=job.trials[first : first + most])
         for job in jobs

@@ -67,7 +67,7 @@ def plan(
     reading: dict[str, Any] | None = None,
     **options: Any,
 ) -> list[Job]:
-    """A job for each dataset and each choice of static settings, with runs in `out`/DATASET/AGENT/SETTINGS/seed-N.
+    """Plans a job for each dataset and choice of static settings, with runs in `out`/DATASET/AGENT/SETTINGS/seed-N.
 
     `search` varies `config`, `reading` holds keywords of `load_dataset`, and the rest is as in `train`.
     """
@@ -127,7 +127,7 @@ class _Planner:
         return name
 
     def programs(self, problem: Problem, dataset: str, points: list[Point]) -> Iterator[tuple[str, tuple[Trial, ...]]]:
-        """The trials that can share a compiled program, under a label."""
+        """Groups the trials that can share a compiled program, each group under a label."""
         traced = {field.name for field in dataclasses.fields(self._base) if settings.is_traced(field)}
         labels: dict[Any, str] = {}
         trials: dict[Any, list[Trial]] = collections.defaultdict(list)

@@ -21,7 +21,7 @@ MAX_RUNS = 20_000
 
 @dataclasses.dataclass(frozen=True)
 class Search:
-    """Names are an agent's settings, or those of preprocessing and fine-tuning, such as reward_scale.
+    """The settings to try, by the names of an agent's settings or of preprocessing and fine-tuning options.
 
     Values may be text, as on the command line.
     """
@@ -30,16 +30,16 @@ class Search:
     random: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     """For each name (low, high), or ("log", low, high) to draw evenly on a log scale."""
     trials: int = 10
-    """Random draws. More trials keep the earlier ones."""
+    """The number of random draws. Raising it keeps the earlier ones."""
     seed: int = 0
 
     @classmethod
     def parse(cls, grid: Iterable[str] = (), random: Iterable[str] = (), trials: int = 10, seed: int = 0) -> "Search":
-        """From the words after --grid, NAME=V1,V2, and after --random, NAME=LOW:HIGH or NAME=log:LOW:HIGH."""
+        """Parses the words after --grid (NAME=V1,V2) and after --random (NAME=LOW:HIGH or NAME=log:LOW:HIGH)."""
         return cls(_assignments("--grid", grid, ","), _assignments("--random", random, ":"), trials, seed)
 
     def points(self, config: Any, runs_each: int = 1) -> list[dict[str, Any]]:
-        """Each distinct choice of values for the swept fields of `config`."""
+        """Returns each distinct choice of values for the swept fields of `config`."""
         names = [_field(name, config) for name in (*self.grid, *self.random)]
         if twice := [name for name in names if names.count(name) > 1]:
             raise InputError(f"{settings.flag(twice[0])} is swept twice")

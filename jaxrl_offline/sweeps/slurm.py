@@ -22,17 +22,17 @@ class Slurm:
     """What each task of the array asks for."""
 
     slurm_partition: str | None = None
-    """Unset: the cluster's default."""
+    """The partition to submit to. Unset: the cluster's default."""
     slurm_minutes: int = static(240, at_least=3)
     """Time limit. A task that reaches it saves, and is queued again."""
     slurm_gpus: int = static(0, at_least=0)
-    """GPUs. A task's runs are sharded over them."""
+    """GPUs for each task. Its runs are sharded over them."""
     slurm_cpus: int | None = static(None, at_least=1)
-    """CPU cores. Unset: the cluster's default."""
+    """CPU cores for each task. Unset: the cluster's default."""
     slurm_memory_gb: float | None = static(None, above=0)
-    """Host memory. Unset: the cluster's default."""
+    """Host memory for each task. Unset: the cluster's default."""
     slurm_runs_per_task: int | None = static(None, at_least=1)
-    """Splits the jobs, to use more nodes. Unset: one task for each job."""
+    """Most runs in one task, which splits jobs over more nodes. Unset: one task for each job."""
     slurm_options: tuple[str, ...] = ()
     """Further options of sbatch, each as NAME=VALUE, such as account=lab."""
 
@@ -81,7 +81,7 @@ class _Task:
         job.run(progress=True)
 
     def checkpoint(self, job: Job) -> Any:
-        """submitit calls this before it requeues. Its exit then makes the runs save, and the same job resumes them."""
+        """Gives submitit the job to requeue. Its exit then makes the runs save, and the same job resumes them."""
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self, job)
