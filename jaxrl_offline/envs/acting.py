@@ -29,16 +29,16 @@ class SteppedPolicy(abc.ABC):
     def observe(self, memory: Any, action: Any, reward: Any) -> Any: ...
 
     def for_data(self, data: Any) -> "SteppedPolicy":
-        """The same policy, taking arrays in the columns of this `Dataset`."""
+        """Returns the same policy, taking arrays in the columns of this `Dataset`."""
         return self
 
     def leakage_warnings(self, identity: Any) -> list[str]:
-        """Why the dataset with this `overlap.Identity` cannot judge it: it was trained on it, say."""
+        """Returns warnings if the dataset with this `overlap.Identity` may have trained the policy."""
         return []
 
 
 def takes_key(policy: Callable[..., Any]) -> bool:
-    """Whether fresh noise can change what it does. A plain function says so with an argument named `key`."""
+    """Tells whether fresh noise can change its actions. A plain function says so with an argument named `key`."""
     if isinstance(policy, SteppedPolicy):
         return policy.uses_noise
     key = _parameters(policy).get("key")
@@ -54,7 +54,7 @@ def has_memory(policy: Callable[..., Any]) -> bool:
 
 
 def leakage_warnings(policy: Any, identity: Any) -> list[str]:
-    owner = getattr(policy, "__self__", policy)  # policy.probs is as much the policy
+    owner = getattr(policy, "__self__", policy)  # a bound method such as policy.probs counts as its policy
     return owner.leakage_warnings(identity) if isinstance(owner, SteppedPolicy) else []
 
 

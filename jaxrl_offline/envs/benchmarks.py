@@ -82,7 +82,7 @@ def _ogbench(task: Task, limit: int | None, render_mode: str | None) -> gymnasiu
 
 
 class _Seeded(gymnasium.Wrapper):
-    """OGBench's mazes draw starts and teleports from NumPy's global generator, so it is lent one from the seed."""
+    """Seeds OGBench's mazes, which draw their starts and teleports from NumPy's global generator."""
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)

@@ -36,7 +36,7 @@ def collect(
     `rows` takes the place of `episodes`: whole episodes are logged until there are that many steps.
 
     With `sample`, actions come from the policy's own distribution, through its method `sample`. Otherwise, for
-    continuous actions `noise` is the deviation, as a share of half the range, of a Gaussian truncated to
+    continuous actions `noise` is the standard deviation, as a share of half the range, of a Gaussian truncated to
     the bounds. Without noise such a policy has no density and none is recorded. For discrete actions it is
     the chance of a uniform action. Where the policy has noise of its own, the recorded probability is given that draw.
     """
@@ -91,7 +91,7 @@ def _check(policies: list[Logger], space: Space, noise: float, sample: bool, nam
 
 
 def _until(rows: int, log: Callable[..., Dataset], policy: Logger, seeds: Iterator[int]) -> Iterator[Dataset]:
-    """Rounds of whole episodes, up to the one in which this many rows are reached."""
+    """Collects rounds of whole episodes until this many rows are reached."""
     episodes = min(_EPISODES_AT_ONCE, rows // 1000 + 1)
     count = 0
     while count < rows:
@@ -114,7 +114,7 @@ def _sampling(rng: np.random.Generator, policy: Any) -> Online:
 
 
 def _perturbing(rng: np.random.Generator, space: Space, noise: float | None) -> Online:
-    """With `noise` None the actions are uniform."""
+    """Makes the function that adds noise to the policy's actions. With `noise` None, the actions are uniform."""
 
     def explore(observations: np.ndarray, chosen: np.ndarray, legal: np.ndarray | None) -> tuple[np.ndarray, Any]:
         count = len(chosen)

@@ -94,7 +94,7 @@ class AntMaze(_Maze):
         return 4.0 * (cells[..., ::-1] - 1)
 
     def begin_evaluation(self, seed: int) -> None:
-        """Copies that get one seed keep the same goal."""
+        """Fixes the goal for an evaluation. Copies that get the same seed get the same goal."""
         self._draw_goal(np.random.default_rng(seed))
 
     def _draw_goal(self, rng: np.random.Generator) -> None:

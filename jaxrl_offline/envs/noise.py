@@ -8,7 +8,7 @@ from jaxrl_offline.data.spaces import Box
 
 
 def noisy_actions(centre: np.ndarray, noise: float, space: Box) -> Any:
-    """A SciPy distribution around each action, whose deviation is `noise` times half the range.
+    """Returns a SciPy distribution around each action, with a standard deviation of `noise` times half the range.
 
     It is truncated rather than clipped: clipping piles mass on the bounds, where no density could describe it.
     """

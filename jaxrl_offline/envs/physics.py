@@ -19,7 +19,7 @@ _warnings_lock = threading.Lock()
 
 @contextlib.contextmanager
 def without_deprecations() -> Iterator[None]:
-    """Quiet about the age of Gymnasium's own v4 models, which are closer to the data than v5."""
+    """Silences the deprecation warnings of Gymnasium's v4 models, which are closer to the data than v5."""
     with _warnings_lock, warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*(is out of date|settotalmass)")
         handler = mujoco.get_mju_user_warning()
@@ -59,6 +59,6 @@ def restore_ant(env: Any) -> None:
 
 
 def restore_collisions(env: Any) -> None:
-    """Convex bodies collide by the routine of D4RL's time, with one contact for each pair."""
+    """Makes convex bodies collide as in the MuJoCo that D4RL used, with one contact for each pair."""
     for name in "mjDSBL_NATIVECCD", "mjDSBL_MULTICCD":
-        env.model.opt.disableflags |= int(getattr(mujoco.mjtDisableBit, name, 0))  # the second was once off unasked
+        env.model.opt.disableflags |= int(getattr(mujoco.mjtDisableBit, name, 0))  # the second was once off by default

@@ -36,7 +36,7 @@ class Step(NamedTuple):
     next_legal: np.ndarray | None
     note: Any
     success: bool | None
-    """If the environment reports it."""
+    """Whether the episode succeeded, if the environment reports it."""
 
 
 Seen = tuple[np.ndarray, Any]
@@ -51,7 +51,7 @@ def as_chosen(observations: np.ndarray, actions: np.ndarray, legal: np.ndarray |
 
 
 def episode_seeds(episodes: int, seed: int) -> list[int]:
-    """Hashed, so that neighbouring seeds share no episode."""
+    """Returns a seed for each episode. They are hashed, so that neighbouring seeds share no episode."""
     _check_episodes(episodes, seed)
     return np.random.SeedSequence(seed).generate_state(episodes).tolist()
 
@@ -93,7 +93,7 @@ def begin_evaluation(copies: list[gymnasium.Env], seed: int) -> None:
 def side_by_side(
     copies: list[gymnasium.Env], policy: Callable[..., Any], seeds: list[int], explore: Online = as_chosen
 ) -> Iterator[Step]:
-    """One episode for each seed."""
+    """Runs one episode for each seed, side by side."""
     seen = _reader(copies[0])
     limit = _time_limit_of(copies[0])
     shape = copies[0].action_space.shape or ()
@@ -141,7 +141,7 @@ class Episodes:
         return self._seen(*self._env.reset(seed=seed))
 
     def step(self, action: np.ndarray) -> tuple[Seen, float, bool, bool]:
-        """What follows, the reward, and whether it is a terminal or a timeout."""
+        """Takes an action, and returns the next observation, the reward, and whether it is a terminal or a timeout."""
         self._time += 1
         shaped = _own_copy(action, self._env.action_space.shape or ())
         observation, reward, terminal, timeout, info = self._env.step(shaped)
@@ -152,7 +152,7 @@ class Episodes:
 
 
 def _own_copy(action: np.ndarray, shape: tuple[int, ...]) -> Any:
-    """A simulator may change its argument in place, and the log must hold what was chosen."""
+    """Copies an action, since a simulator may change its argument in place and the log must hold what was chosen."""
     return np.array(action).reshape(shape)[()]
 
 
@@ -176,6 +176,8 @@ def _time_limit_of(env: gymnasium.Env) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
+    """The return and the length of each episode of a policy in a simulator."""
+
     env: str
     returns: np.ndarray
     lengths: np.ndarray
@@ -199,7 +201,7 @@ class Evaluation:
         return self.score()
 
     def score(self, reference: Sequence[float] | None = None) -> float | None:
-        """By a dataset's own `reference` returns, or as the task is scored: OGBench by the percentage of successes."""
+        """Scores by a dataset's `reference` returns, or as the task does: OGBench by the percentage of successes."""
         task = tasks.find(self.env)
         if task and not task.reference_returns and self.success_rate is not None:
             return 100 * self.success_rate
@@ -214,7 +216,7 @@ def evaluate(
     discount: float = 1.0,
     time_limit: int | None = None,
 ) -> Evaluation:
-    """Returns of a policy that maps a batch of observations to actions. The seed fixes the resets and the noise.
+    """Rolls out a policy that maps a batch of observations to actions. The seed fixes the resets and the noise.
 
     A function with an argument `key` gets a fresh one at each step, and one with `legal` gets the action masks.
     To compare with an off-policy estimate, give its `discount` and a `time_limit` that is long beside its horizon.

@@ -6,7 +6,7 @@ from jaxrl_offline import tasks
 
 
 def normalized_score(env: str, episode_return: float, reference: Sequence[float] | None = None) -> float | None:
-    """0 for a random policy and 100 for an expert: by a dataset's own `reference` returns, or by its task's."""
+    """Scales a return to 0 for a random policy and 100 for an expert, by `reference` returns or else by the task's."""
     if not reference and (task := tasks.find(env)):
         reference = task.reference_returns
     if reference is None:

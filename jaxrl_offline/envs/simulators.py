@@ -28,7 +28,7 @@ _FROM_FUNCTION = " from a function"
 
 
 def make_env(name: Simulator, time_limit: int | None = None, *, render_mode: str | None = None) -> gymnasium.Env:
-    """A Gymnasium id, a benchmark task such as d4rl:hopper or ogbench:NAME, or a factory.
+    """Makes an environment from a Gymnasium id, a benchmark task such as d4rl:hopper or ogbench:NAME, or a factory.
 
     An id may be followed by its arguments as JSON: Pendulum-v1{"g": 5}.
     """
@@ -55,7 +55,7 @@ def _register_if_known(env_id: str) -> None:
 
 
 def are_the_same(name: str, other: str) -> bool:
-    """The same id with the same arguments, whichever module registers it."""
+    """Tells whether two names have the same id and arguments, whichever module registers it."""
 
     def parts(name: str) -> tuple[str, Any]:
         if task := tasks.find(name):
@@ -84,7 +84,7 @@ def _from_function(factory: Callable[[], gymnasium.Env], time_limit: int | None)
 
 
 def name_of(simulator: Simulator) -> str:
-    """The id, or else a description that `make_env` refuses, since a function may change anything."""
+    """Returns a simulator's id. A function, which may change anything, gets a description that `make_env` refuses."""
     if isinstance(simulator, str):
         return simulator
     with make_env(simulator) as env:
@@ -93,7 +93,7 @@ def name_of(simulator: Simulator) -> str:
 
 
 def versions_of(simulator: Simulator) -> dict[str, str]:
-    """The installed packages that the environment's classes come from, and MuJoCo if it steps them."""
+    """Returns the versions of the packages that define the environment, and of MuJoCo if it uses it."""
     with make_env(simulator) as env:
         parts = [*type(env.unwrapped).__mro__, type(getattr(env.unwrapped, "model", None))]
     modules = {part.__module__.partition(".")[0] for part in parts}
@@ -105,7 +105,7 @@ _packages = functools.cache(importlib.metadata.packages_distributions)
 
 
 def refuse_import(name: str, file: object) -> None:
-    """Gymnasium imports the module in an id such as module:Env-v0, and a file must never choose what is imported."""
+    """Refuses an id such as module:Env-v0 from a file. Gymnasium would import the module, which no file may choose."""
     module, colon, _ = name.partition("{")[0].partition(":")
     if colon and not tasks.is_benchmark(name) and module not in sys.modules:
         raise InputError(f"{file} names the simulator {name}, which imports {module}. To allow that pass it as --env")
@@ -139,7 +139,7 @@ class Interface(NamedTuple):
 
 
 def interface_of(name: Simulator) -> tuple[Interface, Space]:
-    """The environment's sizes and its action space."""
+    """Returns the environment's sizes and its action space."""
     with make_env(name) as env:
         label = name if isinstance(name, str) else type(env.unwrapped).__name__
         seen = gym_spaces.observations_of(env.observation_space, label)
@@ -151,7 +151,7 @@ def interface_of(name: Simulator) -> tuple[Interface, Space]:
 
 
 def _try_step(env: gymnasium.Env, name: str) -> None:
-    """Many environments first use their arguments when they step."""
+    """Takes one trial step, since many environments first use their arguments when they step."""
     try:
         env.reset(seed=0)
         env.step(env.action_space.sample())

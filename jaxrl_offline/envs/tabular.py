@@ -13,9 +13,9 @@ from jaxrl_offline.errors import require_extra
 @dataclasses.dataclass(frozen=True)
 class TabularMDP:
     transition: np.ndarray
-    """(states, actions, states)"""
+    """The transition probabilities, of shape (states, actions, states)."""
     reward: np.ndarray
-    """Of a transition; it broadcasts to the same shape."""
+    """The reward of each transition. It broadcasts to the shape of `transition`."""
     start: np.ndarray
     terminal: np.ndarray
     """Which states end an episode on entry."""
@@ -34,7 +34,7 @@ class TabularMDP:
         return (self.transition * self.reward).sum(axis=-1) * ~self.terminal[:, None]
 
     def q_values(self, policy: np.ndarray, discount: float) -> np.ndarray:
-        """The exact Q of a (states, actions) table of probabilities."""
+        """Returns the exact Q-values of a policy, given as a (states, actions) table of probabilities."""
         from jaxrl_offline import linear
         from jaxrl_offline._util.float64 import float64
 
@@ -45,7 +45,7 @@ class TabularMDP:
         return float(self.start @ np.sum(policy * self.q_values(policy, discount), axis=1))
 
     def optimal_policy(self, discount: float, allowed: np.ndarray | bool = True) -> np.ndarray:
-        """Policy iteration over the allowed actions."""
+        """Finds the optimal policy by policy iteration over the allowed actions."""
         choice = np.broadcast_to(allowed, self.shape).argmax(axis=1)
         while True:
             policy = np.eye(self.shape[1])[choice]
@@ -82,7 +82,7 @@ class TabularMDP:
 
 
 def random_mdp(states: int, actions: int, ending: float, seed: int = 0) -> TabularMDP:
-    """Sparse random dynamics with rewards in [0, 1]. Each step ends the episode with probability `ending`."""
+    """Makes a sparse random MDP with rewards in [0, 1]. Each step ends the episode with probability `ending`."""
     rng = np.random.default_rng(seed)
     transition = np.full((states + 1, actions, states + 1), ending, float)
     transition[..., :-1] = (1 - ending) * rng.dirichlet(np.full(states, 0.3), (states + 1, actions))
@@ -91,7 +91,7 @@ def random_mdp(states: int, actions: int, ending: float, seed: int = 0) -> Tabul
 
 
 def icu_sepsis() -> tuple[TabularMDP, np.ndarray]:
-    """ICU-Sepsis (Choudhary, Gupta and Thomas 2024), estimated from MIMIC-III, and its clinicians' policy."""
+    """Loads ICU-Sepsis (Choudhary, Gupta and Thomas 2024), estimated from MIMIC-III, and its clinicians' policy."""
     require_extra("icu_sepsis", "sepsis", "ICU-Sepsis")
     # Found without importing the package, which would load the legacy gym.
     package = importlib.util.find_spec("icu_sepsis")

@@ -1,4 +1,4 @@
-"""A film of one episode."""
+"""Recording a video of one episode."""
 
 import ctypes.util
 import os
@@ -17,7 +17,7 @@ from jaxrl_offline.errors import InputError, first_line, require_extra
 
 
 def record_video(policy: Callable[..., Any], env: Simulator, path: str | os.PathLike, seed: int = 0) -> float:
-    """Films the first episode that `evaluate` plays with this seed, as .mp4 or .gif, and gives its return.
+    """Records the first episode that `evaluate` plays with this seed, as .mp4 or .gif, and gives its return.
 
     A function has to make its environment with `render_mode="rgb_array"`.
     """
