@@ -33,7 +33,7 @@ _OWN = _HEADER, _USABLE, *_OF_EPISODES.values()
 
 
 class DamagedFile(InputError):
-    """Cut short, or not of its format at all."""
+    """Raised for a file that is cut short, or is not of its format at all."""
 
 
 def from_mapping(arrays: Mapping[str, Any], source: str, reading: Reading | None = None) -> Dataset:
@@ -42,7 +42,7 @@ def from_mapping(arrays: Mapping[str, Any], source: str, reading: Reading | None
 
 
 def _read(names: list[str], load: Callable[[list[str]], dict[str, Any]], source: str, reading: Reading) -> Dataset:
-    """`load` is asked only for the fields that are used."""
+    """Reads a dataset, calling `load` only for the fields that are used."""
     if {"obs", "acts", "indices", "terminal"} <= set(names):
         return from_mapping(fields.of_imitation(load([x for x in names if x != "infos"]), source), source, reading)
     found = fields.match(names, source)

@@ -28,7 +28,7 @@ _BODIES = ("halfcheetah", "hopper", "walker2d", "ant")
 
 
 def _paths() -> dict[str, str]:
-    """Each dataset's place on the host, as d4rl/infos.py gives it."""
+    """Returns each dataset's path on the host, as d4rl/infos.py gives it."""
     paths: dict[str, str] = {}
     qualities = "random", "medium", "expert", "medium-replay", "medium-expert", "full-replay"
     for body, quality in itertools.product(_BODIES, qualities):
@@ -72,7 +72,7 @@ def _paths() -> dict[str, str]:
 
 
 def _checksums() -> dict[str, str]:
-    """From TensorFlow Datasets' checksums.tsv. The host speaks plain HTTP, so a file can be altered on its way."""
+    """Returns the checksums from TFDS's checksums.tsv. The host uses plain HTTP, so a file can change in transit."""
     lines = Path(__file__).with_name("d4rl.sha256").read_text().splitlines()
     return {name: checksum for checksum, name in map(str.split, lines)}
 
@@ -99,7 +99,7 @@ def read_named(name: str, reading: Reading) -> Dataset:
 def cached(
     benchmark: str, url: str, own_folder: Path, read: Callable[[Path], Dataset], checksum: str | None = None
 ) -> Dataset:
-    """From the folder in which the benchmark's own package keeps its files, or from our cache, or else downloaded."""
+    """Returns the file from the benchmark package's own folder, or from our cache, or else downloads it."""
     import pooch
 
     file_name = url.rpartition("/")[2]
@@ -147,7 +147,7 @@ class _Bar(contextlib.ExitStack):
             self._advance(step)
 
     def reset(self) -> None:
-        """Pooch resets a bar only to fill it, which `update` does from any point."""
+        """Does nothing. Pooch resets a bar only to fill it, which `update` does from any point."""
 
 
 def _check(path: Path, file_name: str) -> None:

@@ -12,7 +12,7 @@ from jaxrl_offline.errors import InputError
 
 
 class Episode(NamedTuple):
-    """T steps. `observations` and `legal` have T + 1 rows if `has_final_observation`, and else T."""
+    """An episode of T steps. `observations` and `legal` have T + 1 rows if `has_final_observation`, and else T."""
 
     name: object
     observations: Any
@@ -25,7 +25,7 @@ class Episode(NamedTuple):
 
 
 def join(episodes: Iterable[Episode], source: str, **declared: Any) -> Dataset:
-    """`declared` are the keywords of `Dataset.from_arrays`."""
+    """Joins episodes into a dataset. `declared` are the keywords of `Dataset.from_arrays`."""
     rows: list[dict[str, Any]] = []
     first: dict[str, Any] = {}
     for episode in episodes:

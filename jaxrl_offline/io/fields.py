@@ -32,7 +32,7 @@ _TORCHRL_NAMES = {
     "next_observations": ("next/observation",),
     "dones": ("next/done",),
 }
-# Of RLlib, Stable-Baselines3, OGBench and jaxrl.
+# These are the names in RLlib, Stable-Baselines3, OGBench and jaxrl.
 _OTHER_NAMES = {
     "terminals": ("terminateds",),
     "next_observations": ("new_obs",),
@@ -49,7 +49,7 @@ RING = "pos", "full"
 
 
 def names_in(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """Every field by its path. Observations stay whole, whatever parts they have."""
+    """Lists every field by its path. Observations stay whole, whatever parts they have."""
     found: dict[str, Any] = {}
     for name, node in arrays.items():
         is_group = isinstance(node, Mapping) and name in ("next", "infos", "metadata")
@@ -89,7 +89,7 @@ def require(found: Mapping[str, str], names: list[str], source: str) -> None:
 
 
 def in_d4rls_terms(given: dict[str, Any], source: str) -> tuple[dict[str, Any], list[str]]:
-    """With terminals and timeouts in place of the other flags, and notes on what that took."""
+    """Converts other libraries' flags to terminals and timeouts, and returns notes on the conversion."""
     fields = _one_environment_after_another({"rewards": None} | given)
     others = {name: fields.pop(name) for name in ("dones", "masks", "valids", "episodes", "starts") if name in fields}
     if "masks" in others and np.size(others["masks"]) != len(others["masks"]):
@@ -128,7 +128,7 @@ def in_d4rls_terms(given: dict[str, Any], source: str) -> tuple[dict[str, Any], 
 
 
 def filled_rows(stored: dict[str, Any], source: str) -> dict[str, Any]:
-    """The rows that a ring buffer has written, oldest first. Other arrays pass unchanged."""
+    """Returns the rows that a ring buffer has written, oldest first. Other arrays pass unchanged."""
     if not all(name in stored and np.size(stored[name]) == 1 for name in RING):
         return stored
     position, is_full = (int(np.asarray(stored[name]).item()) for name in RING)
@@ -146,7 +146,7 @@ def filled_rows(stored: dict[str, Any], source: str) -> dict[str, Any]:
 
 
 def of_imitation(stored: dict[str, Any], source: str) -> dict[str, Any]:
-    """The library imitation keeps each episode's final observation, where the episodes begin, and how each ended."""
+    """Converts from the library imitation, which stores final observations, episode starts, and how each ended."""
     observations, actions = np.asarray(stored["obs"]), np.asarray(stored["acts"])
     ends = np.append(stored["indices"], len(actions)).astype(int)
     lengths = np.diff(ends, prepend=0)
@@ -170,7 +170,7 @@ def _without(values: Any, rows: np.ndarray) -> np.ndarray:
 
 
 def _one_environment_after_another(fields: dict[str, Any]) -> dict[str, Any]:
-    """Stable-Baselines3 and vector environments store (steps, environments, ...)."""
+    """Flattens the (steps, environments, ...) of Stable-Baselines3 and vector environments, by environment."""
     shape: Any = getattr(fields["rewards"], "shape", ())
     observed = getattr(fields["observations"], "shape", ())
     if len(shape) != 2 or len(observed) != 3 or observed[:2] != shape:

@@ -8,7 +8,7 @@ from jaxrl_offline.data.checks.limits import check_fits
 
 
 def hdf5_bytes(array: h5py.Dataset) -> int:
-    """What the array declares, however little of it the file stores."""
+    """Returns the size that the array declares, however little of it the file stores."""
     return math.prod(array.shape or ()) * max(array.dtype.itemsize, 4)
 
 

@@ -34,7 +34,7 @@ def applied(header: dict[str, Any], of_episodes: dict[str, Any], data: Dataset) 
     names = {field: header.get(field, getattr(data, field)) for field in _NAMES}
     for field, name in names.items():
         if not isinstance(name, str | None):
-            raise InputError(f"{data.source}: the {field} in its header is no name")
+            raise InputError(f"{data.source}: the {field} in its header is not a name")
     arrays: dict[str, Any] = {name: np.asarray(values) for name, values in of_episodes.items()}
     for name, values in arrays.items():
         if values.shape != data.episode_ends.shape or values.dtype.kind not in "biuf":

@@ -20,7 +20,7 @@ def is_folder(path: Path) -> bool:
 
 
 def read(path: Path, reading: Reading) -> Dataset:
-    """Cameras are left out. Only next.success says that an episode really ended, as next.done includes time limits."""
+    """Reads a folder without its cameras. Only next.success marks a terminal, since next.done includes time limits."""
     columns, cameras = _columns(path)
     observed = {name.removeprefix(_OBSERVED): x for name, x in columns.items() if name.startswith(_OBSERVED)}
     if absent := [name for name in _NEEDED if name not in columns] + ["observation.state"] * (not observed):
@@ -41,7 +41,7 @@ def read(path: Path, reading: Reading) -> Dataset:
 
 
 def _columns(path: Path) -> tuple[dict[str, Any], bool]:
-    """The numbers, by episode and frame, and whether there are images too."""
+    """Returns the numeric columns, ordered by episode and frame, and whether there are images too."""
     import pyarrow as pa
     import pyarrow.dataset
 

@@ -40,7 +40,7 @@ def folder_of(dataset_id: str) -> Path:
 
 
 def read(folder: Path, source: str) -> Dataset:
-    """`folder` holds metadata.json."""
+    """Reads the Minari dataset whose metadata.json is in `folder`."""
     require_extra("minari", "minari", "Minari data")
     from minari.dataset.minari_storage import MinariStorage
 
@@ -99,7 +99,7 @@ def _episodes(storage: Any, space: Any, source: str) -> Iterator[episodes.Episod
 
 
 def _environment(stored_spec: str | None) -> tuple[str | None, tuple[str, ...]]:
-    """The registered id with the arguments that differ. The file's entry points are never imported."""
+    """Returns the registered id with the arguments that differ. The file's entry points are never imported."""
     if stored_spec is None:
         return None, ()
     spec = json.loads(stored_spec)
@@ -179,7 +179,7 @@ def write(data: Dataset, folder: Path, dataset_id: str) -> None:
 
 
 def check_replaceable(folder: Path) -> None:
-    """`write` replaces the whole of `folder`/data."""
+    """Refuses a folder with other contents, since `write` replaces the whole of `folder`/data."""
     data = folder / "data"
     entries = sorted(x.relative_to(data).as_posix() for x in data.rglob("*") if not x.is_dir())
     others = [name for name in entries if not re.fullmatch(_OWN_FILES, name)]
@@ -189,7 +189,7 @@ def check_replaceable(folder: Path) -> None:
 
 
 def _try_space(data: Dataset, of_metadata: int, scratch: Path) -> None:
-    """HDF5 crashes the process when its disk is full, so more than it will write is written first."""
+    """Checks for disk space by writing more than is needed, since HDF5 crashes the process on a full disk."""
     arrays = 6 + len(data.layout or [None])
     overhead = len(data.episode_ends) * (_HDF5_BYTES_PER_EPISODE + arrays * _HDF5_BYTES_PER_ARRAY)
     of_masks = 0 if data.legal is None else data.legal.nbytes
@@ -228,7 +228,7 @@ def _spaces(data: Dataset) -> tuple[Any, Any]:
 
 
 def _buffers(data: Dataset) -> tuple[list[Any], list[dict]]:
-    """Minari needs every step's successor. A row without one gives its observation, and is itself set aside."""
+    """Converts episodes for Minari, which needs every successor. A row without one serves only as an observation."""
     from minari.data_collector import EpisodeBuffer
 
     steps = data.steps

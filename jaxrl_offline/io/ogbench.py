@@ -47,7 +47,7 @@ def _task(name: str) -> tasks.Task:
 
 
 def read(path: Path, task_name: str) -> Dataset:
-    """A flag marks an episode's final observation, and is no terminal. A row that solves the task is one."""
+    """Reads a log. Its flags mark final observations, not terminals. A row that solves the task is a terminal."""
     task = _task(task_name)
     env_id, log = tasks.ogbench_names(task)
     world = env_id.partition("singletask")[0]
@@ -87,14 +87,14 @@ def read(path: Path, task_name: str) -> Dataset:
 
 
 def write(arrays: dict[str, np.ndarray], path: Path, regenerated: str) -> None:
-    """OGBench's own layout, with the name of the recipe as one more array."""
+    """Writes OGBench's own layout, with the name of the recipe as one more array."""
     with files.replacing(path) as file:
         np.savez(file, **arrays | {_REGENERATED: regenerated})  # type: ignore[arg-type]
 
 
 @contextlib.contextmanager
 def seeded_globally(seed: int) -> Iterator[None]:
-    """OGBench draws from NumPy's global generator. The user's is put back afterwards."""
+    """Seeds NumPy's global generator, from which OGBench draws, and restores the user's state afterwards."""
     users = np.random.get_state()
     np.random.set_state(np.random.RandomState(np.random.MT19937(seed)).get_state())
     try:

@@ -38,7 +38,7 @@ def read_folder(path: Path, reading: Reading) -> Dataset:
 
 
 def read_named(name: str, reading: Reading) -> Dataset:
-    """From TFDS_DATA_DIR or ~/tensorflow_datasets, where it is prepared first if it is absent."""
+    """Reads a dataset from TFDS_DATA_DIR or ~/tensorflow_datasets, and prepares it there first if it is absent."""
     import tensorflow_datasets as tfds
     from tensorflow_datasets.core.read_only_builder import _find_builder_dir
 
@@ -54,7 +54,7 @@ def read_named(name: str, reading: Reading) -> Dataset:
 
 
 def _refuse_imports(folder: Path) -> None:
-    """TFDS imports the module of each class that features.json names."""
+    """Refuses a features.json that names foreign classes, since TFDS imports the module of each."""
 
     def check(node: dict[str, Any]) -> dict[str, Any]:
         for key in node.keys() & {"pythonClassName", "python_class_name", "type"}:
@@ -88,7 +88,7 @@ def _prepare(name: str, reading: Reading, source: str) -> Any:
 
 @contextlib.contextmanager
 def _as_input_error(source: str) -> Iterator[None]:
-    """TFDS, TensorFlow and protobuf each raise their own types, and TFDS prints to standard output."""
+    """Turns the various errors of TFDS, TensorFlow and protobuf into an `InputError`, and diverts what TFDS prints."""
     try:
         with contextlib.redirect_stdout(sys.stderr):
             yield
@@ -108,7 +108,7 @@ def _tensorflow(purpose: str) -> Any:
 
 
 def _step_features(builder: Any, reading: Reading, source: str) -> dict[str, Any]:
-    """The features that are read, refused before any data are if they cannot be used."""
+    """Returns the features to read. Unusable ones are refused before any data are read."""
 
     def plain(feature: Any) -> Any:
         return {key: plain(part) for key, part in feature.items()} if hasattr(feature, "items") else feature
@@ -188,7 +188,7 @@ def _task_of(builder: Any) -> str | None:
 
 
 def _episode(index: int, steps: Mapping[str, Any], from_d4rl: bool, source: str) -> episodes.Episode:
-    """Up to its first terminal observation. robomimic goes on, and flags every successful step."""
+    """Reads an episode up to its first terminal observation. robomimic goes on, and flags every successful step."""
     action = checks.numeric(steps["action"], "action", source)
     terminal = np.ravel(steps["is_terminal"])
     length = int(terminal.argmax()) + 1 if terminal.any() else len(action)
@@ -207,7 +207,7 @@ def _first(tree: Any, count: int) -> Any:
 def _with_last_rewards(
     found: list[episodes.Episode], last_rewards: list[float], later_steps: int
 ) -> tuple[list[episodes.Episode], tuple[str, ...]]:
-    """By the standard the last step's reward means nothing, yet some writers put an episode's outcome there."""
+    """Handles rewards on last steps. RLDS gives them no meaning, yet some writers put an episode's outcome there."""
     notes = [f"Left out {later_steps:,} steps that follow their episode's first terminal."] if later_steps else []
     if not (count := np.count_nonzero(last_rewards)):
         return found, tuple(notes)
@@ -220,9 +220,10 @@ def _with_last_rewards(
 
 
 def _without_false_endings(found: list[episodes.Episode]) -> tuple[list[episodes.Episode], tuple[str, ...]]:
-    """TFDS's D4RL builder pads every episode with the file's very last observation, and others pad with zeros.
+    """Removes final observations that are only padding.
 
-    Such an ending is one that all episodes share, or is zero, yet at which no action was ever taken.
+    TFDS's D4RL builder pads every episode with the file's very last observation, and others pad with zeros. Such an
+    ending is one that all episodes share, or is zero, yet at which no action was ever taken.
     """
     padded = [i for i, x in enumerate(found) if x.has_final_observation]
     rows = {i: checks.observations(found[i].observations, "observation", f"episode {found[i].name}") for i in padded}

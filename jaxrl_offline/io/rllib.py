@@ -17,7 +17,7 @@ _SUFFIXES = ".json", ".jsonl", ".ndjson"
 
 
 def holds_batches(path: Path) -> bool:
-    """A line of a step table has one reward, and a batch has a list of them."""
+    """Tells RLlib's batches from a step table: a batch has a list of rewards in each line, and a table has one."""
     if path.suffix.lower() not in _SUFFIXES or not path.is_file():
         return False
     try:

@@ -46,18 +46,18 @@ def _as_chosen(data: Dataset, reading: Reading, earlier: dict[str, Any]) -> Data
     if clusters.are_waived(data):
         return dataclasses.replace(data, episode_clusters=None, clusters_found_by=None)
     if data.episode_clusters is None:
-        raise InputError(f"{data.source}: --cluster names a column of a step table, and this is no table")
+        raise InputError(f"{data.source}: --cluster names a column of a step table, and this is not a table")
     return dataclasses.replace(data, clusters_found_by=None)
 
 
 def load_with_rules(source: Source, columns: Sequence[str], **choices: Any) -> tuple[Dataset, dict[str, Any]]:
-    """A step table, and the actions in its columns of these names or wildcards, in the order of its steps."""
+    """Reads a step table, and the actions in the columns that these names or wildcards match, in its steps' order."""
     from jaxrl_offline.io.tables.steps import read
 
     if not columns:
         return load_dataset(source, **choices), {}
     if not is_table(source):
-        raise InputError(f"{source}: --candidates names columns of a step table, and this is no table")
+        raise InputError(f"{source}: --candidates names columns of a step table, and this is not a table")
     data, rules = read.read_with_rules(source, Reading(**choices), columns)
     started = _with_starts(data, Reading(**choices))
     if len(started.usable) < len(data.usable):
@@ -89,7 +89,7 @@ def _with_starts(data: Dataset, reading: Reading) -> Dataset:
 
 
 def read_as_flagged(source: Source, reading: Reading) -> Dataset:
-    """Reads a source and takes its flags at their word, before any boundary is mended."""
+    """Reads a source with its flags as they are, before any episode boundary is repaired."""
     from jaxrl_offline.io import d4rl, ogbench, rllib
 
     if isinstance(source, Mapping):
@@ -173,7 +173,7 @@ def _place_of(name: str | os.PathLike) -> Path:
 
 
 def check_destination(destination: str | os.PathLike, overwrite: bool, sources: Sequence[str] = ()) -> Path:
-    """The file to write, or Minari's folder."""
+    """Returns the file to write, or Minari's folder."""
     path = _place_of(destination)
     is_file = path.suffix.lower() in ARRAY_FILES
     if path.suffix and not is_file:

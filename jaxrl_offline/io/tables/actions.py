@@ -24,7 +24,7 @@ class Actions(NamedTuple):
     notes: tuple[str, ...] = ()
 
     def names(self, at_least: int) -> Sequence[str]:
-        """Of each discrete action: its label, or else its number."""
+        """The name of each discrete action: its label, or else its number."""
         return self.labels or [str(number) for number in range(max(at_least, self.values.max() + 1))]
 
 
@@ -48,9 +48,9 @@ def read(table: UserTable, names: list[str], kind: str | None) -> Actions:
         return _labelled(table, name)
     if np.isnan(table.numbers_or_nan(name)).any():
         labelled = _labelled(table, name)
-        doubt = "leaves the column part numbers and part words. Fix it, or pass --action-type labels"
+        reason = "leaves the column part numbers and part words. Fix it, or pass --action-type labels"
         odd = is_word if is_word.mean() < 0.5 else ~is_word
-        table.refuse(odd & (kind is None), table.text(name, lower=False), name, doubt)
+        table.refuse(odd & (kind is None), table.text(name, lower=False), name, reason)
         return labelled
     values = table.numbers(name)
     notes: tuple[str, ...] = ()
@@ -67,7 +67,7 @@ def read(table: UserTable, names: list[str], kind: str | None) -> Actions:
 
 
 def _are_integers(table: UserTable, name: str) -> bool:
-    """A text file has no types, so its spelling stands in: 2 is an integer and 2.0 is a float."""
+    """Tells whether the columns hold integers. In a text file the spelling decides: 2 is an integer and 2.0 a float."""
     is_float = pa.types.is_floating(table.column(name).type)
     return not is_float and bool(numbers.matches(table.text(name), r"^([-+\x{2212}]?\d+|\pL+)$").all())
 
@@ -78,7 +78,7 @@ def _is_few_integers(table: UserTable, name: str) -> bool:
 
 
 def _joint(table: UserTable, names: list[str]) -> Actions:
-    """An action for each combination that was logged."""
+    """Makes one discrete action for each combination of values that was logged."""
     parts = [_labelled(table, name) for name in names]
     for name, part in zip(names, parts, strict=True):
         reason = "holds a |, which joins the parts of an action"
@@ -97,13 +97,13 @@ def _is_all_words(table: UserTable, name: str) -> bool:
 
 
 def _has_codes(table: UserTable, name: str) -> bool:
-    """Such as 007, whose zeros would be lost in a number."""
+    """Tells whether a column has codes such as 007, whose zeros would be lost in a number."""
     text = table.text(name)
     return bool(numbers.matches(text, r"^0\d+$").any() and numbers.matches(text, r"^\d+$").all())
 
 
 def with_masks(table: UserTable, name: str, logged: Actions, columns: Sequence[str]) -> Actions:
-    """Masks that count the actions from 0 declare them all. Under any others, only the logged ones exist."""
+    """Reads the masks. Those numbered from 0 declare all actions; with any others, only the logged actions exist."""
     if logged.values.ndim > 1:
         raise InputError(f"{table.source}: column {columns[0]} needs a discrete action. See --action-type")
     declared = masks.are_numbered(columns) and logged.values.max() < len(columns)
@@ -131,7 +131,7 @@ def _labelled(table: UserTable, name: str) -> Actions:
 
 
 def of_rule(table: UserTable, name: str, logged: Actions) -> np.ndarray:
-    """Another column's actions, under the logged ones' labels if they have any."""
+    """Reads another column's actions, under the logged ones' labels if they have any."""
     if logged.labels:
         keys = [label(name) for name in logged.labels]
         place = action_labels(table, name).among(keys, f"is not among the logged actions, {listed(logged.labels)}")
@@ -139,5 +139,5 @@ def of_rule(table: UserTable, name: str, logged: Actions) -> np.ndarray:
     values = table.numbers(name)
     if logged.values.ndim > 1:
         return values[:, None].astype(np.float32)
-    table.refuse((values < 0) | (values % 1 != 0), values, name, "is no discrete action, which count from 0")
+    table.refuse((values < 0) | (values % 1 != 0), values, name, "is not a discrete action: those count from 0")
     return values.astype(np.int64)

@@ -51,7 +51,7 @@ class BanditColumns:
     num_actions: int | None = None
     """For a uniform target, the number of actions if some were never logged."""
     reward_hat_prefix: str = "reward_hat_"
-    """Likewise for a reward model's predictions. Without such columns a model is fitted."""
+    """Prefix of the columns of a reward model's prediction for each action. Without such columns a model is fitted."""
     context: tuple[str, ...] = ()
     """Columns for the fitted models, with * as a wildcard. Use only what was known before the action."""
     categorical: tuple[str, ...] = ()
@@ -59,31 +59,33 @@ class BanditColumns:
     candidates: tuple[str, ...] = ()
     """Columns that each hold one policy's actions, with * as a wildcard. They replace the target."""
     cluster: str | None = None
-    """A column, such as a user id, whose rows depend on each other. Unset: a repeated id, if needed. none: never."""
+    """A column, such as a user id, whose rows depend on each other. Pass none to switch clustering off. Unset: a
+    repeated id, if needed.
+    """
     weight: str | None = None
-    """For a sample of a log, a column of 1 over each row's chance of being kept."""
+    """For a sample of a log, a column of 1 over each row's probability of being kept."""
     by: str | None = None
     """A column whose values are subgroups, each of which gets a gain of its own."""
     action_type: Literal["discrete", "continuous"] | None = None
     """Unset: continuous for fractions with at least 100 values, such as prices."""
     decimal: Literal["point", "comma"] | None = None
-    """The decimal mark, for a file that leaves it in doubt."""
+    """The decimal mark, for a file in which it is ambiguous."""
     sheet: str | None = None
-    """The sheet of a workbook that has several."""
+    """The sheet to read, in a workbook that has several."""
 
 
 class BanditTable(NamedTuple):
-    """The first five fields are those of `bandit.Log`, and the rest are arguments of `analyze_bandit`."""
+    """A bandit log as arrays. The first five fields are those of `bandit.Log`, and the rest go to `analyze_bandit`."""
 
     action: np.ndarray
     reward: np.ndarray
     propensity: np.ndarray | None
     target_probs: np.ndarray | None
-    """None where there are candidates."""
+    """The target policy's probabilities, or None where there are candidates."""
     reward_hat: np.ndarray | None
     context: Context
     action_names: list[str] | None
-    """None for continuous actions."""
+    """The name of each action, or None for continuous actions."""
     candidates: dict[str, np.ndarray]
     cluster: np.ndarray | None
     ids: dict[str, np.ndarray]
@@ -173,8 +175,8 @@ def _amounts(table: UserTable, where: BanditColumns) -> _Choices:
 def _actions(table: UserTable, column: str, where: BanditColumns) -> Labels:
     labels = action_labels(table, column)
     if where.action_type is None:
-        doubt = "is not a whole number or a name. Pass --action-type discrete or --action-type continuous"
-        labels.refuse([is_fraction(name) for name in labels.distinct], doubt)
+        reason = "is not a whole number or a name. Pass --action-type discrete or --action-type continuous"
+        labels.refuse([is_fraction(name) for name in labels.distinct], reason)
     return labels
 
 
@@ -204,7 +206,7 @@ def _discrete_choices(table: UserTable, where: BanditColumns) -> _Choices:
 
 
 def _by_action(table: UserTable, prefix: str, where: BanditColumns, logged: Sequence[str] = ()) -> dict[str, str]:
-    """The columns with this prefix, under the labels of their actions."""
+    """Returns the columns with this prefix, under the labels of their actions."""
     prefix = normal_name(prefix + "x")[:-1]
     taken = {normal_name(name) for name in (where.action, where.reward, where.propensity, where.target_action)}
     taken |= set(
@@ -227,7 +229,7 @@ def _action_names(table: UserTable, where: BanditColumns, columns: list[Labels],
 def _target(
     table: UserTable, where: BanditColumns, logged: Labels, predicted: list[str]
 ) -> tuple[list[str], np.ndarray]:
-    """The actions' names and the target's probabilities."""
+    """Returns the actions' names and the target's probabilities."""
     if where.target == "uniform":
         names = _action_names(table, where, [logged], predicted)
         names += [f"unlogged_{i}" for i in range((where.num_actions or 0) - len(names))]
@@ -279,6 +281,6 @@ def _refuse_outcome(table: UserTable, where: BanditColumns, name: str, use: str)
 def _other_columns(table: UserTable, where: BanditColumns) -> list[str]:
     fields = [where.action, where.reward, where.propensity, where.target_action, *where.candidates]
     fields += filter(None, [where.weight])
-    fields += ["q_*", "probability_*", "distance"] * (trained_rows.COLUMN in table)  # predict's, which name no one
+    fields += ["q_*", "probability_*", "distance"] * (trained_rows.COLUMN in table)  # predict's, not ids
     used = set(table.matching([*fields, f"{where.target_prefix}*", f"{where.reward_hat_prefix}*"]))
     return [name for name in table.names if name not in used]

@@ -25,15 +25,15 @@ _ROWS_PROBED = 1000
 class UserTable:
     source: str
     original: pa.Table
-    """As it was read."""
+    """The table as it was read."""
     places: np.ndarray
     """Each row's number and line in a text file or a sheet, both from 1. Elsewhere its index, from 0, and no line."""
     decimal: Decimal | None = None
     separator: str | None = None
     used: tuple[str, ...] = ()
-    """The columns that may prove the decimal mark for each other."""
+    """The columns whose cells may settle each other's decimal mark."""
     proved: dict[str, set[Decimal]] = dataclasses.field(default_factory=dict)
-    """The marks that each column has proved. All parts of one file share this."""
+    """The decimal marks that each column's cells have shown. All parts of one file share this."""
 
     def __len__(self) -> int:
         return self.original.num_rows
@@ -43,7 +43,7 @@ class UserTable:
 
     @functools.cached_property
     def flat(self) -> list[tuple[str, pa.ChunkedArray]]:
-        """Each header and its cells. A column of vectors or of records becomes one for each part."""
+        """Lists each header and its cells. A column of vectors or of records becomes one for each part."""
         return [
             part for own in zip(self.original.column_names, self.original.columns, strict=True) for part in _parts(*own)
         ]
@@ -69,7 +69,7 @@ class UserTable:
         return first[1]
 
     def matching(self, patterns: Sequence[str]) -> list[str]:
-        """The columns that the names or wildcards select: in the order given, and in natural order within one."""
+        """Returns the columns that names or wildcards select: in the order given, and in natural order within one."""
         found: dict[str, None] = {}
         for pattern in map(normal_name, patterns):
             names = [pattern] if pattern in self else fnmatch.filter(self._by_name, pattern)
@@ -108,7 +108,7 @@ class UserTable:
         return f"row {number} (line {line})" if line else f"row {number}"
 
     def text(self, name: str, lower: bool = True) -> pa.ChunkedArray:
-        """Trimmed, and empty where missing."""
+        """Returns a column as trimmed text, which is empty where a cell is missing."""
         column = self.column(name)
         try:
             text = pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null(""))
@@ -122,7 +122,7 @@ class UserTable:
         return pc.is_in(self.text(name), _MISSING).to_numpy()
 
     def numbers(self, name: str, gaps: bool = False) -> np.ndarray:
-        """Finite float64 values, or with `gaps` NaN where missing. TRUE and FALSE are 1 and 0, and 25% is 0.25."""
+        """Reads finite float64 values, or with `gaps` NaN where missing. TRUE is 1, FALSE is 0 and 25% is 0.25."""
         values = self.numbers_or_nan(name)
         bad = ~(np.abs(values) <= checks.MAX_MAGNITUDE)
         if bad.any():

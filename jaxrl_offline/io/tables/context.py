@@ -11,7 +11,7 @@ from jaxrl_offline.io.tables.labels import Labels
 
 
 def read_context(table: UserTable, names: Sequence[str], categorical: Sequence[str]) -> Context:
-    """Numbers as they are, with an indicator where some are missing, and every level of the rest."""
+    """Reads numbers as they are, with an indicator where some are missing, and other columns as categories."""
     numbers = {}
     categories = {}
     for name in names:
@@ -20,8 +20,8 @@ def read_context(table: UserTable, names: Sequence[str], categorical: Sequence[s
         missing = ~known if known.all() else table.missing(name)
         if known.sum() <= 0.5 * (~missing).sum():
             if name not in categorical:
-                doubt = f"looks like an amount or a date. Write plain numbers, or pass --categorical {name}"
-                table.refuse(disguised_numbers(table, name), table.text(name), name, doubt)
+                reason = f"looks like an amount or a date. Write plain numbers, or pass --categorical {name}"
+                table.refuse(disguised_numbers(table, name), table.text(name), name, reason)
             categories[name] = Labels.of(table, name).codes
             continue
         if (unreadable := ~known & ~missing).any():

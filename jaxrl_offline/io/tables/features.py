@@ -25,11 +25,11 @@ class Unseen(NamedTuple):
 
     rows: np.ndarray
     levels: list[str]
-    """Empty for gaps in a number."""
+    """The unknown levels. The list is empty for missing values in a numeric column."""
 
 
 def column_of(table: UserTable, name: str, categorical: bool | None = None) -> Column:
-    """Unless it is declared, a column is a category if most of its cells are no numbers."""
+    """Infers a column's type. Unless it is declared, a column is a category if most of its cells are not numbers."""
     missing = table.missing(name)
     if categorical is None:
         if missing.all() and Labels.of(table, name).distinct == [""]:
@@ -55,7 +55,7 @@ def _is_text(table: UserTable, name: str, missing: np.ndarray) -> bool:
     values = table.numbers_or_nan(name, truth_words=False)
     values = values[~np.isnan(values)]
     distinct = len(np.unique(values))
-    # However common a word such as ND is, the many numbers beside it are no levels.
+    # However common a word such as ND is, the many numbers beside it are not levels.
     has_few_words = len(table.text(name).filter(unreadable).unique()) < distinct / 4
     if len(values) > 0.5 * (~missing).sum() or (has_few_words and distinct > _FEW_LEVELS):
         reason = f"is not a number. Empty it if it is a gap, or pass --categorical-columns {name}"
@@ -68,7 +68,7 @@ def _is_text(table: UserTable, name: str, missing: np.ndarray) -> bool:
 
 
 def disguised_numbers(table: UserTable, name: str) -> np.ndarray:
-    """Cells such as $80.25, 61 kg or 2024-01-30, if most are. A few doses such as 5mg and 10mg may well be levels."""
+    """Finds cells such as $80.25, 61 kg or 2024-01-30, if most are so. A few, such as 5mg and 10mg, may be levels."""
     text = table.text(name)
     found = numbers.matches(text, _WITH_UNIT)
     is_graded = numbers.matches(text, r"\p{Sc}|\d[.,]\d").any() or len(text.unique()) > _FEW_LEVELS
@@ -76,7 +76,7 @@ def disguised_numbers(table: UserTable, name: str) -> np.ndarray:
 
 
 def are_copies(values: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
-    """For each column of the one and each of the other, whether they differ only in their units."""
+    """Tells for each pair of columns, one from each array, whether they differ only in their units."""
     correlation = _unit_columns(values).T @ _unit_columns(outcomes)
     return (np.abs(correlation) > 1 - 1e-6) & (len(values) >= _FEWEST_ROWS_TO_COMPARE)
 
@@ -90,7 +90,7 @@ def _unit_columns(values: np.ndarray) -> np.ndarray:
 def encode(
     table: UserTable, columns: Sequence[Column], names: Sequence[str] | None = None
 ) -> tuple[np.ndarray, dict[str, Unseen]]:
-    """Observations, from the columns of the same names or from `names`. An unseen level sets none of its values."""
+    """Encodes observations from the columns of the same names, or from `names`. An unseen level is all zeros."""
     width = sum(len(column.parts) for column in columns)
     check_fits(f"{table.source}, as {len(table):,} rows of {width:,} values", 8 * len(table) * width)
     observation = np.zeros((len(table), width), np.float32)

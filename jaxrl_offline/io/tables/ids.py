@@ -1,4 +1,4 @@
-"""Columns that say whose a row is."""
+"""Columns of ids, which say whom a row belongs to."""
 
 import re
 import unicodedata
@@ -20,7 +20,7 @@ _ROUNDED = re.compile(r"^\d[.,]\d{1,5}[eE]\+(1[1-9]|[2-9]\d)$")
 
 
 def read_ids(table: UserTable, name: str, if_missing: str) -> tuple[list[str], np.ndarray]:
-    """The labels as written, except that 7.0 is 7, and each row's place among them."""
+    """Returns the labels as written, except that 7.0 is 7, and each row's index among them."""
     ids = table.text(name, lower=False).combine_chunks().dictionary_encode()
     table.refuse(table.missing(name), table.text(name), name, if_missing)
     if any(map(_ROUNDED.fullmatch, ids.dictionary.to_pylist())):
@@ -36,7 +36,7 @@ def _id(text: str) -> str:
 
 
 def possible_ids(table: UserTable, names: Iterable[str], fractions: bool = False) -> dict[str, np.ndarray]:
-    """Codes for those of the columns whose text, whole numbers or `fractions` repeat. Each empty cell is a label."""
+    """Returns codes for the columns whose text, whole numbers or `fractions` repeat. Each empty cell is a label."""
     found = {}
     for name in names:
         if not name:

@@ -17,11 +17,11 @@ class Labels(NamedTuple):
     table: UserTable
     column: str
     distinct: list[str]
-    """In one spelling each. What is missing is empty."""
+    """The distinct labels, in one spelling each. A missing label is empty."""
     codes: np.ndarray
-    """Each row's place in `distinct`."""
+    """Each row's index in `distinct`."""
     spellings: list[list[str]]
-    """How each was written, the commonest way first."""
+    """How each label was written, the commonest way first."""
 
     @classmethod
     def of(cls, table: UserTable, column: str) -> "Labels":
@@ -31,7 +31,7 @@ class Labels(NamedTuple):
         names = ["" if value.lower() in _NOTHING else label(value) for value in written]
         if (grouped := numbers.could_be_thousands(pa.chunked_array([text.dictionary]))).any():
             values = table.numbers_or_nan(column)[np.unique(indices, return_index=True)[1]]
-            names = [label(str(x)) if doubt else name for name, x, doubt in zip(names, values, grouped, strict=True)]
+            names = [label(str(x)) if unsure else name for name, x, unsure in zip(names, values, grouped, strict=True)]
         places = {name: i for i, name in enumerate(dict.fromkeys(names))}
         spellings: list[list[str]] = [[] for _ in places]
         for i in np.argsort(-np.bincount(indices), kind="stable"):
@@ -44,7 +44,7 @@ class Labels(NamedTuple):
             self.table.refuse(np.array(bad_labels)[self.codes], text, self.column, reason)
 
     def places_in(self, names: Sequence[str]) -> np.ndarray:
-        """Each row's place in `names`, or -1."""
+        """Returns each row's index in `names`, or -1."""
         return self._places_of_distinct(names)[self.codes]
 
     def among(self, names: Sequence[str], reason: str = "") -> np.ndarray:

@@ -17,12 +17,12 @@ def columns_in(table: UserTable) -> list[str]:
 
 
 def are_numbered(columns: Sequence[str]) -> bool:
-    """Whether they count the actions from 0, with none missing."""
+    """Tells whether the mask columns number the actions from 0, with none missing."""
     return _suffixes(columns) == [str(number) for number in range(len(columns))]
 
 
 def read(table: UserTable, columns: Sequence[str], actions: Sequence[str]) -> np.ndarray:
-    """Which of the actions with these labels each row allows. One without a column is always allowed."""
+    """Reads which of the actions with these labels each row allows. One without a column is always allowed."""
     wanted = [normal_name(f"x_{name}")[2:] for name in actions]
     own = dict(zip(_suffixes(columns), columns, strict=True))
     if are_numbered(columns) and len(columns) == len(actions) and not any(map(number_label, actions)):

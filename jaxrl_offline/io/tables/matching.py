@@ -24,10 +24,10 @@ class Matched(NamedTuple):
 
 
 class Matcher:
-    """Takes a table in any number of parts, and counts what training never saw."""
+    """Matches a table to a schema, in any number of parts, and counts the values that training never saw."""
 
     def __init__(self, schema: Schema, actions: int | None = None) -> None:
-        """`actions` is their number, if they are discrete and the table's masks are wanted."""
+        """`actions` is the number of actions, if they are discrete and the table's masks are wanted."""
         self._schema = schema
         self._actions = actions and (schema.labels or [str(number) for number in range(actions)])
         self._rows: collections.Counter[str] = collections.Counter()
@@ -54,7 +54,7 @@ class Matcher:
         return masks.read(table, columns, self._actions) if columns else None
 
     def report(self) -> dict[str, int]:
-        """Warns, and gives the number of rows for each column."""
+        """Warns of values that training never saw, and returns the number of such rows for each column."""
         for name, rows in self._rows.items():
             if levels := self._levels[name]:
                 _log.warning(

@@ -17,7 +17,7 @@ def matches(text: pa.ChunkedArray, pattern: str) -> np.ndarray:
 
 
 def marks_proved(text: pa.ChunkedArray) -> set[Decimal]:
-    """The decimal marks of those cells that can be read in only one way."""
+    """Returns the decimal marks of those cells that can be read in only one way."""
     proved: set[Decimal] = set()
     marks: dict[Decimal, tuple[str, str]] = {"point": (r"\.", ","), "comma": (",", r"\.")}
     for mark, (own, other) in marks.items():
@@ -36,7 +36,7 @@ def could_be_thousands(text: pa.ChunkedArray, marks: str = ".,") -> np.ndarray:
 
 
 def with_truth_as_digits(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Single letters count only if they are all T and F, or all Y and N."""
+    """Replaces truth values with digits. Single letters count only if they are all T and F, or all Y and N."""
     letters = "".join(pc.unique(text.filter(pc.match_substring_regex(text, r"^\pL$"))).to_pylist())
     pair = next((pair for pair in ("tf", "yn") if set(letters) <= set(pair)), None)
     for i, (digit, words) in enumerate(_WORDS.items()):
@@ -45,7 +45,7 @@ def with_truth_as_digits(text: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def parse(text: pa.ChunkedArray, mark: Decimal | None) -> np.ndarray:
-    """From trimmed lower-case text, with NaN for what is no number. Without a mark, either is a decimal one."""
+    """Parses trimmed lower-case text, with NaN for non-numbers. Without a mark, point and comma are decimal."""
     percent = pc.ends_with(text, "%").to_numpy()
     text = pc.replace_substring_regex(pc.replace_substring(text, "\u2212", "-"), r"\pZ*%$", "")
     grouping, decimal = (".", ",") if mark == "comma" else (",", ".")

@@ -23,7 +23,7 @@ _FAR = 30
 
 
 def refuse_summaries(table: UserTable, reward: str, episode: str | None = None) -> None:
-    """A row of totals has two signs: a word such as Total, or a sum in the reward, and a sum or mean in a column."""
+    """Refuses a row of totals. It has a word such as Total or a sum in the reward, and a sum or mean in a column."""
     first = max(len(table) - _LAST_ROWS, 0)
     marked: dict[int, str] = {}
     for header, cells in table.flat:
@@ -49,7 +49,7 @@ def _amounts(table: UserTable) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _sums_up(values: np.ndarray) -> bool:
-    """Whether the last value is the sum or the mean of the others, and not just one more of their kind."""
+    """Tells whether the last value is the sum or the mean of the others, and not just one more of their kind."""
     others, last = values[:-1][np.isfinite(values[:-1])], values[-1]
     if np.count_nonzero(others) < _FEWEST_TERMS or last in others:
         return False
@@ -57,7 +57,7 @@ def _sums_up(values: np.ndarray) -> bool:
 
 
 def refuse_missing_codes(table: UserTable, reward: str) -> None:
-    """A large reward may be a real prize or crash, so only nines, such as -999, far beyond all others are doubted."""
+    """Refuses codes for a missing reward. Outliers may be real, so only extreme nines, such as -999, count."""
     values = table.numbers(reward)
     is_code = np.isin(np.abs(values), _NINES)
     others = values[~is_code]
@@ -67,11 +67,11 @@ def refuse_missing_codes(table: UserTable, reward: str) -> None:
 
 
 def refuse_repeats(table: UserTable, episode: np.ndarray | None, values: np.ndarray) -> None:
-    """Rows that were pasted in twice. `values` has a row of numbers for each, and `episode` each one's number."""
+    """Refuses rows pasted in twice. `values` has a row of numbers for each, and `episode` each one's episode."""
     rows = pd.util.hash_pandas_object(pd.DataFrame(values), index=False).to_numpy()
     rows = rows if episode is None else rows ^ pd.util.hash_array(episode)
     _, firsts, kind = np.unique(rows, return_index=True, return_inverse=True)
-    # Rows of a small world repeat by chance, and a made-up table may go round in a cycle.
+    # Rows of a small environment repeat by chance, and a made-up table may go round in a cycle.
     for later in np.flatnonzero(rows == rows[0])[1:_MOST_TRIES]:
         could_be = _FEWEST_ROWS <= later <= len(rows) / 2 and len(firsts) > later / 2
         if could_be and np.array_equal(rows[later:], rows[:-later]):
@@ -97,7 +97,7 @@ def refuse_repeats(table: UserTable, episode: np.ndarray | None, values: np.ndar
 
 
 def _refuse_repeat(table: UserTable, later: int, earlier: int) -> None:
-    """Unless a named column tells them apart, as the number of a replicate does."""
+    """Refuses repeated rows, unless a named column, such as the number of a replicate, tells them apart."""
     if all(cells[later] == cells[earlier] for header, cells in table.flat if header.strip()):
         raise InputError(
             f"{table.source}: the rows from {table.place(later)} repeat those from {table.place(earlier)}, as if "

@@ -11,7 +11,7 @@ COLUMN = "trained_on"
 
 
 def marked_in(table: UserTable) -> np.ndarray:
-    """By any of the policies whose advice the table holds."""
+    """Marks the rows that trained any of the policies whose recommendations the table holds."""
     marked = np.zeros(len(table), bool)
     for name in table.names:
         if re.fullmatch(rf"(policy_)*{COLUMN}(_[xy])?", name):

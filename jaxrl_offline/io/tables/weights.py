@@ -8,7 +8,7 @@ from jaxrl_offline.io.tables.cells import UserTable
 
 def read_weights(table: UserTable, name: str) -> np.ndarray:
     weight = table.numbers(name)
-    table.refuse(weight <= 0, table.text(name), name, "is no weight, which is above 0")
+    table.refuse(weight <= 0, table.text(name), name, "is not a weight: weights are above 0")
     if weight.min() < weight.max() <= 1:
         raise InputError(
             f"{table.source}: column {name} is at most 1, so it could hold the chances of being kept. "

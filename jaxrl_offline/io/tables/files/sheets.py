@@ -48,6 +48,6 @@ def _column(cells: np.ndarray) -> pa.Array:
 
 
 def as_text(value: Any) -> str:
-    """A number among text keeps its meaning: 1.234 would look like grouped thousands, and 1.2340 does not."""
+    """Writes a cell as unambiguous text: 1.234 would look like grouped thousands, so it becomes 1.2340."""
     has_three_decimals = isinstance(value, float) and str(value)[-4:-3] == "."
     return f"{value}0" if has_three_decimals else str(value)

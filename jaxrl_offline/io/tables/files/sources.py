@@ -46,7 +46,7 @@ def read_table(
 def read_in_parts(
     source: Any, expected: Sequence[str], decimal: Decimal | None = None, sheet: str | None = None
 ) -> Iterator[UserTable]:
-    """Without blank rows. Only a workbook and a DataFrame come whole."""
+    """Yields a table in parts, without blank rows. Only a workbook and a DataFrame come whole."""
     is_path = isinstance(source, str | os.PathLike)
     name = files.path(source) if is_path else "table"
     proved: dict[str, set[Decimal]] = {}
@@ -109,7 +109,7 @@ def _numbered(source: str, cells: pa.Table, first: int) -> UserTable:
 
 
 def parquet_parts(folder: Path) -> list[Path]:
-    """part-10 follows part-9. Names that start with . or _ are the writers' own bookkeeping."""
+    """Lists the parts in natural order. Names that start with . or _ are the writers' bookkeeping, and are skipped."""
     found = (x.relative_to(folder) for x in folder.rglob("*") if x.suffix.lower() in _PARQUET and x.is_file())
     visible = [x for x in found if not any(name.startswith((".", "_")) for name in x.parts)]
     return [folder / x for x in sorted(visible, key=lambda x: natural_order(str(x)))]

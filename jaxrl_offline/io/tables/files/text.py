@@ -31,7 +31,7 @@ class _Header(NamedTuple):
 
 
 def likeness(cells: Sequence[Any], expected: Sequence[str]) -> tuple[int, int]:
-    """The header is the first line with most of the `expected` names, and then with most cells."""
+    """Scores a line as the header: by how many of the `expected` names it has, and then by its number of cells."""
     names = set(map(normal_name, cells)) - {""}
     patterns = map(normal_name, expected)
     return sum(x in names or ("*" in x and bool(fnmatch.filter(names, x))) for x in patterns), sum(map(bool, cells))
@@ -103,7 +103,7 @@ def _header(path: Path, expected: Sequence[str]) -> _Header:
 
 
 def _line_breaks(batch: pa.RecordBatch) -> np.ndarray:
-    """Within each row's cells."""
+    """Counts the line breaks within each row's cells."""
     breaks = np.zeros(len(batch), int)
     for column in batch.columns:
         if np.isin(np.frombuffer(column.buffers()[2] or b"", np.uint8), (10, 13)).any():
@@ -112,7 +112,7 @@ def _line_breaks(batch: pa.RecordBatch) -> np.ndarray:
 
 
 def _refuse_broken_rows(path: Path, header: _Header) -> None:
-    """Arrow lets a stray quote swallow the rows after it, and counts no lines. Python's strict reader does neither."""
+    """Finds broken rows with Python's strict reader. Arrow lets a stray quote swallow rows, and counts no lines."""
     width = len(header.names)
     with _lines(path) as file:
         body = itertools.islice(file, header.lines_above + 1, None)
@@ -136,7 +136,7 @@ def _refuse_broken_rows(path: Path, header: _Header) -> None:
 
 
 def _holds_rows(cell: str, header: _Header) -> bool:
-    """Between two stray quotes in one column lies a row's worth of separators for each line break."""
+    """Tells whether a cell has swallowed rows: it then has a row's worth of separators for each line break."""
     breaks = len(list(filter(None, cell.splitlines()))) - 1
     separators = cell.count(header.separator)
     return len(header.names) > 2 and breaks > 0 and separators == breaks * (len(header.names) - 1)

@@ -53,7 +53,7 @@ def _flat(own: UserTable, added: pa.Table) -> tuple[list[str], list[pa.ChunkedAr
 
 @contextlib.contextmanager
 def _text(file: BinaryIO, suffix: str) -> Iterator[Write]:
-    """With the separator and the decimal mark of the user's own file."""
+    """Writes text with the separator and the decimal mark of the user's own file."""
     comma = None
 
     def write(own: UserTable, added: pa.Table) -> None:
@@ -85,7 +85,7 @@ def _as_text(column: pa.ChunkedArray, decimal_comma: bool) -> pa.ChunkedArray:
 
 
 def _inert(text: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
+    """Escapes text that starts like a formula, which a spreadsheet would run."""
     risky = pc.match_substring_regex(text, _FORMULA)
     if not pc.any(risky).as_py():
         return text
@@ -108,7 +108,7 @@ def _parquet(file: BinaryIO, suffix: str) -> Iterator[Write]:
 
 
 def _as_numbers(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """A text file's column, as numbers if a sheet would lose nothing of any cell, such as an id's zeros or digits."""
+    """Converts a text column to numbers, unless a sheet would lose part of a cell, such as an id's zeros or digits."""
     if not pc.all(pc.match_substring_regex(text, _PLAIN_NUMBER)).as_py():
         return text
     return pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64())

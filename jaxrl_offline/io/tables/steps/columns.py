@@ -103,7 +103,7 @@ def find(table: UserTable, reading: Reading, rules: Sequence[str]) -> StepColumn
 
 
 def _is_one_step(table: UserTable, reading: Reading, single: dict[str, str | None]) -> bool:
-    """A table with no trace of episodes is a bandit log. One with some trace must say where they begin."""
+    """Tells whether the table is a bandit log. One with any sign of episodes must say where they begin."""
     if single["episode"]:
         return False
     flagged = single["terminal"] or single["timeout"] or (reading.terminal_column or "").lower() == "none"
@@ -137,7 +137,7 @@ def _single(table: UserTable, field: str, given: str | None) -> str | None:
 def _several(
     table: UserTable, given: Sequence[str], usual: str, taken: set[str], field: str, also: Sequence[str] = ()
 ) -> list[str]:
-    """A wildcard passes over the columns that are `taken`, and a name in full does not."""
+    """Finds a field's columns. A wildcard skips the columns that are `taken`, and a full name does not."""
     flag = f"--{field}-columns"
     if given:
         named_in_full = set(map(normal_name, given))

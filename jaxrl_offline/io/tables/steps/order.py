@@ -14,7 +14,7 @@ from jaxrl_offline.io.tables.steps.times import Times, read_times
 def arrange(
     table: UserTable, columns: StepColumns, reading: Reading, flagged: np.ndarray, closing: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows by episode and time, and which rows of the table end an episode. A `closing` row may follow a flag."""
+    """Orders the rows by episode and time, and marks those that end an episode. A `closing` row may follow a flag."""
     if columns.one_step:
         return np.arange(len(table)), np.ones(len(table), bool)
     ends = closing | (flagged & ~np.append(closing[1:], False))
@@ -52,7 +52,7 @@ def arrange(
 
 
 def _may_wrap(times: Times, episode: np.ndarray, guessed: bool) -> np.ndarray:
-    """The rows of episodes whose times of day span over half the dial, so that the other way round is shorter."""
+    """Marks the rows of episodes whose times of day span over half the clock, and so may wrap around."""
     hours = times.ticks / 3600 if times.of_day else times.ticks
     if not (times.of_day or (guessed and hours.min() >= 0 and 22 <= hours.max() <= 24)):
         return np.zeros(len(episode), bool)
@@ -67,7 +67,7 @@ def _may_wrap(times: Times, episode: np.ndarray, guessed: bool) -> np.ndarray:
 
 
 def _episode_numbers(table: UserTable, name: str) -> np.ndarray:
-    """Ids are ranked in natural order, so that the order of rows does not matter."""
+    """Numbers the episodes by their ids in natural order, so that the order of the rows does not matter."""
     labels, label_of_row = read_ids(table, name, "names no episode")
     rank = {label: i for i, label in enumerate(sorted(set(labels), key=lambda label: (natural_order(label), label)))}
     return np.array([rank[label] for label in labels])[label_of_row]

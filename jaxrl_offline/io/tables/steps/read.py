@@ -33,7 +33,7 @@ def read(source: Any, reading: Reading) -> Dataset:
 
 
 def read_with_rules(source: Any, reading: Reading, rules: Sequence[str]) -> tuple[Dataset, dict[str, np.ndarray]]:
-    """Also gives the actions in the columns that `rules` match, in the order of the dataset's steps."""
+    """Reads a step table, and the actions in the columns that `rules` match, in the order of the dataset's steps."""
     table = read_table(source, expected(reading), reading.decimal, reading.sheet)
     columns = find(table, reading, rules)
     if columns.ruled and len(columns.acted) > 1:
@@ -111,7 +111,7 @@ def read_with_rules(source: Any, reading: Reading, rules: Sequence[str]) -> tupl
 
 
 def _all_end(table: UserTable, columns: StepColumns, reading: Reading, all_closed: bool) -> bool:
-    """Without a terminal column: whether every episode really ends, or every one is cut off."""
+    """Tells whether every episode really ends or every one is cut off, for a table with no terminal column."""
     if reading.terminal_column:
         return reading.terminal_column.lower() == "last"
     if not (columns.one_step or (all_closed and not columns.unused)):
@@ -144,7 +144,7 @@ def _outcomes(table: UserTable, columns: StepColumns, logged: actions.Actions) -
 def _observations(
     table: UserTable, columns: StepColumns, last: np.ndarray, closing: np.ndarray
 ) -> tuple[tuple[Column, ...], dict[str, np.ndarray], np.ndarray]:
-    """Their columns, their arrays, and which rows have a successor."""
+    """Returns the observations' columns, their arrays, and which rows have a successor."""
     declared = set(columns.categorical)
     observed = [features.column_of(table, name, name in declared or None) for name in columns.observed]
     if not columns.following:
@@ -180,7 +180,7 @@ def _notes(
 
 
 def _check_leaks(data: Dataset, columns: StepColumns) -> None:
-    """Of observations that are the reward or the action, by name or by their values."""
+    """Checks for observations that leak the reward or the action, by their names or their values."""
     assert data.schema is not None
     if named := {columns.reward, *columns.acted}.intersection(columns.observed):
         raise InputError(
@@ -207,7 +207,7 @@ def _check_leaks(data: Dataset, columns: StepColumns) -> None:
 def _start_times(
     table: UserTable, name: str | None, reading: Reading, first_rows: np.ndarray
 ) -> tuple[np.ndarray | None, str | None]:
-    """When each episode began, or else why that is not known."""
+    """Returns when each episode began, or else why that is not known."""
     if name is None:
         return None, None
     try:

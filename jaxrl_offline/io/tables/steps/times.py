@@ -24,9 +24,9 @@ _SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 class Times(NamedTuple):
     ticks: np.ndarray
     tick: float = 1.0
-    """Times the ticks, dates are seconds since 1970 however they were spelled. Plain numbers stay as they are."""
+    """Seconds in one tick, so dates give seconds since 1970 however they were spelled. It is 1 for plain numbers."""
     of_day: bool = False
-    """Whether they are seconds since midnight, of no known day."""
+    """Whether the times are seconds since midnight, with no date."""
 
 
 def read_times(table: UserTable, name: str, date_order: str | None) -> Times:
@@ -69,7 +69,7 @@ def read_times(table: UserTable, name: str, date_order: str | None) -> Times:
 
 
 def _unless_a_date(table: UserTable, name: str, ticks: np.ndarray, date_order: str | None) -> Times:
-    """Digits such as 301223 or 30122023 may be a date with no separators, whose order is not the numbers'."""
+    """Reads digits such as 301223 or 30122023, which may be dates with no separators and then sort differently."""
     width = 8 if ticks.max() >= 10**6 else 6
     if ticks.min() < 10 ** (width - 2) or ticks.max() >= 10**width or not re.search("date|day|datum", name):
         return Times(ticks)
@@ -88,12 +88,12 @@ def _unless_a_date(table: UserTable, name: str, ticks: np.ndarray, date_order: s
 
 
 def _is_narrower(seconds: np.ndarray, other: np.ndarray) -> bool:
-    """Days that are taken for years spread over decades."""
+    """Tells whether one reading of the dates spans less time. Days that are mistaken for years span decades."""
     return bool(np.ptp(seconds) < np.ptp(other) / 10)
 
 
 def _midnights(date: pa.ChunkedArray, order: str) -> np.ndarray:
-    """Seconds since 1970 of dates whose separators are spaces, or NaN. Each distinct date is read once."""
+    """Returns seconds since 1970, or NaN, for dates separated by spaces. Each distinct date is read once."""
     # pandas reads "today" under any format, and is slow to fail on a column of other text.
     has_three_parts = pc.match_substring_regex(date, r"^(\d{1,4}|\pL+) (\d\d?|\pL+) \d{1,4}$")
     codes, distinct = pd.factorize(pc.if_else(has_three_parts, date, None).to_pandas(), use_na_sentinel=False)
@@ -102,7 +102,7 @@ def _midnights(date: pa.ChunkedArray, order: str) -> np.ndarray:
 
 
 def _seconds(text: pa.ChunkedArray, order: str) -> np.ndarray:
-    """NaN where a cell cannot be read. A clock with no date counts from midnight."""
+    """Returns times in seconds, with NaN where a cell cannot be read. A clock with no date counts from midnight."""
     fields = pc.extract_regex(text, _CLOCK)
     date = pc.utf8_trim_whitespace(pc.replace_substring_regex(pc.struct_field(fields, "date"), r"[-/., ]+", " "))
     midnight = _midnights(date, order)

@@ -1,4 +1,4 @@
-"""The column of a step table that names who its episodes are of, so that one person stays on one side of a split."""
+"""Finding the column of a step table that identifies people, so that each stays on one side of a split."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ _TOLD_APART = 0.9
 
 
 def told_by_observations(table: UserTable, unused: list[str], order: np.ndarray, data: Dataset) -> str | None:
-    """A column of any name whose values each have fixed features, by which a policy can learn them by heart."""
+    """Finds a column whose values each have fixed features, by which a policy could memorise them."""
     starts = data.steps.observation[data.episode_starts]
     found = {}
     for name, unit in _of_whole_episodes(table, unused, order, data):
@@ -36,14 +36,14 @@ def notes_on(unit: str | None) -> list[str]:
 
 
 def repeated_id(table: UserTable, unused: list[str], order: np.ndarray, data: Dataset) -> str | None:
-    """A column that is named like an id."""
+    """Finds a column that is named like an id."""
     return next((name for name, _ in _of_whole_episodes(table, filter(is_id_name, unused), order, data)), None)
 
 
 def _of_whole_episodes(
     table: UserTable, names: Iterable[str], order: np.ndarray, data: Dataset
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """Columns whose values each span several whole episodes, and each episode's value as a number from 0."""
+    """Finds the columns whose values each span several whole episodes, with each episode's value as a number from 0."""
     for name, codes in possible_ids(table, names).items():
         of_episode = codes[order[data.episode_starts]]
         whole = (codes[order] == of_episode[data.episode_of_step]).all() and not table.missing(name).any()
@@ -53,7 +53,7 @@ def _of_whole_episodes(
 
 
 def clusters(table: UserTable, name: str | None, order: np.ndarray, data: Dataset) -> np.ndarray | None:
-    """Hashes of the ids, so that a user is one cluster in all the files that are joined."""
+    """Returns hashes of the ids, so that a user is one cluster in all the files that are joined."""
     if name is None:
         return None
     labels, label_of_row = read_ids(table, name, "names no cluster")
@@ -62,7 +62,7 @@ def clusters(table: UserTable, name: str | None, order: np.ndarray, data: Datase
 
 
 def of_episodes(table: UserTable, name: str, values: np.ndarray, order: np.ndarray, data: Dataset) -> np.ndarray:
-    """From a column that has one value throughout each episode."""
+    """Returns each episode's value in a column that is constant within episodes."""
     of_episode = values[order[data.episode_starts]]
     changed = np.zeros(len(table), bool)
     changed[order] = values[order] != of_episode[data.episode_of_step]
