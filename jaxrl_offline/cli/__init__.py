@@ -33,7 +33,11 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit status: 0 done, 1 a run diverged, 2 bad input, 3 a file could not be written, 130 interrupted."""
+    """Runs a command and returns its exit status.
+
+    The status is 0 if done, 1 if a run diverged, 2 for bad input, 3 if a file could not be written, and 130 if
+    interrupted.
+    """
     args = list(sys.argv[1:] if argv is None else argv)
     logger = logging.getLogger("jaxrl_offline")
     handler = _Notes()
@@ -81,7 +85,7 @@ _BAD_PATH = (FileExistsError, FileNotFoundError, IsADirectoryError, NotADirector
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
-    """Inside an import, KeyboardInterrupt is swallowed or turns into another error, so there it is put off."""
+    """Raises KeyboardInterrupt, but defers it during an import, which would swallow it or raise another error."""
     callers = (own.f_code for own, _ in traceback.walk_stack(frame))
     within_main = itertools.takewhile(lambda code: code is not main.__code__, callers)
     if not any(code.co_name == "_find_and_load" for code in within_main):

@@ -26,10 +26,11 @@ _log = logging.getLogger(__name__)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Shared:
     preset: str | None = None
-    """Start from the agent's published settings for a dataset of D4RL or OGBench, such as hopper-medium-v2, or
-    for awr from quick. cal-ql:DATASET and rlpd:DATASET go online. Other flags win."""
+    """Start from the agent's published settings for a D4RL or OGBench dataset, such as hopper-medium-v2. awr also has
+    the preset quick. cal-ql:DATASET and rlpd:DATASET fine-tune online. Other flags override it.
+    """
     config: Path | None = None
-    """Repeat a stored run: its config.json or its folder gives the agent, the data and the flags. Other flags win."""
+    """Repeat a stored run: its config.json or its folder gives the agent, data and flags. Other flags override it."""
     json: bool = False
     """Print one JSON object in place of the table."""
 
@@ -46,7 +47,7 @@ class _Early:
 
 
 def parse(command: str, args: list[str], base: type, **groups: Any) -> tuple[str, Any]:
-    """The agent's name or file, and the flags with the groups `run`, `agent` and `reading`."""
+    """Returns the agent's name or file, and the parsed flags with the groups `run`, `agent` and `reading`."""
     early, _ = tyro.cli(_Early, args=args, return_unknown_args=True, add_help=False)
     named = bool(args) and not args[0].startswith("-")
     if not (named or early.config):

@@ -21,7 +21,7 @@ def parse(arguments: Callable[..., T], command: str, args: Sequence[str], descri
 
 
 def _with_homes(value: Any) -> Any:
-    """A shell leaves the ~ in --out=~/file alone. It is expanded here, before any path is checked."""
+    """Expands the ~ in --out=~/file, which a shell leaves alone, before any path is checked."""
     if isinstance(value, Path):
         return files.path(value)
     if type(value) is tuple:
@@ -34,7 +34,7 @@ def _with_homes(value: Any) -> Any:
 
 
 def with_groups(base: type, **groups: Any) -> type:
-    """A dataclass with the fields of `base` and a group of flags for each further one. An instance gives defaults."""
+    """Makes a dataclass with the fields of `base` and more groups of flags. A group's instance gives its defaults."""
     fields: list[Any] = [(name, x) if isinstance(x, type) else (name, type(x), x) for name, x in groups.items()]
     return dataclasses.make_dataclass("Arguments", fields, bases=(base,), frozen=True, kw_only=True)
 

@@ -49,15 +49,15 @@ class _Convert:
     holdout: float | None = None
     """Move this share of the episodes, or of the clusters, to --holdout-out."""
     holdout_by: Literal["random", "time"] = "random"
-    """time holds out the episodes that began last."""
+    """How held-out episodes are chosen: at random, or by time, which takes those that began last."""
     holdout_out: str | None = None
     """Where the held-out episodes go."""
     best_share: float | None = None
     """Keep this share of the episodes, those with the highest returns."""
     seed: int = 0
-    """Fixes the random choices."""
+    """Seed of the random choices."""
     overwrite: bool = False
-    """Replace it if it exists."""
+    """Replace the output if it exists."""
     json: bool = False
     """Print one JSON object in place of the text."""
 
@@ -79,9 +79,11 @@ class _Collect:
     sample: bool = False
     """Draw actions from each policy's own distribution."""
     noise: float = 0.0
-    """A stored policy's noise, as a share of half the action range, or its chance of a random discrete action."""
+    """Noise on a stored policy: a standard deviation as a share of half the action range, or the probability of a
+    random discrete action.
+    """
     seed: int = 0
-    """Fixes the start states and the noise."""
+    """Seed of the start states and the noise."""
     agent: Path | None = None
     """The file of the policy's agent, if it is not built in."""
     overwrite: bool = False
@@ -99,7 +101,7 @@ class _Generate:
     rows: int | None = None
     """Log whole episodes until there are this many steps. Unset: the published size."""
     seed: int = 0
-    """Fixes the start states, the goals and the noise."""
+    """Seed of the start states, the goals and the noise."""
     policies: Path | None = None
     """The folder of DAPG's policies, such as dapg_door.npz, which Adroit's expert sets need."""
     overwrite: bool = False

@@ -26,11 +26,11 @@ class _Arguments:
     episodes: int = 10
     """Episodes for each run."""
     seed: int | None = None
-    """Fixes the start states. Unset: the run's seed, as in training."""
+    """Seed of the start states. Unset: the run's seed, as in training."""
     step: tuple[str, ...] = ()
     """The steps of kept policies, or all. Unset: the latest."""
     video: Path | None = None
-    """Film the first episode in this .mp4 or .gif file. Several policies get numbered files."""
+    """Record the first episode in this .mp4 or .gif file. Several policies get numbered files."""
     target_return: float | None = None
     """For dt, the return to ask for. Unset: the one that it was trained with."""
     agent: Path | None = None

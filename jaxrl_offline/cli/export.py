@@ -29,7 +29,7 @@ class _Arguments:
     out: Path | None = None
     """The file. Unset: policy.jaxexport or policy.onnx in the run's folder, or with --step policy-N."""
     format: Literal["jax", "onnx"] | None = None
-    """onnx needs the onnx extra. Unset: onnx for an --out that ends in .onnx, and else jax."""
+    """The file's format; onnx needs the onnx extra. Unset: onnx for an --out that ends in .onnx, and else jax."""
     mask: bool = False
     """Take a mask of the legal actions as a second argument."""
     key: bool = False

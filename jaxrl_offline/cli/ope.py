@@ -13,9 +13,9 @@ from jaxrl_offline.settings import real, static
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Judging:
     confidence: float = real(0.95, above=0, below=1)
-    """Level of the intervals."""
+    """Confidence level of the intervals."""
     seed: int = static(0, at_least=0, below=2**32)
-    """Fixes the folds and the resamples."""
+    """Seed of the folds and the resamples."""
     plot: Path | None = None
     """Draw the intervals in this .png, .pdf or .svg file."""
     html: Path | None = None

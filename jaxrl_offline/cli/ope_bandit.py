@@ -25,7 +25,7 @@ class _Bandit(Judging):
     models: Literal["auto", "linear"] = "auto"
     """auto adds boosted trees to the linear propensity and reward models where cross-validation favours them."""
     bandwidth: float | None = None
-    """For continuous actions, the kernel's deviation in the action's units. Unset: from the log's spread and size."""
+    """For continuous actions, the kernel's standard deviation in their units. Unset: from the log's spread and size."""
     resamples: int = static(1000, at_least=1, at_most=1_000_000)
     """Bootstrap resamples."""
     clip: float | None = None

@@ -20,7 +20,7 @@ class _Policy(Judging):
     runs: tyro.conf.Positional[tuple[Path, ...]] = ()
     """Runs, folders of runs, and Python files that define policy(observations) or a dict of them, policies."""
     data: str | None = None
-    """The logged episodes. Unset: the runs' own. Of those that the runs were given, only the held-out are used."""
+    """The logged episodes. Unset: the runs' own. Of the runs' own data, only the held-out episodes are used."""
     step: tuple[str, ...] = ()
     """Judge the policies kept at these steps, or all. Unset: each run's latest."""
     judging: judge.Settings

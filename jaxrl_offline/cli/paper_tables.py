@@ -11,8 +11,14 @@ from jaxrl_offline import sweeps
 from jaxrl_offline.cli import console
 from jaxrl_offline.cli.sweep import Sweeping
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.experiments.benchmarks import paper_tables, presets, recipes, reproduction, reproduction_table
-from jaxrl_offline.experiments.benchmarks import stand_in as regrowing
+from jaxrl_offline.experiments.benchmarks import (
+    paper_tables,
+    presets,
+    recipes,
+    reproduction,
+    reproduction_table,
+    stand_in,
+)
 from jaxrl_offline.experiments.benchmarks.paper_layout import Layout
 from jaxrl_offline.reports.markup import Format, Table
 from jaxrl_offline.runs.options import Recording
@@ -26,17 +32,17 @@ Shown = tuple[list[Table], dict[str, Any]]
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Shared:
     steps: int | None = None
-    """Gradient steps. Unset: as the table has them."""
+    """Gradient steps. Unset: the table's own setting."""
     seeds: tuple[int, ...] = (0, 1, 2)
-    """One run for each."""
+    """Random seeds, with one run for each."""
     eval_episodes: int | None = None
-    """Episodes in each evaluation. Unset: as the table has them."""
+    """Episodes in each evaluation. Unset: the table's own setting."""
     bfloat16: bool = False
     """Train with the products between hidden layers in bfloat16."""
     train: bool = True
-    """Without it, only print the table."""
+    """Train the runs. With --no-train, only print the table."""
     format: Format = "text"
-    """How to write the tables. csv has only the last."""
+    """How to write the tables. csv writes only the last table."""
     json: bool = False
     """Print one JSON object in place of the tables."""
 
@@ -46,8 +52,9 @@ class _D4RL(_Shared):
     """D4RL's tables, with each agent's published settings, beside the published scores."""
 
     agents: tuple[str, ...] = ()
-    """Any with a preset for the family, or the .py file of your own. ensemble is EDAC; cal-ql and rlpd go online.
-    Unset: those of bc, td3bc, iql, awac and cql that have presets."""
+    """Agents with a preset for the family, or the .py file of your own. ensemble is EDAC; cal-ql and rlpd go online.
+    Unset: those of bc, td3bc, iql, awac and cql that have presets.
+    """
     family: tuple[Literal["locomotion", "random", "antmaze", "maze2d", "adroit"], ...] = ()
     """The tables to fill. Unset: locomotion, or with --regenerate maze2d."""
     datasets: tuple[str, ...] = ()
@@ -61,7 +68,7 @@ class _OGBench(_Shared):
     """Success rates on OGBench's single tasks, with the networks of FQL's baselines."""
 
     agents: tuple[str, ...] = ("bc", "iql", "rebrac")
-    """Also fql, ifql, or the .py file of your own."""
+    """Built-in agents, such as fql and ifql, or the .py file of your own."""
     datasets: tuple[str, ...] = ()
     """Logs, each with its five tasks, or single ones such as cube-double-play-singletask-task2-v0. Unset: FQL's ten
     logs, or with --regenerate those of them that have a recipe."""
@@ -70,13 +77,13 @@ class _OGBench(_Shared):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Regrown(_Shared):
-    """Agents on full-size logs that are grown from policies. These are not D4RL's data."""
+class _StandIn(_Shared):
+    """Agents on full-size stand-in data, which are collected from policies. These are not D4RL's data."""
 
-    agents: tuple[str, ...] = regrowing.AGENTS
+    agents: tuple[str, ...] = stand_in.AGENTS
     """Built-in agents, or the .py file of your own."""
     datasets: tuple[Literal["halfcheetah", "hopper", "antmaze-umaze"], ...] = ("halfcheetah", "hopper")
-    """The logs to grow and train on."""
+    """The stand-in datasets to collect and train on."""
     out: Path = Path("runs/regrown")
     """Folder for the logs and the runs. The table shows all that it holds."""
 
@@ -142,13 +149,13 @@ def ogbench(args: list[str]) -> int:
 
 
 def regrown(args: list[str]) -> int:
-    flags = _parse(_Regrown, "regrown", args, logs=regrowing.Growing)
+    flags = _parse(_StandIn, "regrown", args, logs=stand_in.Sources)
 
     def plan(search: sweeps.Search, **options: Any) -> list[sweeps.Job]:
-        return regrowing.plan(flags.agents, flags.datasets, flags.logs, flags.out, search, **options)
+        return stand_in.plan(flags.agents, flags.datasets, flags.logs, flags.out, search, **options)
 
     def show() -> Shown:
-        table = regrowing.table(flags.out)
+        table = stand_in.table(flags.out)
         return [table], {"scores": table.records(), "notes": table.notes}
 
     return _sweep(flags, plan, show)

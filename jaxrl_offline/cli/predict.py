@@ -29,11 +29,11 @@ class _Arguments:
     step: int | None = None
     """The step of a kept policy. Unset: the latest."""
     observation_columns: tuple[str, ...] = ()
-    """In order, for a run that was not trained on a table. Unset: obs_*."""
+    """The observation columns in order, for a run that was not trained on a table. Unset: obs_*."""
     decimal: Literal["point", "comma"] | None = None
-    """The decimal mark, for a file that leaves it in doubt."""
+    """The decimal mark, for a file in which it is ambiguous."""
     sheet: str | None = None
-    """The sheet of a workbook that has several."""
+    """The sheet to read, in a workbook that has several."""
     overwrite: bool = False
     """Replace an --out that exists."""
     agent: Path | None = None

@@ -24,9 +24,9 @@ class Sweeping:
     random: Annotated[_Repeated, tyro.conf.arg(metavar="NAME=LOW:HIGH")] = ()
     """A range to draw from, or one on a log scale: critic-lr=log:1e-5:1e-3."""
     trials: int = 10
-    """Random draws. More trials keep the earlier ones."""
+    """The number of random draws. Raising it keeps the earlier ones."""
     search_seed: int = 0
-    """Fixes the draws."""
+    """Seed of the random draws."""
     dry_run: bool = False
     """Check everything and show the jobs, but run nothing."""
     shard: Annotated[str | None, tyro.conf.arg(metavar="I/N")] = None

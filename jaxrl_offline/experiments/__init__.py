@@ -19,7 +19,7 @@ EXPERIMENTS = {
     "published": _Entry("1 s", "Whole published runs on regenerated data; --train repeats them, which takes a day"),
     "d4rl": _Entry("weeks", "D4RL's tables beside the published ones; --family chooses, --steps shortens"),
     "ogbench": _Entry("months", "Success rates on OGBench's single tasks (needs the ogbench extra)"),
-    "regrown": _Entry("4 h", "Twelve agents on full-size logs that are grown from policies (needs --policies)"),
+    "regrown": _Entry("4 h", "Twelve agents on full-size stand-in data, collected from policies (needs --policies)"),
     "simulators": _Entry("6 min", "The rebuilt simulators against real rows and published returns (needs --policies)"),
     "double-robustness": _Entry("10 s", "DR is unbiased if either of its two models is right"),
     "dudik2011": _Entry("4 min", "Bias and RMSE of DM, IPS and DR on nine UCI sets (needs --data-dir)"),
@@ -31,14 +31,14 @@ EXPERIMENTS = {
     "ratios": _Entry("1 min", "Stationary ratios: their double robustness, and their error as the horizon grows"),
     "dope": _Entry("20 min", "DOPE's locomotion policies ranked from logs, against rollouts (needs --policies)"),
     "tuning": _Entry("8 min", "A sweep's checkpoints chosen from held-out logs, against rollouts (needs --policies)"),
-    "model-bias": _Entry("2 min", "A model's uncertainty off its data, and MOPO with and without its penalty"),
+    "model-bias": _Entry("2 min", "A model's uncertainty out of distribution, and MOPO with and without its penalty"),
     "two-modes": _Entry("1 min", "Flow policies keep both ways round an obstacle, where a Gaussian clone hits it"),
     "pointmaze": _Entry("5 min", "fql against bc on a regenerated OGBench log (needs the ogbench extra)"),
     "target-returns": _Entry("2 min", "Decision Transformer's return against the one that it is asked for"),
-    "fine-tuning": _Entry("4 min", "Going on in the simulator against learning from scratch, and Cal-QL's values"),
+    "fine-tuning": _Entry("4 min", "Online fine-tuning against learning from scratch, and Cal-QL's values"),
     "linear": _Entry("10 s", "Bellman residual against fixed point, and an iteration that diverges"),
     "corridor": _Entry("10 s", "A support constraint reaches the goal where a tight KL does not"),
-    "conservatism": _Entry("10 s", "Overestimation, CQL's two lower bounds and ensemble deviation on a tabular MDP"),
+    "conservatism": _Entry("10 s", "Overestimation, CQL's two lower bounds and an ensemble's spread on a tabular MDP"),
 }
 
 
@@ -46,7 +46,7 @@ SWEEPS = ("published", "d4rl", "ogbench", "regrown")
 
 
 def find(name: str) -> ModuleType:
-    """Any but the `SWEEPS`, which have commands of their own."""
+    """Finds an experiment by name, except for the `SWEEPS`, which have commands of their own."""
     if name not in EXPERIMENTS:
         raise InputError(f"There is no experiment {name!r}. {suggestion(name, EXPERIMENTS)}")
     return importlib.import_module(f"{__name__}.studies.{name.replace('-', '_')}")

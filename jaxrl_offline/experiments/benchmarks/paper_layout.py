@@ -33,13 +33,13 @@ _MARKS = {"†": REGENERATED_NOTE, "*": "Not comparable with published scores."}
 class Layout:
     datasets: list[str]
     agents: dict[str, str]
-    """Of each method, in the order of the columns."""
+    """The agent of each method, in the order of the columns."""
     cells: dict[tuple[str, str], list[ScoredRun]]
     data_scores: dict[str, float | None]
 
     @classmethod
     def read(cls, out: str | os.PathLike, agents: Sequence[str], datasets: Sequence[str]) -> "Layout":
-        """For `agents` on the families of `datasets`, and for whatever else of that benchmark has run in `out`."""
+        """Reads the runs of `agents` on the families of `datasets`, and any others of that benchmark in `out`."""
         is_ogbench = "singletask" in datasets[0]
         cells = grouped(_runs_in(out, is_ogbench), lambda run: (place_of(run.record)[0], run.method))
         methods = {method: method_of(runs[0].record) for (_, method), runs in cells.items()}
@@ -61,7 +61,7 @@ class Layout:
         return [dataset for dataset in self.datasets if family_of(dataset) == family]
 
     def _versions(self, dataset: str, method: str) -> list[list[ScoredRun]]:
-        """Runs on files that differ are never averaged."""
+        """Groups the runs by the version of their data, so that runs on different files are never averaged."""
         return list(grouped(self.cells.get((dataset, method), []), lambda run: run.dataset).values())
 
     def _mean(self, dataset: str, method: str) -> float | None:
@@ -81,7 +81,7 @@ class Layout:
         return Table(["dataset", "data", *self.agents], rows)
 
     def means(self) -> Table:
-        """Only over a whole family: a mean that lacked the hardest dataset would flatter its method."""
+        """Averages over whole families only, since a mean that lacked the hardest dataset would flatter its method."""
         rows = []
         for family, datasets in grouped(self.datasets, family_of).items():
             columns: list[Any] = [[self._mean(dataset, method) for dataset in datasets] for method in self.agents]
@@ -90,7 +90,7 @@ class Layout:
         return Table(["family", *self.agents], rows)
 
     def grid(self, for_paper: bool = False) -> Table:
-        """For a paper, methods have short names, and rows and columns that hold no run are left out."""
+        """Makes the grid of scores. For a paper, methods have short names, and empty rows and columns are left out."""
         scores = {row[0]: row for row in self.scores().rows}
         rows: list[Sequence[Any]] = []
         values = []
@@ -115,8 +115,8 @@ class Layout:
         measure = (
             "Success rates, over steps 800k, 900k and 1M or else final" if is_ogbench else "Final normalised scores"
         )
-        legend = f"{measure}: mean ± sample deviation (seeds)."
-        notes = [legend + " data is the score of its own whole episodes." * has_data]
+        legend = f"{measure}: mean ± sample standard deviation (seeds)."
+        notes = [legend + " The data column is the score of the log's own whole episodes." * has_data]
         shown = "".join(cell for row in rows for cell in row[2:] if cell)
         notes += [f"{mark} {meaning}" for mark, meaning in _MARKS.items() if mark in shown]
         table = Table(["dataset", "data", *titles], rows, notes + footnotes, highest(values, 2), rules - {0})
@@ -179,7 +179,7 @@ def _runs_in(out: str | os.PathLike, is_ogbench: bool) -> list[ScoredRun]:
 
 
 def _named_by_departures(run: ScoredRun) -> ScoredRun:
-    """A preset stays one method though its values differ between datasets, and a variant of it stands beside it."""
+    """Names methods by how they depart from their preset, so a preset is one method over all datasets."""
     usual = paper_tables.as_in_preset(run.record)
 
     def name(agent: str, shown: Iterable[str]) -> str:
@@ -201,7 +201,7 @@ def _against(known: presets.Published | None, runs: list[ScoredRun]) -> list[Any
 
 
 def _short_names(agents: dict[str, str]) -> tuple[list[str], list[str]]:
-    """A title for each method, and a footnote for each whose settings stand in its name."""
+    """Returns a title for each method, and a footnote for each whose settings stand in its name."""
     letters = (
         "".join(x) for size in itertools.count(1) for x in itertools.product(string.ascii_lowercase, repeat=size)
     )
@@ -218,7 +218,7 @@ def _short_names(agents: dict[str, str]) -> tuple[list[str], list[str]]:
 
 
 def _score_of_data(dataset: str, run: ScoredRun) -> float | None:
-    """The other families' logs are not episodes of the task that is scored."""
+    """Returns the score of the log's own episodes, for the families whose logs are episodes of the scored task."""
     task = presets.task_of(dataset)
     if task.family != "locomotion":
         return None

@@ -19,7 +19,7 @@ from jaxrl_offline.runs.record import RunRecord
 
 
 def ogbench_datasets(typed: Sequence[str]) -> list[str]:
-    """A log's name stands for its five tasks."""
+    """Expands the name of each OGBench log into its five tasks."""
     datasets = []
     for name in (x.lower().removeprefix("ogbench:").removesuffix("-v0") for x in typed):
         datasets += [name] if "singletask" in name else [f"{name}-singletask-task{i}" for i in range(1, 6)]
@@ -27,7 +27,7 @@ def ogbench_datasets(typed: Sequence[str]) -> list[str]:
 
 
 def preset_for(agent: str, dataset: str) -> presets.Preset:
-    """By the agent's stored name. One that is not built in keeps its defaults."""
+    """Returns the preset for an agent's stored name. One that is not built in keeps its defaults."""
     return presets.preset(agent, dataset) if is_built_in(agent) else presets.defaults(dataset)
 
 
@@ -40,7 +40,7 @@ def name_in_table(typed: str) -> str:
 
 
 def method_of(record: RunRecord) -> str:
-    """A run's agent, or the variant that its settings make it."""
+    """Returns a run's agent, or the variant that its settings make it."""
     agent, config = record.agent, record.config
     goes_online = record.options.online_steps
     if agent == "cql" and config.get("calibrate") and goes_online:
@@ -78,7 +78,7 @@ class Origin:
 
 
 def log_of(dataset: str) -> str:
-    """The name of a dataset's file, which OGBench's tasks share."""
+    """Returns the name of a dataset's file, which OGBench's tasks share."""
     return dataset if dataset in presets.ROWS else tasks.ogbench_names(presets.task_of(dataset))[1] or dataset
 
 
@@ -90,7 +90,7 @@ def plan(
     search: sweeps.Search,
     **options: Any,
 ) -> list[sweeps.Job]:
-    """Each agent with its preset on each dataset."""
+    """Plans the runs of each agent with its preset on each dataset."""
     names = {agent: name_in_table(agent) for agent in agents}
     chosen = {(dataset, agent): preset_for(names[agent], dataset) for dataset in datasets for agent in agents}
     sources = origin.sources(datasets, out)
@@ -132,14 +132,14 @@ def _source(dataset: str, folder: Path | None) -> str:
 
 
 def _identify(file_name: str) -> tuple[str | None, str]:
-    """The table's dataset and the file's version. D4RL's v0 files name none."""
+    """Returns the table's dataset and the file's version. D4RL's v0 files name none."""
     match = re.fullmatch(r"(.*?)(?:-(v\d))?", tasks.dataset_in_file(file_name), re.DOTALL)
     assert match is not None
     return next((name for name in presets.ROWS if name[:-3] == match[1]), None), match[2] or "v0"
 
 
 def place_of(record: RunRecord) -> tuple[str | None, str]:
-    """A run's row in the tables, if it has one, and the version of its data."""
+    """Returns a run's row in the tables, if it has one, and the version of its data."""
     data = record.data
     if labelled := data.reading.get("ogbench_task"):
         return presets.dataset_name(labelled), "v0"
@@ -172,7 +172,7 @@ def _changed(record: RunRecord, dataset: str) -> dict[str, Any]:
 
 
 def as_in_preset(record: RunRecord) -> set[str]:
-    """The settings in which a run follows its preset."""
+    """Returns the settings in which a run follows its preset."""
     dataset, _ = place_of(record)
     assert dataset is not None
     usual = _wanted(record, dataset).keys() - _changed(record, dataset).keys()
@@ -186,7 +186,7 @@ def _published_rows(dataset: str) -> int | None:
 
 
 def averaged_score(run: ScoredRun) -> float | None:
-    """The mean of the evaluations that the source averages, if it averages any and the run has them all."""
+    """Returns the mean of the evaluations that the source averages, if it averages any and the run has them all."""
     dataset, _ = place_of(run.record)
     assert dataset is not None
     steps = preset_for(method_of(run.record), dataset).scored_at
@@ -197,7 +197,7 @@ def averaged_score(run: ScoredRun) -> float | None:
 
 
 def departures(run: ScoredRun) -> list[str]:
-    """Every reason for which a run cannot be set against the published score."""
+    """Lists every reason why a run cannot be compared with the published score."""
     dataset, version = place_of(run.record)
     assert dataset is not None
     preset = preset_for(method_of(run.record), dataset)

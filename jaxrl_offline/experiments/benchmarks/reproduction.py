@@ -33,11 +33,11 @@ class Cell(NamedTuple):
     agent: str
     dataset: str
     seeds: int = 4
-    """As many as the published mean has."""
+    """The number of seeds behind the published mean."""
     episodes: int = 1000
-    """Enough that their noise is small beside the published spread."""
+    """Evaluation episodes: enough that their noise is small beside the published spread."""
     steps: int | None = None
-    """Where the run is shorter than its preset."""
+    """The number of gradient steps, where the run is shorter than its preset."""
 
     @property
     def name(self) -> str:
@@ -68,12 +68,12 @@ class Row:
     dataset: str
     seed: int
     score: float
-    """NaN if the run's numbers overflowed."""
+    """The normalised score, or NaN if the run's numbers overflowed."""
     standard_error: float
-    """Over the episodes of the evaluation."""
+    """The standard error of the score over the episodes of the evaluation."""
     episodes: int
     zero_action_score: float
-    """Of the policy that does nothing, in the episodes of seed 0."""
+    """The score of the policy that does nothing, in the episodes of seed 0."""
     published: float
     published_std: float
     source: str
@@ -82,7 +82,7 @@ class Row:
     commit: str
     device: str
     minutes: float
-    """Of training on the clock. Runs that were stacked share them."""
+    """Wall-clock minutes of training. Runs that were stacked share them."""
     date: str
 
     def is_of(self, cell: Cell) -> bool:
@@ -90,7 +90,7 @@ class Row:
 
 
 def find(names: Sequence[str]) -> list[Cell]:
-    """The cells of these names, each AGENT:DATASET, an agent or a dataset. Without a name, all of them."""
+    """Returns the cells of these names, each AGENT:DATASET, an agent or a dataset. Without a name, all of them."""
     chosen = []
     for name in (typed.lower() for typed in names):
         fitting = [cell for cell in CELLS if name in (cell.name, cell.agent, cell.dataset)]
@@ -168,7 +168,7 @@ def _rows_of(cell: Cell, seeds: list[int], how: Running) -> Iterator[Row]:
 
 
 def _load_whole(file: Path, name: str) -> Dataset:
-    """A row says nothing of its data, so they must be the recipe's at the published size."""
+    """Loads the data, which must be the recipe's at the published size, since the results do not describe them."""
     data = load_dataset(file)
     rows = recipes.RECIPES[name].rows
     if data.regenerated != name or not math.isclose(len(data.usable), rows, rel_tol=0.02):
@@ -177,7 +177,7 @@ def _load_whole(file: Path, name: str) -> Dataset:
 
 
 def _final_score(result: Result, env: str, episodes: int) -> tuple[float, float]:
-    """The score and its standard error. A run whose Q-values blew up has one too, as in the published tables."""
+    """Returns the score and its standard error. A run whose Q-values blew up is scored, as in the published tables."""
     rows = RunFolder(result.path).metrics("eval/return_std")
     if not rows or rows[-1]["step"] != result.step:
         return math.nan, math.nan
@@ -223,7 +223,7 @@ def read(file: Path) -> list[Row]:
 
 
 def _append(file: Path, row: Row) -> None:
-    """Several processes may each run some of the cells."""
+    """Appends to the results file, which several processes may share."""
     with filelock.FileLock(file.with_name(f".{file.name}.lock")):
         table = Table(list(vars(row)), [list(vars(x).values()) for x in (*read(file), row)])
         with files.replacing(file) as output:

@@ -20,7 +20,7 @@ def agrees(score: float, standard_error: float, published: float, published_std:
 
 
 def of(cells: Sequence[Cell], rows: Sequence[Row]) -> Table:
-    """A line for each cell that has run, and for each device and precision on which it ran."""
+    """Makes a table with a line for each cell that has run, and for each device and precision on which it ran."""
     groups = [
         seeds
         for cell in cells
@@ -28,8 +28,9 @@ def of(cells: Sequence[Cell], rows: Sequence[Row]) -> Table:
     ]
     notes = [
         REGENERATED_NOTE,
-        "A score is the last checkpoint's, ± the standard error of its evaluation. A published one has its deviation "
-        f"over seeds. They agree within {_POINTS} points, or within {_DEVIATIONS} deviations that count both.",
+        "A score is the last checkpoint's, ± the standard error of its evaluation. A published one has its standard "
+        f"deviation over seeds. They agree within {_POINTS} points, or within {_DEVIATIONS} standard deviations that "
+        "count both.",
         "Zero action is the score of a policy that does nothing. A star marks where that policy would agree too.",
     ]
     for source, own in grouped((seeds[0] for seeds in groups), lambda row: row.source).items():

@@ -60,7 +60,7 @@ class Snapshot:
         return numpy.tanh(mean) if self.squashed else mean.clip(-1, 1)
 
     def sample(self, observation: np.ndarray, legal: None = None, *, key: Any) -> tuple[np.ndarray, np.ndarray]:
-        """As `Policy.sample`. The key may also be a NumPy generator."""
+        """Draws actions as `Policy.sample` does. The key may also be a NumPy generator."""
         mean, log_std = self._gaussian(observation, np)
         noise = np.random.default_rng(key).standard_normal(mean.shape)
         raw = mean + np.exp(log_std) * noise
@@ -80,12 +80,12 @@ class Snapshot:
 
 
 def true_value(policy: Any, env: str, rollouts: int, seed: int) -> float:
-    """Estimates have no time limit, and the discount leaves 0.2% of the weight beyond this one."""
+    """Measures a policy's value by rollouts, whose time limit leaves out 0.2% of the discounted weight."""
     return envs.evaluate(policy, env, rollouts, seed, DISCOUNT, 600).return_mean
 
 
 def log_of(env: str, policies: Sequence[Any], rows: int, seed: int, noise: float = 0.0) -> Dataset:
-    """An equal share of the rows from each policy, in whole episodes and with no propensities."""
+    """Logs an equal share of the rows from each policy, in whole episodes and with no propensities."""
     data = envs.collect(env, policy=policies, noise=noise, seed=seed, rows=rows)
     return dataclasses.replace(data, source=f"a log of {env}", behavior_log_prob=None)
 

@@ -1,4 +1,4 @@
-"""Full-size logs that are grown from policies, for where D4RL's own cannot be had, and the agents' scores on them."""
+"""Full-size stand-in data, collected from policies where D4RL's own are unavailable, and the agents' scores on them."""
 
 import dataclasses
 import logging
@@ -24,15 +24,15 @@ _log = logging.getLogger(__name__)
 
 ROWS = {"halfcheetah": 1_000_000, "hopper": 150_000, "antmaze-umaze": 1_000_000}
 AGENTS = "bc", "cql", "bear", "awr", "awac", "ensemble", "brac", "abm", "iql", "td3bc", "rebrac", "mopo"
-"""Those whose settings were chosen for these logs."""
+"""The agents whose settings were chosen for these logs."""
 _CLONE_STEPS = 40_000
 _ANTMAZE_NOISE = 0.75
 _FILE = "regrown-{}.hdf5"
 
 
 @dataclasses.dataclass(frozen=True)
-class Growing:
-    """What the logs are grown from."""
+class Sources:
+    """What the stand-in data are collected from."""
 
     policies: Path | None = None
     """A folder of DOPE's snapshots: dope_hopper_1.npz to dope_hopper_5.npz, and dope_antmaze_umaze_10.npz."""
@@ -42,7 +42,7 @@ class Growing:
     """Multiplies the rows of each log, and the steps of the clone."""
 
     def log(self, name: str, out: Path) -> Path:
-        """The log's file, which is grown unless it is in `out`."""
+        """Returns the log's file, which is collected first unless it is in `out`."""
         if not 0 < self.scale <= 100:
             raise InputError(f"--scale must be above 0 and at most 100, not {self.scale}")
         path = out / "data" / _FILE.format(name)
@@ -50,7 +50,7 @@ class Growing:
         rows = max(5, round(self.scale * ROWS[name]))
         with filelock.FileLock(path.with_suffix(".lock")):
             if not path.exists():
-                _log.warning(f"Growing {rows:,} rows for {path}.")
+                _log.warning(f"Collecting {rows:,} rows for {path}.")
                 save_dataset(self._grown(name, rows, path.parent), path)
         return path
 
@@ -61,7 +61,7 @@ class Growing:
             training.train("bc", self.sample, folder / "clone", stochastic=True, env=env, steps=steps)
             return envs.collect(env, policy=load_policy(folder / "clone"), sample=True, rows=rows)
         if self.policies is None:
-            raise InputError(f"The {name} log is grown from DOPE's snapshots. Name their folder with --policies")
+            raise InputError(f"The {name} log is collected from DOPE's snapshots. Name their folder with --policies")
         if name == "hopper":
             snapshots = [Snapshot.read(self.policies, name, number) for number in range(1, 6)]
             return envs.collect(env, policy=snapshots, sample=True, rows=rows)
@@ -69,7 +69,7 @@ class Growing:
 
 
 def settings_for(agent: str, name: str) -> presets.Preset | None:
-    """Of presets/stand-in.toml. AntMaze is for the agents that have a published preset, and for outside ones."""
+    """Returns the settings in presets/stand-in.toml. AntMaze is for agents with a published preset, and users' own."""
     own = presets.fitting(presets.entries("stand-in"), [name, f"{agent}/{name}"])
     short = presets.combined(own, f"d4rl:{name}")
     if name != "antmaze-umaze":
@@ -81,11 +81,11 @@ def settings_for(agent: str, name: str) -> presets.Preset | None:
 
 
 def plan(
-    agents: Sequence[str], names: Sequence[str], growing: Growing, out: Path, search: sweeps.Search, **options: Any
+    agents: Sequence[str], names: Sequence[str], sources: Sources, out: Path, search: sweeps.Search, **options: Any
 ) -> list[sweeps.Job]:
     given = {name: value for name, value in options.items() if value is not None}
     stored_names = {agent: registry.name_of(registry.find(agent)) for agent in agents}
-    logs = {name: growing.log(name, out) for name in names}
+    logs = {name: sources.log(name, out) for name in names}
     jobs = []
     for agent in agents:
         for name, log in logs.items():
@@ -106,7 +106,7 @@ def table(out: Path) -> Table:
         cells = [by_log.get(path.stem) for path in logs.values()]
         rows.append([method, *(x and f"{Summary.of(x).text(1)} at {x[0].record.spec.steps:,}" for x in cells)])
     notes = [
-        "These logs are regrown and are NOT D4RL's, so no published score applies to them.",
-        "Final normalised scores: mean ± sample deviation (seeds) at so many steps.",
+        "These logs are stand-in data and are NOT D4RL's, so no published score applies to them.",
+        "Final normalised scores: mean ± sample standard deviation (seeds) at the steps shown.",
     ]
     return Table(["method", *logs], rows, notes, rules={1})

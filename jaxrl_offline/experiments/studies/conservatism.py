@@ -20,17 +20,17 @@ _REWARD_NOISE = 0.5
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """Overestimation, CQL's two lower bounds, and ensemble deviation."""
+    """Overestimation, CQL's two lower bounds, and ensemble standard deviation."""
 
     logs: int = static(50, at_least=1)
-    """Logs of 600 transitions."""
+    """Number of logs, each of 600 transitions."""
     cql_weight: float = real(0.5, at_least=0)
     """Weight of the penalty. The bounds need it large enough to outweigh the noise."""
     seed: int = static(0, at_least=0)
 
 
 def _fitted_mdp(mdp: TabularMDP, log: tuple[np.ndarray, ...], weight: np.ndarray) -> TabularMDP:
-    """The log's own frequencies, whose exact solution is where tabular fitted Q iteration ends."""
+    """Returns the MDP of the log's own frequencies, whose exact solution is the limit of tabular fitted Q iteration."""
     state, action, reward, following = log
     counts = np.zeros(mdp.transition.shape)
     paid = np.zeros(mdp.shape)
@@ -105,12 +105,12 @@ def run(settings: Settings) -> Report:
     def draw(panels: Any) -> None:
         panels[0].boxplot([x.ravel() for x in value_errors.values()], tick_labels=column(bounds, "method"))
         panels[0].axhline(0, color="0.7", zorder=0)
-        panels[0].set(ylabel="estimated less true value of a state")
+        panels[0].set(ylabel="estimated minus true value of a state")
         panels[1].plot(visits, deviation, ".", alpha=0.15)
         panels[1].set(xlabel="visits to a state and action", ylabel="ensemble deviation", xscale="log")
 
     notes = [
         "Each estimate is compared with the exact value of its own policy: greedy for fitted Q, softmax for CQL.",
-        f"Spearman correlation of deviation with visits: {spearmanr(visits, deviation).statistic:.2f}.",
+        f"Spearman correlation of standard deviation with visits: {spearmanr(visits, deviation).statistic:.2f}.",
     ]
     return Report({"Errors": bounds, "Uncertainty": spread}, notes, draw, panels=2)

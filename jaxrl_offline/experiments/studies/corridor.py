@@ -1,4 +1,4 @@
-"""The corridor of Kumar 2019: a density constraint follows the data's habits, a support constraint only its reach."""
+"""The corridor of Kumar 2019: a density constraint copies the data's frequencies, and a support constraint does not."""
 
 import dataclasses
 from typing import Any
@@ -29,7 +29,7 @@ class Settings:
 
 
 def _corridor(reach: int) -> tuple[TabularMDP, np.ndarray]:
-    """Both ends stop the episode. A step right and back again pays 1 - discount, far less than going on."""
+    """Makes the corridor, whose ends are terminal. A step right and back pays 1 - discount, far less than going on."""
     cell = np.arange(2 * reach + 1)
     transition = np.eye(len(cell))[np.clip(cell[:, None] + np.array([-1, 1]), 0, 2 * reach)]
     paying = cell[:, None] >= reach
@@ -38,7 +38,7 @@ def _corridor(reach: int) -> tuple[TabularMDP, np.ndarray]:
 
 
 def _constrained(mdp: TabularMDP, behavior: np.ndarray, alpha: float, threshold: float | None) -> np.ndarray:
-    """Policy iteration on reward less alpha D(s), where D is the KL or, given a threshold, the support penalty."""
+    """Runs policy iteration on reward - alpha D(s), where D is the KL or, given a threshold, the support penalty."""
     policy = behavior
     log_behavior = np.log(np.maximum(behavior, 1e-300))
     for _ in range(100):

@@ -36,7 +36,7 @@ class Settings:
     log: Literal["mixed", "narrow"] = "mixed"
     """Made by policies 1 to 5, or by policy 3 alone."""
     rows: int = static(150_000, at_least=1000)
-    """Of each log."""
+    """Rows in each log."""
     rollouts: int = static(32, at_least=1)
     """Episodes for each policy's true value."""
     estimator: Method = "auto"

@@ -11,7 +11,7 @@ _cross_fit = jax.jit(jax.vmap(fqe.tabular, (None,) * 7 + (0,)))
 
 
 def _rounded_up(count: int) -> int:
-    """Logs of similar size get one shape, and so share their compiled programs."""
+    """Rounds a size up, so that logs of similar size get one shape and share their compiled programs."""
     return 2 ** int(np.ceil(np.log2(count)))
 
 

@@ -20,7 +20,7 @@ class Settings:
     """Each estimator against the exact value, on a tabular MDP with and without endings and on ICU-Sepsis."""
 
     worlds: tuple[WorldName, ...] = ("endless", "ending", "sepsis")
-    """sepsis needs the sepsis extra."""
+    """The MDPs to run. sepsis needs the sepsis extra."""
     estimators: tuple[Method, ...] = ("wdr", "fqe", "dice", "drl", "model")
     logs: int = static(6, at_least=1)
     """Logs of each world."""
@@ -82,4 +82,6 @@ def run(settings: Settings) -> Report:
         axes.axvline(0, color="0.7", zorder=0)
         axes.set(xlabel="bias, and the mean half width of the intervals", ylim=(len(rows) - 0.5, -0.5))
 
-    return Report({"Errors": rows}, [f"held and warned count logs, of {settings.logs}. Intervals are at 95%."], draw)
+    return Report(
+        {"Errors": rows}, [f"held and warned are counts out of {settings.logs} logs. Intervals are at 95%."], draw
+    )

@@ -1,4 +1,4 @@
-"""Going on in the simulator from a poor log, against stopping offline and against starting from nothing."""
+"""Online fine-tuning from a poor log, compared with offline training alone and with learning from scratch."""
 
 import dataclasses
 import tempfile
@@ -61,16 +61,16 @@ def _dawdle(places: np.ndarray) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """A walk round a wall, from a log that dawdles."""
+    """Online fine-tuning on a walk round a wall, from a log of a slow policy."""
 
     methods: tuple[str, ...] = tuple(_METHODS)
-    """scratch is rlpd without the log."""
+    """The methods to run. scratch is rlpd without the log."""
     steps: int = static(3000, at_least=1)
     """Gradient steps on the log alone, for all but rlpd and scratch."""
     online_steps: int = static(400, at_least=1)
     """Steps in the simulator."""
     updates_per_step: int = static(8, at_least=1)
-    """Gradient steps after each."""
+    """Gradient steps after each step in the simulator."""
     seeds: tuple[int, ...] = static((0, 1, 2), at_least=0)
 
 
@@ -90,7 +90,7 @@ def run(settings: Settings) -> Report:
 
     notes = [
         f"The log's mean return is {data.episode_returns.mean():,.0f}.",
-        "value gap: the offline critics' value of the policy's actions at logged states, less the logged return.",
+        "value gap: the offline critics' value of the policy's actions at logged states, minus the logged return.",
     ]
     return Report({"Means over seeds": rows}, notes, draw)
 

@@ -1,4 +1,4 @@
-"""A model is wrong off its data. MOPO's penalty keeps the policy from finding out in the real world."""
+"""A model is wrong out of distribution, and MOPO's penalty keeps the policy from exploiting that."""
 
 import dataclasses
 import tempfile
@@ -48,7 +48,7 @@ class Settings:
     steps: int = static(3000, at_least=1)
     """Gradient steps."""
     seeds: tuple[int, ...] = static((0, 1, 2), at_least=0)
-    """Each has its own log and model."""
+    """Random seeds. Each has its own log and model."""
 
 
 def run(settings: Settings) -> Report:

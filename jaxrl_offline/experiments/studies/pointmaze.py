@@ -27,7 +27,7 @@ class Settings:
     """fql against bc, from a log that wanders between random cells."""
 
     episodes: int = static(100, at_least=1, at_most=10_000)
-    """Of 1,000 steps each. OGBench's own log has 1,000."""
+    """Episodes in the log, of 1,000 steps each. OGBench's own log has 1,000."""
     steps: int = static(15_000, at_least=1)
     """Gradient steps."""
     seeds: tuple[int, ...] = static((0, 1, 2), at_least=0)

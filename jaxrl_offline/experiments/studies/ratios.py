@@ -32,12 +32,12 @@ class Settings:
     logs: int = static(100, at_least=2)
     """Logs of 100 episodes, for each row."""
     horizons: tuple[int, ...] = static((2, 5, 10, 20, 50, 100), at_least=2, at_most=1000)
-    """Each is 1 / (1 - discount)."""
+    """Effective horizons, each 1 / (1 - discount)."""
     seed: int = static(0, at_least=0)
 
 
 class _Episodes:
-    """Of equal length, as arrays of (episodes, steps)."""
+    """Episodes of equal length, as arrays of (episodes, steps)."""
 
     def __init__(self, data: Dataset) -> None:
         steps = data.steps
@@ -46,14 +46,14 @@ class _Episodes:
         self.terminal = np.zeros(self.state.shape, bool)
 
     def fit(self, episodes: np.ndarray, discount: float) -> np.ndarray:
-        """Tables of the ratios and of Q, stacked."""
+        """Fits tables of the ratios and of Q, and stacks them."""
         fields = self.state, self.action, self.reward, self.following, self.terminal
         state, action, reward, following, terminal = (x[episodes].ravel() for x in fields)
         ratios = _fit_ratios(state, action, following, terminal, self.state[episodes, 0], _TARGET, discount)
         return np.stack([ratios, _fit_q(state, action, reward, following, terminal, _TARGET, discount)])
 
     def log(self, ratios: np.ndarray, q: np.ndarray) -> duality.Log:
-        """From one table of each, or one for each episode."""
+        """Makes the estimators' log from one table of ratios and of Q, or from one for each episode."""
         ratios, q = (np.broadcast_to(x, (_EPISODES, *_MDP.shape)) for x in (ratios, q))
         episode = np.arange(_EPISODES)[:, None]
         v = np.sum(_TARGET * q, axis=-1)
@@ -69,7 +69,7 @@ def _logs(settings: Settings, horizon: int) -> list[_Episodes]:
 
 
 def _visits(policy: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Of each state and action, with these weights on the steps."""
+    """Counts the visits to each state and action, with these weights on the steps."""
     state = _MDP.start
     total = np.zeros(_MDP.shape)
     for weight in weights:

@@ -21,7 +21,7 @@ class Settings:
     episodes: int = static(10_000, at_least=10)
     """Episodes in each log."""
     repeats: int = static(20, at_least=1)
-    """Logs."""
+    """Number of logs."""
     mixtures: tuple[float, ...] = static((0.0, 0.1, 0.2, 0.4, 0.6), at_least=0, at_most=1)
     """Each target takes the best well-supported action with this probability, and else follows the clinicians."""
     seed: int = static(0, at_least=0)

@@ -14,7 +14,8 @@ from jaxrl_offline.experiments.report import Report, Rows, column
 from jaxrl_offline.io.sources import load_dataset
 from jaxrl_offline.settings import static
 
-# The mean return of each task's last snapshot and its deviation over episodes, as DOPE lists them (Fu et al. 2021).
+# The mean return of each task's last snapshot and its standard deviation over episodes, as DOPE lists them (Fu et al.
+# 2021).
 PUBLISHED = {
     "ant": (5226.07, 1351.49),
     "antmaze-umaze": (0.84, 0.37),
@@ -43,12 +44,12 @@ class Settings:
     """A folder of D4RL's .hdf5 files, of which AntMaze's are replayed."""
     tasks: tuple[str, ...] = tuple(PUBLISHED)
     episodes: int = static(100, at_least=2)
-    """For each policy and way of acting."""
+    """Episodes for each policy and way of acting."""
     seed: int = static(0, at_least=0)
 
 
 def replay_errors(path: Path, env_id: str, rows: int, seed: int) -> np.ndarray:
-    """For random rows of an AntMaze log, the largest error in the next observation."""
+    """Returns the largest error in the simulated next observation, for random rows of an AntMaze log."""
     steps = load_dataset(path).transitions
     followed = np.flatnonzero(~steps.terminal)
     errors = []
@@ -107,6 +108,6 @@ def run(settings: Settings) -> Report:
 
     notes = [
         "Each policy acts by its mean, and then by samples. It agrees if it is within two standard errors, or 10%.",
-        "An error comes from the larger of our deviation over episodes and the published one.",
+        "An error comes from the larger of our standard deviation over episodes and the published one.",
     ]
     return Report(replays | {"Returns of DOPE's last snapshots": rows}, notes, draw)

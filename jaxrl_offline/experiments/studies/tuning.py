@@ -26,13 +26,13 @@ class Settings:
     """A folder of dope_BODY_N.npz, of which 1 to 5 make the log."""
     body: Body = "halfcheetah"
     rows: int = static(150_000, at_least=1000)
-    """Of the log. Half of its episodes are held out."""
+    """Rows in the log. Half of its episodes are held out."""
     alphas: tuple[float, ...] = static((0.1, 1.0, 2.5, 10.0), at_least=0)
-    """One run for each."""
+    """Values of TD3+BC's alpha, with one run for each."""
     checkpoints: int = static(5, at_least=2)
-    """Of each run."""
+    """Checkpoints of each run."""
     keep_every: int = static(2000, at_least=1)
-    """Gradient steps between them."""
+    """Gradient steps between checkpoints."""
     rollouts: int = static(16, at_least=1)
     """Episodes for each checkpoint's true value."""
     steps: int | None = static(None, at_least=25)

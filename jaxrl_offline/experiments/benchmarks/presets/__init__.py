@@ -27,12 +27,12 @@ def task_of(dataset: str) -> tasks.Task:
 
 
 def family_of(dataset: str) -> str:
-    """What is averaged in a table: one of D4RL's families, or the tasks of one of OGBench's logs."""
+    """Returns the group that a table averages over: one of D4RL's families, or the tasks of one of OGBench's logs."""
     return _TABLES.get(dataset) or dataset.partition("-singletask")[0]
 
 
 def _groups_of(dataset: str) -> list[str]:
-    """The names by which an entry of a preset's file can fit a dataset."""
+    """Returns the names by which an entry of a preset's file can fit a dataset."""
     if dataset in _TABLES:
         return [dataset, family_of(dataset)]
     return [dataset, "ogbench", *["fql-tasks"] * (family_of(dataset) in OGBENCH_LOGS)]
@@ -70,13 +70,13 @@ class Preset:
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Further keywords of `train`, such as `standardize` and `reward_shift`."""
     differences: tuple[str, ...] = ()
-    """What is known to differ still from the source's runs."""
+    """The known remaining differences from the source's runs."""
     scored_at: tuple[int, ...] = ()
     """The steps whose evaluations the source averages. Without them its score is the last."""
 
     @property
     def keywords(self) -> dict[str, Any]:
-        """All that `train` takes beside the config."""
+        """All the keywords that `train` takes besides the config."""
         return {"env": self.env or None, "steps": self.steps, "reward_scale": 1.0, "last_rows": "drop"} | self.options
 
 
@@ -88,7 +88,10 @@ class Published(NamedTuple):
 
 
 def preset(agent: str, dataset: str) -> Preset:
-    """An agent's published settings for a dataset of D4RL or OGBench, as changes to its defaults. awr has `quick`."""
+    """Returns an agent's published settings for a D4RL or OGBench dataset, as changes to its defaults.
+
+    awr also has the preset `quick`.
+    """
     own = entries(f"agents/{agent}")
     if not own:
         known = sorted(file.stem for file in _FOLDER.glob("agents/*.toml"))
@@ -106,7 +109,7 @@ def preset(agent: str, dataset: str) -> Preset:
 
 
 def defaults(dataset: str) -> Preset:
-    """For an agent of the user's own: its defaults, and the way in which the dataset's table is scored."""
+    """Returns the preset for a user's own agent: its defaults, and the way in which the dataset's table is scored."""
     return combined(fitting(entries("protocol"), _groups_of(dataset)), task_of(dataset).name)
 
 
@@ -121,7 +124,7 @@ def fitting(entries: list[dict[str, Any]], names: list[str]) -> list[dict[str, A
 
 
 def combined(entries: list[dict[str, Any]], env: str) -> Preset:
-    """Later entries win."""
+    """Merges the entries of a preset. Later ones override earlier ones."""
 
     def merged(part: str) -> dict[str, Any]:
         values = {name: value for entry in entries for name, value in entry.get(part, {}).items()}
@@ -136,7 +139,7 @@ def combined(entries: list[dict[str, Any]], env: str) -> Preset:
 
 
 def dataset_name(typed: str) -> str:
-    """The dataset's whole name, from one with or without its scheme and its version."""
+    """Returns the dataset's whole name, from one with or without its scheme and its version."""
     name = typed.lower().replace("_", "-").removeprefix("d4rl:").removeprefix("ogbench:")
     if "singletask" in name:
         return task_of(name).name.removeprefix("ogbench:")
@@ -147,7 +150,7 @@ def dataset_name(typed: str) -> str:
 
 
 def published(agent: str, dataset: str, steps: int | None = None) -> Published | None:
-    """The score that the preset's source produced, where one is known.
+    """Returns the score that the preset's source produced, where one is known.
 
     With `steps` it is that point on the source's learning curve, if the source released one, and else the final score.
     """
@@ -156,7 +159,7 @@ def published(agent: str, dataset: str, steps: int | None = None) -> Published |
 
 
 def published_mean(agent: str, log: str) -> Published | None:
-    """Over the five tasks of one of OGBench's logs. Where FQL's own is not at hand, it is of QAM's runs."""
+    """Returns the published mean over the five tasks of an OGBench log. Where FQL's own is missing, it is QAM's."""
     return _score(agent, log)
 
 

@@ -72,7 +72,7 @@ def check_policies(names: Iterable[str], policies: Path | None, folder: Path | N
 
 
 def find(typed: str) -> str:
-    """A recipe's name, from one with or without its scheme, its task and its version."""
+    """Returns a recipe's name, from one with or without its scheme, its task and its version."""
     name = typed.lower().replace("_", "-").removeprefix("d4rl:").removeprefix("ogbench:")
     name = re.sub(r"(-sparse)?-singletask(-task[1-5])?", "", name)  # OGBench's tasks share their log
     for whole in RECIPES:
@@ -86,7 +86,7 @@ def _path_in(folder: Path, name: str) -> Path:
 
 
 def file_in(folder: Path, name: str, policies: Path | None) -> Path:
-    """The dataset's file in `folder`, which is generated first unless it is there."""
+    """Returns the dataset's file in `folder`, which is generated first unless it is there."""
     path = _path_in(folder, name)
     folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder / f".{name}.lock"):

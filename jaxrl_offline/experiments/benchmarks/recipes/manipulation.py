@@ -70,7 +70,7 @@ def _attempt(world: str, plays: bool, env: gymnasium.Env, rng: np.random.Generat
 
 
 def hides_cube(qpos: np.ndarray) -> bool:
-    """Whether scene's cube ever leaves the camera's view, other than inside the drawer."""
+    """Tells whether scene's cube ever leaves the camera's view, other than inside the drawer."""
     y, z = qpos[:, _CUBE_Y], qpos[:, _CUBE_Z]
     return bool(np.any((y >= 0.29) | ((y <= -0.3) & ((z < 0.06) | (z > 0.08)))))
 

@@ -20,7 +20,7 @@ _MOVES = np.array([(0, 0), (0, -1), (0, 1), (-1, 0), (1, 0)])
 
 
 def shortest_way(free: np.ndarray, start: np.ndarray, goal: np.ndarray) -> list[np.ndarray]:
-    """The cells that follow `start`, up to and including `goal`, on a grid whose open cells `free` marks."""
+    """Returns the cells that follow `start`, up to and including `goal`, on a grid whose open cells `free` marks."""
     reached = np.zeros_like(free)
     reached[tuple(goal)] = True
     distance = np.zeros(free.shape)
@@ -43,7 +43,7 @@ class _Controller:
         self._waypoints = [*(cell - rng.uniform(0, _WAYPOINT_JITTER, 2) for cell in cells), goal]
 
     def act(self, observation: np.ndarray) -> tuple[np.ndarray, bool]:
-        """The action, and whether the goal is reached."""
+        """Returns the action, and whether the goal is reached."""
         position, velocity = observation[:2], observation[2:]
         is_slow = np.hypot(*(position - self._last_position)) < _NEAR
         self._last_position = position

@@ -21,7 +21,7 @@ _STATES = "qpos", "qvel", "button_states"
 
 
 def recipe(world: str, episode: Episode, episodes: int, length: int, row_size: int, **arguments: Any) -> Recipe:
-    """`arguments` are those of the environment."""
+    """Makes a recipe for one of OGBench's logs. `arguments` are those of the environment."""
     make_env = functools.partial(gymnasium.make, f"{world}-v0", length, terminate_at_goal=False, **arguments)
 
     def make(request: Request, advance: Advance) -> Arrays:
@@ -41,7 +41,7 @@ def recipe(world: str, episode: Episode, episodes: int, length: int, row_size: i
 
 
 def log(env: gymnasium.Env, observation: Any, info: dict, act: Callable[[Any, dict], np.ndarray]) -> Arrays:
-    """The rest of an episode. Its last row is flagged, and serves only as the successor of the one before."""
+    """Logs the rest of an episode. Its last row is flagged, and serves only as the successor of the one before."""
     rows = []
     is_last = False
     while not is_last:

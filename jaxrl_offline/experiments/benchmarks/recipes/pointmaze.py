@@ -15,13 +15,13 @@ _STITCH_CELLS = 4
 
 
 def junctions(free: np.ndarray) -> np.ndarray:
-    """The free cells that are not straight pieces of a corridor."""
+    """Returns the free cells that are not straight pieces of a corridor."""
     up, down, left, right = (np.roll(free, shift, axis) for axis in (0, 1) for shift in (1, -1))
     return free & ~((up == down) & (left == right) & (up != left))
 
 
 def cells_away(free: np.ndarray, start: tuple[int, int], count: int) -> np.ndarray:
-    """The cells whose shortest way from `start` has exactly so many moves."""
+    """Returns the cells whose shortest way from `start` has exactly so many moves."""
     reached = np.zeros_like(free)
     reached[start] = True
     nearer, within = (ndimage.binary_dilation(reached, iterations=x, mask=free) for x in (count - 1, count))

@@ -22,7 +22,7 @@ class Recipe(NamedTuple):
     rows: int
     """The published size."""
     row_size: int
-    """At most so many numbers are kept for each row."""
+    """The most numbers that are kept for each row."""
     is_ogbench: bool = False
     policy: str | None = None
     """The file that it needs in the folder of policies."""
@@ -30,7 +30,7 @@ class Recipe(NamedTuple):
 
 class Request(NamedTuple):
     rows: int | None
-    """None asks for the published size."""
+    """The number of rows to make, or None for the published size."""
     seed: int
     policies: Path | None
 

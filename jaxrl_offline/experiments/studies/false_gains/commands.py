@@ -1,4 +1,4 @@
-"""For the experiments that try the commands themselves."""
+"""Running the commands from the experiments that test them."""
 
 import contextlib
 import io

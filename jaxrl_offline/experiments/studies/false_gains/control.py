@@ -16,7 +16,7 @@ _SMALL = "--steps", 1000, "--hidden", 32, 32, "--dynamics-hidden", 32, 32, "--dy
 
 
 def _episodes(start: np.ndarray, excess: Any, real: bool) -> dict[str, np.ndarray]:
-    """Arrays of (episodes, steps). The valve moves the pressure, and the heat swings by itself."""
+    """Returns arrays of (episodes, steps). The valve moves the pressure, and the heat swings by itself."""
     state = np.zeros((len(start), _STEPS + 1, 3))
     state[:, 0] = start
     action = np.zeros((len(start), _STEPS))

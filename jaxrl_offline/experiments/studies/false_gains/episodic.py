@@ -20,7 +20,7 @@ _QUICK_FIT = "--discount", 1, "--steps", 2000, "--hidden", 32, 32
 
 
 def _moves(effect: float) -> np.ndarray:
-    """(moods, actions, next moods). A call cheers a customer up, unless they are keen already."""
+    """Returns transitions (moods, actions, next moods). A call cheers a customer up, unless they are keen already."""
     moves = np.zeros((_MOODS, 2, _MOODS))
     for mood, call in np.ndindex(_MOODS, 2):
         up = 0.35 + effect * (call == _RULE[mood]) - effect / 2
@@ -30,7 +30,7 @@ def _moves(effect: float) -> np.ndarray:
 
 
 def _q_values(moves: np.ndarray, chance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Exact Q and V for each visit, by backward induction, of a policy that calls with these chances."""
+    """Computes the exact Q and V of each visit by backward induction, for a policy that calls with these chances."""
     q = np.zeros((_VISITS, _MOODS, 2))
     v = np.zeros((_VISITS + 1, _MOODS))
     for visit in reversed(range(_VISITS)):
@@ -40,7 +40,7 @@ def _q_values(moves: np.ndarray, chance: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def _write(path: Path, columns: dict[str, Any]) -> None:
-    """From arrays of (episodes, steps). The log just stops, so no row is terminal."""
+    """Writes a log from arrays of (episodes, steps). The log just stops, so no row is terminal."""
     episode, step = np.indices(columns["reward"].shape)
     table = columns | {"episode": episode, "step": step, "terminal": 0 * step}
     pd.DataFrame({name: column.ravel() for name, column in table.items()}).to_parquet(path)

@@ -1,4 +1,4 @@
-"""Routes by which training rows could be judged as unseen. The learner knows its rows by heart, noise and all."""
+"""Routes by which training rows could be judged as unseen. The learner memorises its rows, noise and all."""
 
 import dataclasses
 import functools
@@ -103,9 +103,9 @@ def _trial(folder: Path, rng: Generator, real: bool, route: Callable[[_Log], Com
     def oracle_says_better(answer: Answer) -> bool:
         if route is _warm_start:
             return False  # the first run has learned most of what the second holds out
-        exposure = TrainingFingerprint.read(RunFolder(log.run / "seed-0"))
-        assert exposure is not None
-        unseen = ~np.isin(unit, np.delete(unit[rows], exposure.held_out))
+        fingerprint = TrainingFingerprint.read(RunFolder(log.run / "seed-0"))
+        assert fingerprint is not None
+        unseen = ~np.isin(unit, np.delete(unit[rows], fingerprint.held_out))
         own = load_policy(log.run)(x)
         gain = mean(x, own) + 2 * (own == action) * (reward - mean(x, action)) - reward
         return any_is_positive([gain[unseen]], np.unique(unit[unseen], return_inverse=True)[1])

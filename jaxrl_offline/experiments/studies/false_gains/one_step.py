@@ -24,15 +24,15 @@ _ROWS_FOR_TRUTH = 2_000_000
 class _Population:
     columns: dict[str, Any]
     chance: Any
-    """The logging policy's, of action 1."""
+    """The logging policy's probability of action 1."""
     base: Any
     """The mean reward of action 0."""
     lift: Any
-    """What action 1 adds to it."""
+    """What action 1 adds to the mean reward."""
     rules: Sequence[np.ndarray]
     """The candidates' actions."""
     reward: np.ndarray | None = None
-    """With `action`, for a world that draws its own. Otherwise rows are independent, and rewards 0 or 1."""
+    """The rewards, given with `action` by a world that draws its own. Otherwise they are independent, and 0 or 1."""
     action: np.ndarray | None = None
     unit: np.ndarray | None = None
 
@@ -100,7 +100,7 @@ _Draw = Callable[[Generator, int, float], _Population]
 
 @functools.cache
 def _truth(draw: _Draw, effect: float) -> tuple[float, list[float]]:
-    """The logging policy's value and each rule's gain, from the means of a population hundreds of times as large."""
+    """Returns the logging policy's value and each rule's gain, from a population hundreds of times as large."""
     people = draw(np.random.default_rng(0), _ROWS_FOR_TRUTH, effect)
     logged = float(np.mean(people.base + people.chance * people.lift))
     return logged, [float(np.mean((rule - people.chance) * people.lift)) for rule in people.rules]

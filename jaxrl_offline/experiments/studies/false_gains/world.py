@@ -21,7 +21,7 @@ class Trial:
     oracle_says_better: Callable[[Answer], bool]
     """The decision of a statistician who knows the true models, but has only this log and these candidates."""
     true_gain: Callable[[Answer], float]
-    """Of the candidate that the verdict is about."""
+    """Gives the true gain of the candidate that the verdict is about."""
     held: Callable[[Answer], Mapping[str, bool]] = lambda answer: {}
     """Whether each further kind of interval that was printed holds the truth."""
 
@@ -30,19 +30,19 @@ class Trial:
 class World:
     summary: str
     write: Callable[[Path, np.random.Generator, bool], Trial]
-    """From an empty folder, a generator and whether there is a real gain."""
+    """Writes a trial, given an empty folder, a generator and whether there is a real gain."""
     logs: int = 200
 
 
 def holds(interval: Mapping[str, float | None], truth: float) -> bool:
-    """An end that JSON leaves null is infinite."""
+    """Tells whether an interval holds the truth. An end that JSON leaves null is infinite."""
     low = interval["low"]
     high = interval["high"]
     return (low is None or low <= truth) and (high is None or truth <= high)
 
 
 def any_is_positive(gains: Sequence[np.ndarray], unit: np.ndarray | None = None) -> bool:
-    """The oracle's test of each candidate's terms: Student's at 95%, on the means of equal units, after Bonferroni."""
+    """Tests each candidate as the oracle does: Student's t at 95% on the means of equal units, with Bonferroni."""
     samples = gains if unit is None else [np.bincount(unit, terms) for terms in gains]
     chances = [stats.ttest_1samp(terms, 0, alternative="greater").pvalue for terms in samples if terms.any()]
     return bool(min(chances, default=1) < 0.025 / len(gains))
