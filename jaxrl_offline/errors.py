@@ -6,18 +6,18 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """Data, settings or a path that cannot be used. The message is written for the user."""
+    """Raised for data, settings or a path that cannot be used. The message is written for the user."""
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or else all of them."""
+    """Returns a sentence that offers the nearest known name, or else lists all of them."""
     known = list(known)
     close = difflib.get_close_matches(name.lower(), known, n=1)
     return f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(known)}."
 
 
 def first_line(error: Exception) -> str:
-    """Another library's message, cut down to fit in one of ours."""
+    """Shortens another library's error message to fit in one of ours."""
     return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
 
 

@@ -37,14 +37,14 @@ class System(NamedTuple):
 
     features: Array
     next_features: Array
-    """Expected under the policy, and zero after a terminal."""
+    """The next features, in expectation under the policy. They are zero after a terminal."""
     reward: Array
     weight: Array
 
 
 @_full_precision
 def policy_evaluation(transition: Any, reward: Any, policy: Any, discount: ArrayLike) -> Array:
-    """The exact Q of a policy. The equations are solved for V, which has fewer unknowns."""
+    """Computes the exact Q of a policy. The equations are solved for V, which has fewer unknowns."""
     chex.assert_equal_shape([reward, policy, transition[..., 0]])
     following = jnp.einsum("sa,sat->st", policy, transition)
     value = linalg.solve(jnp.eye(len(reward)) - discount * following, jnp.sum(policy * reward, axis=-1))
@@ -53,7 +53,7 @@ def policy_evaluation(transition: Any, reward: Any, policy: Any, discount: Array
 
 @_full_precision
 def from_model(features: Any, transition: Any, reward: Any, policy: Any, weight: Any = 1.0) -> System:
-    """One row for each state and action. `weight` is a (states, actions) table."""
+    """Builds a system with one row for each state and action. `weight` is a (states, actions) table."""
     chex.assert_equal_shape([reward, policy, features[..., 0], transition[..., 0]])
     following = jnp.einsum("sat,td->sad", transition, jnp.einsum("ta,tad->td", policy, features))
     tables = 1.0 * features, following, reward, jnp.broadcast_to(weight, reward.shape)
@@ -64,7 +64,7 @@ def from_model(features: Any, transition: Any, reward: Any, policy: Any, weight:
 def from_samples(
     features: Any, state: Any, action: Any, reward: Any, next_state: Any, terminal: Any, policy: Any, weight: Any = 1.0
 ) -> System:
-    """One row for each logged transition."""
+    """Builds a system with one row for each logged transition."""
     chex.assert_equal_shape([state, action, reward, next_state, terminal])
     following = (1 - terminal[:, None]) * jnp.einsum("sa,sad->sd", policy, features)[next_state]
     return System(1.0 * jnp.asarray(features)[state, action], following, reward, jnp.broadcast_to(weight, reward.shape))
@@ -76,7 +76,7 @@ def _weighted(system: System) -> tuple[Array, Array, Array]:
 
 
 def _regression(matrix: Array, ridge: ArrayLike) -> Array:
-    """(M'M + ridge I)^+ M', through the SVD, which does not square the condition number as the formula would."""
+    """Computes (M'M + ridge I)^+ M' through the SVD, which does not square the condition number as the formula does."""
     u, singular, vt = linalg.thin_svd(matrix)
     kept = singular > 10 * matrix.shape[1] * jnp.finfo(singular.dtype).eps * singular[0]
     return (vt.T * jnp.where(kept, singular / jnp.where(kept, singular**2 + ridge, 1), 0)) @ u.T
@@ -93,7 +93,7 @@ def bellman_residual(system: System, discount: ArrayLike, ridge: ArrayLike = 0.0
 
 
 def _projected_backup(system: System, discount: ArrayLike, ridge: ArrayLike) -> tuple[Array, Array]:
-    """The backup followed by the projection, as x -> matrix @ x + offset."""
+    """Returns the backup followed by the projection, as x -> matrix @ x + offset."""
     features, following, reward = _weighted(system)
     projection = _regression(features, ridge)
     return (projection @ following) * discount, projection @ reward
@@ -101,12 +101,14 @@ def _projected_backup(system: System, discount: ArrayLike, ridge: ArrayLike) -> 
 
 @_full_precision
 def lstd_q(system: System, discount: ArrayLike, ridge: ArrayLike = 0.0) -> Array:
-    """The least-squares fixed point (Lagoudakis and Parr 2003): (F'WA + ridge I) x = F'WR."""
+    """Solves for the least-squares fixed point (Lagoudakis and Parr 2003): (F'WA + ridge I) x = F'WR."""
     matrix, offset = _projected_backup(system, discount, ridge)
     return _regression(jnp.eye(len(offset)) - matrix, 0.0) @ offset
 
 
 class Iteration(NamedTuple):
+    """The result of `projected_iteration`: its coefficients at each iteration, and whether they diverged."""
+
     history: Array
     """The coefficients, from the start to the last iteration."""
     growth: Array
@@ -139,6 +141,8 @@ def projected_iteration(
 
 
 class PolicyIteration(NamedTuple):
+    """The result of `lspi`: the final coefficients and policy, and whether it converged."""
+
     coefficients: Array
     policy: Array
     converged: Array

@@ -24,7 +24,7 @@ _LIMITS = {"above": operator.gt, "at_least": operator.ge, "below": operator.lt, 
 
 
 def real(default: T, **limits: float) -> T:
-    """A traced setting: runs that differ only in these share one compiled program.
+    """Declares a traced setting: runs that differ only in these share one compiled program.
 
     The limits are any of `above`, `at_least`, `below` and `at_most`.
     """
@@ -32,23 +32,23 @@ def real(default: T, **limits: float) -> T:
 
 
 def static(default: T, **limits: float) -> T:
-    """A size or a choice of branch, fixed at compile time."""
+    """Declares a setting that is fixed at compile time, such as a size or a choice of branch."""
     return dataclasses.field(default=default, metadata={"pytree_node": False, "limits": limits})
 
 
 def share_of_run(share: float, at_most: float = math.inf) -> int | None:
-    """A number of steps that follows the run's length unless it is set."""
+    """Declares a number of steps that is a share of the run's length unless it is set."""
     metadata = {"pytree_node": False, "limits": {"at_least": 0}, "share": (share, at_most)}
     return dataclasses.field(default=None, metadata=metadata)
 
 
 def scheduled_fields(config: Any) -> list[dataclasses.Field]:
-    """The settings that are left to follow the run's length."""
+    """Returns the settings that are unset, and so depend on the run's length."""
     return [f for f in dataclasses.fields(config) if "share" in f.metadata and getattr(config, f.name) is None]
 
 
 def resolve(config: T, steps: int) -> T:
-    """The config with every `share_of_run` setting turned into a number of steps."""
+    """Returns the config with every `share_of_run` setting turned into a number of steps."""
     shares = {field.name: field.metadata["share"] for field in scheduled_fields(config)}
     counts = {name: int(min(share * steps, at_most)) for name, (share, at_most) in shares.items()}
     return dataclasses.replace(config, **counts)  # type: ignore[type-var]
@@ -59,7 +59,7 @@ def to_json(config: Any) -> dict[str, Any]:
 
 
 def from_json(kind: type[T], fields: dict[str, Any], source: str) -> T:
-    """Settings that were added after `fields` was stored take their defaults."""
+    """Builds a config from stored `fields`. Settings that were added since take their defaults."""
     try:
         return kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()})
     except TypeError as error:
@@ -67,7 +67,7 @@ def from_json(kind: type[T], fields: dict[str, Any], source: str) -> T:
 
 
 def config_of(kind: type[T], given: T | dict[str, Any] | None) -> T:
-    """A checked config from one, or from a dict of its settings."""
+    """Returns a checked config, given a config or a dict of its settings."""
     config = from_json(kind, given or {}, "config") if given is None or isinstance(given, dict) else given
     check(config)
     # Runs that are stacked need one type for each traced setting, so 1 becomes 1.0.
@@ -85,7 +85,7 @@ def flag(name: str) -> str:
 
 
 def spell(value: Any) -> str:
-    """A value as --grid takes it: 0.5, 10, 256x256, true or none."""
+    """Formats a value as --grid takes it: 0.5, 10, 256x256, true or none."""
     if isinstance(value, tuple | list):
         return "x".join(map(spell, value))
     if value is None or isinstance(value, bool):
@@ -116,7 +116,7 @@ def check(config: Any) -> None:
 
 
 def _choices(kind: Any) -> tuple:
-    """The values of a `Literal`, which may be optional. Other types have none."""
+    """Returns the values of a `Literal`, which may be optional. Other types have none."""
     parts = typing.get_args(kind)
     if len(parts) == 2 and parts[1] is type(None) and (choices := _choices(parts[0])):
         return (*choices, None)

@@ -14,11 +14,13 @@ Family = Literal["locomotion", "antmaze", "maze2d", "adroit", "ogbench"]
 
 @dataclasses.dataclass(frozen=True)
 class Task:
+    """A benchmark task: its simulator's name, its time limit and how it is scored."""
+
     name: str
-    """As `make_env` takes it."""
+    """The task's name, as `make_env` takes it."""
     family: Family
     time_limit: int | None
-    """None where the benchmark's own package sets it."""
+    """The most steps in an episode, or None where the benchmark's own package sets it."""
     reference_returns: tuple[float, float] | None
     """The returns that score 0 and 100. Without them the score is the percentage of episodes that succeed."""
     success: str | None = None
@@ -73,7 +75,7 @@ _OGBENCH = r"([a-z0-9-]+?)(-(?:navigate|stitch|explore|play|noisy))?(?:-sparse)?
 
 
 def find(name: str) -> Task | None:
-    """The task of a name such as d4rl:hopper or d4rl:hopper-medium-v2. Other simulators have none."""
+    """Returns the task of a name such as d4rl:hopper or d4rl:hopper-medium-v2, or None for other simulators."""
     scheme, _, rest = name.lower().partition(":")
     if scheme == "d4rl":
         return D4RL.get(f"d4rl:{rest}") or _of_d4rl_dataset(rest)
@@ -83,12 +85,12 @@ def find(name: str) -> Task | None:
 
 
 def is_benchmark(name: str) -> bool:
-    """Whether the name claims to be a task's. It may still be misspelt."""
+    """Tells whether the name has the form of a benchmark task's. It may still be misspelt."""
     return name.lower().startswith(("d4rl:", "ogbench:"))
 
 
 def require(name: str) -> Task:
-    """The record of a task such as d4rl:antmaze-large, or of the one on which a dataset is scored."""
+    """Returns the record of a task such as d4rl:antmaze-large, or of the one on which a dataset is scored."""
     if task := find(name):
         return task
     if name.lower().startswith("ogbench:"):
@@ -105,7 +107,7 @@ def _of_d4rl_dataset(name: str) -> Task | None:
 
 
 def dataset_in_file(path: str) -> str:
-    """The name by which D4RL knows a file's data, where the file is named as on its host."""
+    """Returns the name by which D4RL knows a file's data, where the file is named as on its host."""
     stem = Path(path).stem.lower().replace("_", "-")
     if match := re.fullmatch(_ANTMAZE_FILE, stem):
         size = {"u": "umaze", "big": "medium", "hardest": "large"}[match[1]]
@@ -115,7 +117,7 @@ def dataset_in_file(path: str) -> str:
 
 
 def implied_by_file(path: str) -> Task | None:
-    """The task of a file that is named as D4RL names them, such as hopper_medium-v2.hdf5, or a copy of one."""
+    """Returns the task of a file that is named as D4RL names them, such as hopper_medium-v2.hdf5, or a copy of one."""
     name = dataset_in_file(path)
     prefix = re.match(r"[a-z2]+-(random|medium|expert|mixed|full|human|cloned)", name)
     # A maze's name has to be whole, since its ending tells one task from another.
@@ -123,7 +125,7 @@ def implied_by_file(path: str) -> Task | None:
 
 
 def ogbench_names(task: Task) -> tuple[str, str | None]:
-    """OGBench's id of the environment, and the name of the log if the task names one. Five tasks share a log."""
+    """Returns OGBench's id of the environment, and the log's name if the task names one. Five tasks share a log."""
     match = re.fullmatch(f"ogbench:{_OGBENCH}-v0", task.name)
     assert match is not None
     world, log, goal = match.groups("")

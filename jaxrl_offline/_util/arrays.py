@@ -19,7 +19,7 @@ def named(tree: Any) -> dict[str, Any]:
 
 
 def replaced(tree: Any, leaves: dict[str, Any]) -> Any:
-    """The tree with these named leaves in place of its own."""
+    """Returns the tree with these named leaves in place of its own."""
     return jax.tree.map_with_path(lambda key, leaf: leaves.get(name_of(key), leaf), tree)
 
 
@@ -32,7 +32,7 @@ read = npz.read
 
 
 def load(path: Path, template: Any) -> Any:
-    """A tree like `template`, every leaf of which must be in the file with the same shape."""
+    """Loads a tree like `template`, every leaf of which must be in the file with the same shape."""
     return filled(template, read(path), path)
 
 
@@ -44,7 +44,7 @@ def filled(template: Any, stored: dict[str, np.ndarray], path: Path) -> Any:
 
 
 def without_training_state(state: Any, fields: tuple[str, ...] | None) -> Any:
-    """The state with None in place of optimisers and of any top-level field that is not named."""
+    """Returns the state with None in place of optimisers and of any top-level field that is not named."""
 
     def keep(key: jax.tree_util.KeyPath, leaf: Any) -> Any:
         parts = name_of(key).split("/")

@@ -14,7 +14,7 @@ _FAILURE = re.compile(r"Error (reading|writing) persistent compilation cache ent
 
 
 def turn_on() -> None:
-    """Unless JAX_ENABLE_COMPILATION_CACHE is false. JAX's own variables win."""
+    """Turns the cache on, unless JAX_ENABLE_COMPILATION_CACHE is false. JAX's own variables take precedence."""
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
     if "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return
@@ -28,7 +28,10 @@ def turn_on() -> None:
 
 
 def _heal_on_failure(folder: Path) -> None:
-    """JAX only warns. It never replaces a cut entry, and one with no time of access stops all further writing."""
+    """Repairs the cache when JAX warns of a bad entry.
+
+    JAX never replaces a truncated entry, and one with no time of access stops all further writing.
+    """
     show = warnings.showwarning
 
     def heal_or_show(message: Any, *place: Any) -> None:

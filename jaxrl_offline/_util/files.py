@@ -19,17 +19,17 @@ _OF_A_RUN = {"config.json", "metrics.jsonl", "status.json", "policy.npz", "state
 
 
 def path(given: str | os.PathLike) -> Path:
-    """With ~ expanded. A name such as ~$book.xlsx stays as it is."""
+    """Returns a path with ~ expanded. A name such as ~$book.xlsx stays as it is."""
     return Path(os.path.expanduser(given))
 
 
 def cache_folder() -> Path:
-    """For downloads and compiled programs."""
+    """Returns the folder for downloads and compiled programs."""
     return path(os.environ.get("JAXRL_OFFLINE_CACHE") or platformdirs.user_cache_dir("jaxrl-offline"))
 
 
 def name_for(text: str, safe: str = "") -> str:
-    """A file's name that stands for any text, and is short enough for any file system."""
+    """Turns any text into a file's name that is short enough for any file system."""
     name = urllib.parse.quote(text, safe, errors="surrogateescape")
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 9]}-{zlib.crc32(name.encode()):08x}"
 

@@ -8,7 +8,7 @@ import jax
 
 @contextlib.contextmanager
 def float64() -> Iterator[None]:
-    """Double precision on the CPU, for the analyses that run on the host."""
+    """Switches to double precision on the CPU, for the analyses that run on the host."""
     try:
         device = jax.devices("cpu")[0]
     except RuntimeError:  # JAX_PLATFORMS leaves the CPU out

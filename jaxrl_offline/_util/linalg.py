@@ -14,7 +14,7 @@ from jax.custom_batching import sequential_vmap
 
 
 def one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a function whose arguments are all arrays. JAX would trace any that have defaults too."""
+    """Makes vmap run a function one item at a time. Its arguments must all be arrays, as JAX traces defaults too."""
     # JAX cannot transpose a custom vmap rule, so derivatives come from the plain function, which vmap still batches.
     sequential = jax.custom_jvp(sequential_vmap(function))
     sequential.defjvp(functools.partial(jax.jvp, function))

@@ -19,7 +19,7 @@ def cores() -> int:
 
 
 def memory() -> float:
-    """In bytes."""
+    """Returns the memory that this process may use, in bytes."""
     sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf]
     sizes += [int(size) for [size] in (*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes"))]
     return min(sizes + [2**20 * megabytes for megabytes in _from_environment("SLURM_MEM_PER_NODE")])
@@ -27,12 +27,12 @@ def memory() -> float:
 
 @functools.cache
 def lacks_bfloat16() -> bool:
-    """Whether the cores are known to have no bfloat16 instructions: x86's avx512_bf16 or amx_bf16, or Arm's bf16."""
+    """Tells whether the cores are known to lack bfloat16 instructions: x86's avx512_bf16 or amx_bf16, or Arm's bf16."""
     return _PROCESSORS.exists() and "bf16" not in _PROCESSORS.read_text()
 
 
 def _limits(controller: str, name: str) -> Iterator[list[str]]:
-    """Of this process's control group and of those above it. Version 2 names no controller."""
+    """Reads the limits of this process's control group and of those above it. Version 2 names no controller."""
     for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
         _, controllers, group = line.split(":", 2)
         own = Path(group.lstrip("/"))

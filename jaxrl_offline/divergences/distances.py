@@ -56,7 +56,7 @@ chi_squared = Distance(
     gain=lambda c: c,
     cost=lambda c: c + c**2 / 4,
 )
-"""Pearson's: f(w) = (w - 1)^2."""
+"""Pearson's chi-squared divergence: f(w) = (w - 1)^2."""
 
 jensen_shannon = Distance(
     _jensen_shannon_term, gain=lambda c: (_LOG_2 + log_sigmoid(c)) / 2, cost=lambda c: -(_LOG_2 + log_sigmoid(-c)) / 2
@@ -75,7 +75,7 @@ wasserstein = Distance(None, gain=lambda c: c, cost=lambda c: c)
 
 
 def relaxed_kl(slack: ArrayLike) -> Distance:
-    """Zero exactly when p <= (1 + slack) q everywhere (Wu, Winston, Kaushik and Lipton 2019)."""
+    """Makes a KL that is zero exactly when p <= (1 + slack) q everywhere (Wu, Winston, Kaushik and Lipton 2019)."""
 
     def term(log_p: Array, log_q: Array) -> Array:
         log_allowed = jnp.minimum(log_p, log_q + jnp.log1p(slack))

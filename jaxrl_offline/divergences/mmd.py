@@ -11,17 +11,17 @@ Kernel = Callable[[Array, ArrayLike], Array]
 
 
 def laplacian_kernel(difference: Array, bandwidth: ArrayLike) -> Array:
-    """exp(-|x - y|_1 / (2 bandwidth)), as in BEAR (Kumar et al. 2019)."""
+    """Returns exp(-|x - y|_1 / (2 bandwidth)), as in BEAR (Kumar et al. 2019)."""
     return jnp.exp(-jnp.abs(difference).sum(axis=-1) / (2 * bandwidth))
 
 
 def gaussian_kernel(difference: Array, bandwidth: ArrayLike) -> Array:
-    """exp(-|x - y|^2 / (2 bandwidth)), as in BEAR: the bandwidth is not squared."""
+    """Returns exp(-|x - y|^2 / (2 bandwidth)), as in BEAR: the bandwidth is not squared."""
     return jnp.exp(-jnp.square(difference).sum(axis=-1) / (2 * bandwidth))
 
 
 def mmd_squared(x: Array, y: Array, kernel: Kernel, bandwidth: ArrayLike, unbiased: bool = False) -> Array:
-    """Squared MMD between samples shaped (samples, ..., size), for each of the middle indices.
+    """Returns the squared MMD between samples shaped (samples, ..., size), for each of the middle indices.
 
     The unbiased estimate leaves out each sample's pairing with itself. It is often negative: take no root of it.
     """

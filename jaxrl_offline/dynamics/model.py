@@ -19,6 +19,8 @@ class Error(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
+    """A fitted ensemble of the dynamics, with its held-out errors and what it was fitted to."""
+
     ensemble: Ensemble
     held_out_by: np.ndarray
     """For each episode, the member that never trained on it."""

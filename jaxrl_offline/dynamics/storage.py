@@ -25,6 +25,7 @@ FORMAT_VERSION = 1
 
 
 def save(model: Model, path: str | os.PathLike) -> None:
+    """Writes a model to an .npz file."""
     ensemble = model.ensemble
     description = {
         "format_version": FORMAT_VERSION,
@@ -39,6 +40,7 @@ def save(model: Model, path: str | os.PathLike) -> None:
 
 
 def load(path: str | os.PathLike) -> Model:
+    """Reads a model from the .npz file that `save` wrote."""
     stored: Any = traverse_util.unflatten_dict(arrays.read(files.path(path)), sep="/")
     try:
         description = json.loads(stored["dynamics"].item())

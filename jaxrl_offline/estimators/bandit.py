@@ -28,6 +28,8 @@ __all__ = [
 
 
 class Log(NamedTuple):
+    """A bandit log with the target policy's probabilities, as the bandit estimators take it."""
+
     action: Any
     """The logged actions, (rows,), are counted from 0."""
     reward: Any

@@ -24,6 +24,8 @@ _ERRORS = 3
 
 @dataclasses.dataclass(frozen=True)
 class Diagnostics:
+    """Measures of how well a log covers the target policy, and the warnings that follow from them."""
+
     effective_sample_size: float | None
     """This is (sum w)^2 / sum w^2, in rows or episodes, or None for an estimate that uses no weights."""
     largest_weight_share: float | None
@@ -36,6 +38,7 @@ class Diagnostics:
 
 
 def of_bandit(log: bandit.Log) -> Diagnostics:
+    """Computes the diagnostics of a bandit log from its importance weights."""
     with float64():
         weights = np.asarray(bandit.weights(as_arrays(log)))
     target = np.asarray(log.target_probs)
@@ -63,6 +66,7 @@ def of_rows(
 
 
 def of_episodes(log: sequential.AnyLog, cluster: np.ndarray | None = None) -> Diagnostics:
+    """Computes the diagnostics of logged episodes from their importance weights."""
     with float64():
         log = as_arrays(log)
         ratios = np.exp(np.asarray(sequential.step_log_ratios(log)))[np.asarray(sequential.live_steps(log))]

@@ -39,6 +39,8 @@ class Spread(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
+    """The estimated gains of several candidates, and which of them is best."""
+
     gains: list[Estimate]
     """Each candidate's estimated gain. The intervals are simultaneous, so they hold for whichever is picked."""
     best: int
@@ -167,7 +169,7 @@ def compare(
 
 
 def gain_of_choosing(value: np.ndarray, covariance: np.ndarray, seed: int = 0) -> float:
-    """An estimate of the winner's gain that its luck does not inflate, by data fission (Leiner et al. 2023).
+    """Estimates the winner's gain without selection bias, by data fission (Leiner et al. 2023).
 
     Adding noise like the estimates' own to one copy of them, and taking it from another, makes the copies independent.
     One then picks and the other measures, as if the log had been split, and this is the mean over all such splits.

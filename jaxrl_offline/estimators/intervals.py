@@ -27,6 +27,8 @@ _COUNTS_AT_ONCE = 2_000_000
 
 
 class Estimate(NamedTuple):
+    """A point estimate with the ends of its confidence interval."""
+
     value: float
     low: float
     high: float

@@ -17,6 +17,8 @@ from jax import Array
 
 @dataclasses.dataclass(frozen=True)
 class Statistic:
+    """An estimate that is a function of the means of terms, with one term for each unit of the log."""
+
     terms: Any
     """A tree of arrays with the unit on the leading axis."""
     combine: Callable[[Any], Array] = lambda mean: mean

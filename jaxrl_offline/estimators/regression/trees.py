@@ -10,7 +10,7 @@ from jaxrl_offline.errors import InputError, first_line
 
 MAX_ROUNDS = 150
 _PATIENCE = 5
-# Of the linear model's held-out loss, in units of one row's. Less than this is what luck gives useless trees.
+# In units of the linear model's held-out loss on one row. Useless trees gain less by sampling variability alone.
 _MIN_IMPROVEMENT = 3.0
 # On fewer, threads mostly wait for each other, and for long if the machine is busy.
 _ROWS_FOR_THREADS = 50_000
