@@ -14,7 +14,7 @@ from jaxrl_offline.reports.text import text_table
 
 LOAD = """
 import sys, time
-from jaxrl_offline.data import load_dataset
+from jaxrl_offline.io.sources import load_dataset
 started = time.perf_counter()
 for path in sys.argv[1:]:
     load_dataset(path)

@@ -57,7 +57,7 @@ def test_what_is_no_weight_is_refused():
     log = sample(rows=2000)
     faults = {
         "chances of being kept": log.assign(w=1 / log.w),
-        "is no weight": log.assign(w=log.w - 1),
+        "is not a weight": log.assign(w=log.w - 1),
         "differs from its episode's first row": log.assign(episode=np.arange(len(log)) // 5, terminal=0),
     }
     for cause, table in faults.items():
