@@ -1,20 +1,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+WORKERS := --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-.PHONY: demo test test-lowest fuzz check docs results benchmark kernels wheels gpu
+.PHONY: demo test test-slow test-lowest fuzz check docs results benchmark kernels wheels gpu
 
 demo: $(VENV)/.installed
 	$(BIN)/python scripts/pendulum.py
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4
+	$(BIN)/pytest $(WORKERS) -m 'not slow'
+
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/pytest $(WORKERS) -m slow $(FLAGS)
 
 test-lowest: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/lowest
 	$(BIN)/uv pip install --quiet --python build/lowest --resolution lowest-direct --editable '.[dev]'
-	build/lowest/bin/pytest --numprocesses=auto --maxprocesses=4 $(FLAGS)
+	build/lowest/bin/pytest $(WORKERS) $(FLAGS)
 
 fuzz: $(VENV)/.installed-dev
 	$(BIN)/python scripts/fuzz.py $(FLAGS)

@@ -4,6 +4,8 @@ import json
 import os
 import shutil
 import socket
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -26,6 +28,14 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_CONFIG_DIR=_cache.name)
 os.environ.update(WANDB_CACHE_DIR=_cache.name, WANDB_DATA_DIR=_cache.name)
+
+# The tests compile far more than they run, and XLA's older CPU emitters compile in about half the time.
+# XLA aborts on a flag that it does not know, so the flag is tried first. Workers inherit the answer.
+if "XLA_FLAGS" not in os.environ:
+    _quick = {"XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false"}
+    _probe = [sys.executable, "-c", "import jax; jax.jit(abs)(1)"]
+    _is_known = subprocess.run(_probe, env=os.environ | _quick, capture_output=True).returncode == 0
+    os.environ["XLA_FLAGS"] = _quick["XLA_FLAGS"] if _is_known else ""
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -106,7 +106,7 @@ def make(config: Config, spec: Spec) -> Agent:
             next_value = value(value_params, batch.next_observation)
             target = losses.bellman_target(scale * batch.reward, batch.discount, next_value)
             q = critics(params, batch.observation, batch.action, key=critic_dropout)
-            in_users_units = losses.critic_regression(q / scale, target / scale)[1]
+            in_users_units = losses.critic_regression(q / scale, target / scale, batch.weight)[1]
             return losses.critic_regression(q, target, batch.weight)[0], in_users_units
 
         actor_lr = config.actor_lr * losses.cosine_decay(state.step, decay_steps)

@@ -31,16 +31,12 @@ class Sensitivity:
     """The strength at which its interval could reach 0."""
 
 
-def worst_case(movable: np.ndarray, residual: np.ndarray, strength: float) -> np.ndarray:
-    """The change in each row's doubly robust term under the confounder that lowers their mean the most.
+def worst_case(movable: np.ndarray, residual: np.ndarray) -> Callable[[float], np.ndarray]:
+    """Returns the change in each row's doubly robust term under the worst confounder of a given strength.
 
-    `movable` is w (1 - propensity), or all of w for a density, and `residual` is the reward less the model's.
+    `movable` is w (1 - propensity), or all of w for a density, and `residual` is the reward less the model's. The worst
+    confounder weighs up the residuals below a quantile, and weighs down the rest.
     """
-    return _worst_case_of(movable, residual)(strength)
-
-
-def _worst_case_of(movable: np.ndarray, residual: np.ndarray) -> Callable[[float], np.ndarray]:
-    """Sorts once. The worst confounder weighs up the residuals below a quantile, and weighs down the rest."""
     chex.assert_equal_shape([movable, residual])
     order = np.argsort(residual)
     mass = np.cumsum(movable[order])
@@ -57,7 +53,7 @@ def analyze(
 ) -> Sensitivity:
     """Finds the confounding that erases the mean of `gain`, or lets `critical_value` standard errors reach 0."""
     sign = 1 if gain.mean() >= 0 else -1
-    change = _worst_case_of(movable, sign * residual)
+    change = worst_case(movable, sign * residual)
     code = clusters.codes(cluster, len(gain))
 
     def low_end(strength: float, errors: float) -> float:

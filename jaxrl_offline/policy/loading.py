@@ -1,6 +1,5 @@
 """Loading the policy of a stored run."""
 
-import logging
 import os
 from typing import Any
 
@@ -17,10 +16,8 @@ from jaxrl_offline.runs import checkpoints, legacy
 from jaxrl_offline.runs.folder import RunFolder, find_runs
 from jaxrl_offline.runs.leakage.fingerprints import TrainingFingerprint
 from jaxrl_offline.runs.record import RunRecord
-from jaxrl_offline.runs.resuming import has_same_code
+from jaxrl_offline.runs.resuming import has_same_code, warn_of_unknown_code
 from jaxrl_offline.runs.support import Support
-
-_log = logging.getLogger(__name__)
 
 
 def load_policy(
@@ -79,8 +76,7 @@ def _agent_of(folder: RunFolder, given: Any) -> registry.Definition:
         wanted = f"in {name}. Give that file" if name.endswith(".py") else f"{name}. Give it"
         raise InputError(f"{folder.path} was trained by the agent {wanted} with --agent or agent=")
     agent = registry.find(given)
-    if (is_same := has_same_code(agent, folder.record)) is False:
+    if has_same_code(agent, folder.record) is False:
         raise InputError(folder.edited_agent())
-    if is_same is None and folder.record.agent_hash:
-        _log.warning(f"{name} may have changed since it trained {folder.path}, but the stored hash is too old to tell.")
+    warn_of_unknown_code(folder, agent)
     return agent

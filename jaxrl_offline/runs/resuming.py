@@ -1,6 +1,7 @@
 """Whether the runs in a folder may continue under the settings, code and data that are asked for now."""
 
 import dataclasses
+import logging
 import platform
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +18,8 @@ from jaxrl_offline.runs import legacy
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.options import LEARNING_OPTIONS, FineTuning, Options
 from jaxrl_offline.runs.record import ACTION_FLAGS, RunRecord
+
+_log = logging.getLogger(__name__)
 
 
 def as_before(data: Dataset, source: Source, options: Options, earlier: Sequence[RunFolder]) -> tuple[Dataset, Options]:
@@ -44,8 +47,16 @@ def check_unchanged(folder: RunFolder, wanted: RunRecord, agent: registry.Defini
     """Refuses a folder whose run had other settings, data or code, and names every difference."""
     if differences := _differences(folder.record, wanted, agent, str(folder.config_file)):
         raise InputError(f"{folder.path} holds a different run: {'; '.join(differences)}. Use another --out")
-    if folder.record.agent_hash and not has_same_code(agent, folder.record):
+    is_same = has_same_code(agent, folder.record)
+    # The hash of an earlier format cannot tell an edit from a new comment, or from a step that an upgrade asks for.
+    if is_same is False or (is_same is None and folder.record.agent_hash and folder.record.format_version >= 3):
         raise InputError(f"{folder.edited_agent()}, or use another --out")
+
+
+def warn_of_unknown_code(folder: RunFolder, agent: registry.Definition) -> None:
+    record = folder.record
+    if record.agent_hash and has_same_code(agent, record) is None:
+        _log.warning(f"{record.agent} may have changed since it trained {folder.path}. The stored hash cannot tell.")
 
 
 def has_same_code(agent: registry.Definition, record: RunRecord) -> bool | None:

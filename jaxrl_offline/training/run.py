@@ -29,7 +29,7 @@ from jaxrl_offline.runs.checkpoints import Carry
 from jaxrl_offline.runs.folder import RunFolder, Status
 from jaxrl_offline.runs.journal import Journal
 from jaxrl_offline.runs.locking import locked
-from jaxrl_offline.runs.resuming import check_length, check_unchanged
+from jaxrl_offline.runs.resuming import check_length, check_unchanged, warn_of_unknown_code
 from jaxrl_offline.training import monitoring
 from jaxrl_offline.training.problem import Problem
 from jaxrl_offline.training.sources.simulator import Online
@@ -73,6 +73,7 @@ class Run:
         folder = self.folder
         steps = self._problem.spec.steps
         check_unchanged(folder, self._record, self._agent)
+        warn_of_unknown_code(folder, self._agent)
         result = folder.result()
         self.step = self._saved_step = checkpoints.saved_step(folder)
         check_length(folder, self.step, self._problem.options)

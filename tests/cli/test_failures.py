@@ -78,3 +78,10 @@ def test_a_device_out_of_memory_gets_one_line(cli, table_run, monkeypatch):
     monkeypatch.setattr(Policy, "step", exhausted)
     error = cli.error("predict", table_run, "log.csv", "--out", "advice.csv")
     assert "out of memory" in error and "dump" not in error and not Path("advice.csv").exists()
+
+
+def test_an_agents_setting_may_not_hide_a_flag_of_the_command(cli, data_file, tmp_path):
+    agent = tmp_path / "own.py"
+    lines = "from flax import struct", "from jaxrl_offline.agents.bc import Config as Base, make", "@struct.dataclass"
+    agent.write_text("\n".join([*lines, "class Config(Base):", "    reward_scale: float = 2.0"]))
+    assert "--reward-scale is a flag" in cli.error("train", agent, "--data", data_file, "--out", tmp_path / "run")

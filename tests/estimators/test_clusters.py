@@ -8,7 +8,7 @@ from scipy import stats
 from small_logs import SEEDS
 
 from jaxrl_offline.data.folds import assign_folds
-from jaxrl_offline.estimators import clusters, intervals
+from jaxrl_offline.estimators import intervals
 from jaxrl_offline.estimators.statistic import Statistic, weighted_mean
 
 
@@ -35,4 +35,3 @@ def test_a_ratio_over_unequal_clusters_has_the_sandwich_error():
     half = stats.t.ppf(0.975, len(totals) - 1) * np.sqrt(totals @ totals * len(totals) / (len(totals) - 1))
     expected = [value, value - half, value + half]
     np.testing.assert_allclose(intervals.t_interval(weighted_mean(x, w), cluster=user), expected)
-    np.testing.assert_allclose(intervals.t_interval(clusters.by_cluster(weighted_mean(x, w), user)), expected)

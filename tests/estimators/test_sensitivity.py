@@ -23,7 +23,7 @@ def test_the_worst_confounder_is_that_of_a_search_over_every_corner(seed, streng
         factor[free] = (movable.sum() - movable @ factor) / movable[free]
         if 1 / strength - 1e-9 <= factor[free] <= strength + 1e-9:
             totals.append((factor - 1) * movable @ residual)
-    assert sensitivity.worst_case(movable, residual, strength).sum() == pytest.approx(min(totals), abs=1e-7)
+    assert sensitivity.worst_case(movable, residual)(strength).sum() == pytest.approx(min(totals), abs=1e-7)
 
 
 @pytest.mark.parametrize("sign", [1, -1])

@@ -1,6 +1,7 @@
 """The migrations that the stored examples alone do not show to be complete."""
 
 import dataclasses
+import hashlib
 import json
 from pathlib import Path
 
@@ -65,3 +66,18 @@ def test_discrete_critics_that_were_given_no_layer_norm_go_on_without(fields, tm
     assert jo.load_policy(run.path, critic_agent(True)).q_values(*inputs) == pytest.approx(expected)
     [run] = jo.train(critic_agent(True), fields, tmp_path, steps=4)
     assert run.step == 4 and not any("norm" in name for name in np.load(Path(run.path, "state.npz")))
+
+
+def test_an_agents_file_that_was_upgraded_trains_its_earlier_run_on(fields, tmp_path, caplog):
+    agent = tmp_path / "own.py"
+    agent.write_text("from jaxrl_offline.agents.bc import Config, make\n")
+    [run] = jo.train(agent, fields, tmp_path / "run", hidden=(2,), steps=2)
+    file = Path(run.path, "config.json")
+    earlier = {"format_version": 2, "agent_hash": hashlib.sha256(b"before the upgrade").hexdigest()}
+    file.write_text(json.dumps(json.loads(file.read_text()) | earlier))
+
+    [run] = jo.train(agent, fields, tmp_path / "run", hidden=(2,), steps=4)
+    assert run.step == 4 and "own.py may have changed" in caplog.text
+    agent.write_text(agent.read_text() + "edited = True\n")
+    with pytest.raises(jo.InputError, match="has changed"):
+        jo.train(agent, fields, tmp_path / "run", hidden=(2,), steps=6)

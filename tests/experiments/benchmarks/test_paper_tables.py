@@ -42,7 +42,7 @@ def test_published_scores_and_rebracs_penalties_match_their_source(shared):
         listed = csv.DictReader((shared / "reference" / name).read_text().splitlines())
         rows |= {(row["source"], row["algorithm"], row["dataset"]): row for row in listed}
     sources = {(agent, x): ("CORL", name) for agent, name in CORL.items() for x in CORLS_DATASETS}
-    for dataset in presets.DATASETS:
+    for dataset in presets.FAMILIES["locomotion"]:
         sources["ensemble", dataset] = "CORL", "EDAC"
         sources["rebrac", dataset] = "ReBRAC paper runs", "ReBRAC"
         sources["bear", dataset] = "Official code re-run by d3rlpy", "BEAR"
@@ -130,9 +130,9 @@ def test_every_preset_is_valid():
 
 
 def test_presets_treat_the_data_as_their_sources_do():
-    scaled = [x for x in presets.DATASETS if presets.preset("iql", x).config["scale_rewards"]]
+    scaled = [x for x in presets.FAMILIES["locomotion"] if presets.preset("iql", x).config["scale_rewards"]]
     assert scaled == ["hopper-medium-v2", "hopper-medium-replay-v2"]
-    for agent, dataset in itertools.product(["rebrac", "ensemble"], presets.DATASETS):
+    for agent, dataset in itertools.product(["rebrac", "ensemble"], presets.FAMILIES["locomotion"]):
         assert presets.preset(agent, dataset).options["standardize"] is False
 
 

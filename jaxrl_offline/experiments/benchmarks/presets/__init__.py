@@ -43,7 +43,6 @@ ROWS = {row["dataset"]: int(row["rows"]) if row["rows"] else None for row in _DA
 _TABLES = {row["dataset"]: row["table"] for row in _DATASET_ROWS}
 FAMILIES = {table: tuple(x for x in _TABLES if _TABLES[x] == table) for table in _TABLES.values()}
 """The datasets in each of D4RL's tables."""
-DATASETS = FAMILIES["locomotion"]
 OGBENCH_LOGS = (
     "antmaze-large-navigate",
     "antmaze-giant-navigate",
