@@ -67,8 +67,8 @@ def has_same_code(agent: registry.Definition, record: RunRecord) -> bool | None:
     if stored == code_hash(agent):
         return True
     files = list(files_of(agent).values())
-    if files and record.format_version < 3:
-        return legacy.is_hash_of_bytes(stored, files[0])
+    if record.format_version < 3:
+        return legacy.is_hash_of_bytes(stored, files[0]) if files else None
     has_same_bytecode = record.versions["python"].split(".")[:2] == list(platform.python_version_tuple()[:2])
     return False if files or has_same_bytecode else None
 
