@@ -21,4 +21,4 @@ def test_the_bellman_error_follows_each_rows_discount_and_weight(name):
 
     error = jax.jit(lambda batch: agent.update(jax.random.key(0), state, batch)[1]["critic/td_error"])(batch)
     q = agent.q_values(state, observation, action)
-    assert error == pytest.approx(np.mean(batch.weight * (q - reward) ** 2), rel=1e-3)
+    assert float(error) == pytest.approx(np.mean(batch.weight * np.square(np.asarray(q) - reward)), rel=1e-3)
