@@ -65,7 +65,7 @@ def compiled_for_gpus(name, problem, runs, gpus):
 
 
 def main(
-    agents: tuple[str, ...] = tuple(registry.BUILT_IN),
+    agents: tuple[str, ...] = tuple(registry.FOR_EPISODES),
     stacks: tuple[int, ...] = (1, 16),
     sharded: bool = True,
     dump: Path | None = None,

@@ -17,7 +17,7 @@ from jaxrl_offline.agents import registry
 from jaxrl_offline.reports.text import text_table
 
 # The table's rows: an agent, settings beyond two hidden layers of 256, and whether products are in bfloat16.
-EXACT = {name: (name, {}, False) for name in registry.BUILT_IN}
+EXACT = {name: (name, {}, False) for name in registry.FOR_EPISODES}
 APPROXIMATE = {
     "cql bfloat16": ("cql", {}, True),
     "cql sampled": ("cql", {"gradient_samples": 2}, False),

@@ -7,12 +7,12 @@ import math
 import numbers
 import operator
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from jaxrl_offline.errors import InputError
+from jaxrl_offline.errors import InputError, suggestion
 
 __all__ = ["real", "resolve", "share_of_run", "static"]
 
@@ -129,3 +129,23 @@ def _check_number(field: dataclasses.Field, number: float) -> None:
     for limit, bound in field.metadata.get("limits", {}).items():
         if not _LIMITS[limit](number, bound):
             raise InputError(f"{flag(field.name)} must be {limit.replace('_', ' ')} {bound}, not {number:g}")
+
+
+def with_keywords(group: T, keywords: dict[str, Any]) -> T:
+    """Returns a checked group of flags with these changed. A list, or a single name, will do for a tuple."""
+    changes = {}
+    for name, value in keywords.items():
+        if name not in vars(group):
+            raise InputError(f"There is no setting {name!r}. {suggestion(name, vars(group))}")
+        if isinstance(getattr(group, name), tuple) and value is not None:
+            value = as_tuple(value)
+        changes[name] = value
+    check(changed := dataclasses.replace(group, **changes))  # type: ignore[type-var]
+    return changed
+
+
+def as_tuple(given: Any) -> tuple:
+    """Returns the values of a flag that takes several. A dict becomes NAME=VALUE for each item."""
+    if isinstance(given, Mapping):
+        return tuple(f"{name}={value}" for name, value in given.items())
+    return tuple(given) if np.iterable(given) and not isinstance(given, str) else (given,)

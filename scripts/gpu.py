@@ -35,7 +35,7 @@ SMOKE = [
     f"sweep iql {TINY} --hidden 16 --grid beta=1,3 --out sweep",
     "table sweep",
     "reproduce linear",
-    *(f"train {agent} {TINY} --out {agent}" for agent in registry.BUILT_IN),
+    *(f"train {agent} {TINY} --out {agent}" for agent in registry.FOR_EPISODES),
 ]
 
 

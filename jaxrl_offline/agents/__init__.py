@@ -9,6 +9,7 @@ from jaxrl_offline.agents import (
     brac,
     combo,
     cql,
+    drlearner,
     dt,
     ensemble,
     fql,
@@ -20,6 +21,7 @@ from jaxrl_offline.agents import (
     optidice,
     rebrac,
     td3bc,
+    tree,
 )
 from jaxrl_offline.agents.interface import Agent, Batch, Memory, Metrics, Replay, Spec, Stage
 
@@ -39,6 +41,7 @@ __all__ = [
     "brac",
     "combo",
     "cql",
+    "drlearner",
     "dt",
     "ensemble",
     "fql",
@@ -50,4 +53,5 @@ __all__ = [
     "optidice",
     "rebrac",
     "td3bc",
+    "tree",
 ]

@@ -131,6 +131,10 @@ class Agent:
     """The settings that only acting reads, which `Policy.with_settings` may change."""
     needs_rewards: bool = True
     """False lets it train on demonstrations that have none."""
+    fit: Callable[[Array, Any], Any] | None = None
+    """(key, the doubly robust scores of a one-step log) -> state, for an agent that learns from them in one go"""
+    describe: Callable[[Any, Any, Any], list[str]] | None = None
+    """(state, the observation's columns, the actions' names) -> the policy as lines that a person can follow"""
 
     def sample(self, key: Array, replay: Replay, config: Any) -> Any:
         """Draws a batch as the training loop does."""

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from jaxrl_offline import agents
+from jaxrl_offline.agents.shared import scores
 from jaxrl_offline.errors import InputError, suggestion
 
 Definition = Any
@@ -16,7 +17,9 @@ _NAMES = (
     *("bc", "cql", "bear", "awr", "awac", "ensemble", "brac", "abm", "iql", "td3bc", "rebrac"),
     *("mopo", "combo", "mobile", "fql", "ifql", "dt", "optidice"),
 )
-BUILT_IN: dict[str, Any] = {name: getattr(agents, name) for name in _NAMES}
+FOR_EPISODES: dict[str, Any] = {name: getattr(agents, name) for name in _NAMES}
+"""The agents that train by gradient steps, on episodes of any length."""
+BUILT_IN: dict[str, Any] = FOR_EPISODES | {"tree": agents.tree, "drlearner": agents.drlearner}
 
 
 def find(agent: str | Path | Definition) -> Definition:
@@ -41,6 +44,10 @@ def name_of(agent: Definition) -> str:
         return Path(getattr(agent, "__file__", None) or f"{agent.__name__}.py").name
     name = getattr(agent, "__name__", "agent")
     return f"own-{name}" if name in BUILT_IN else name
+
+
+def learns_from_scores(agent: Definition) -> bool:
+    return issubclass(agent.Config, scores.Settings)
 
 
 def import_file(path: Path) -> ModuleType:

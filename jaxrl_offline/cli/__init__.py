@@ -22,6 +22,8 @@ _COMMANDS = {
     "evaluate": ("evaluate", "main", "RUN", "Roll a stored policy out in a simulator"),
     "predict": ("predict", "main", "RUN TABLE --out FILE", "Recommend an action for each row of a table"),
     "export": ("export", "main", "RUN", "Write a policy that runs with JAX alone, or as ONNX"),
+    "ope mean": ("ope_outcomes", "mean", "TABLE --outcome COLUMN", "Estimate a mean with missing outcomes"),
+    "ope effect": ("ope_outcomes", "effect", "TABLE --action COLUMN", "Estimate each action's average effect"),
     "ope bandit": ("ope_bandit", "main", "LOG.csv", "Estimate a policy's reward from bandit logs"),
     "ope policy": ("ope_policy", "main", "RUN... --data DATA", "Rank trained runs from logs alone"),
     "reproduce": ("reproduce", "main", "NAME", "Run D4RL's table or an experiment; --list shows them"),

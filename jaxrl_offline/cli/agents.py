@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,12 @@ def parse(command: str, args: list[str], base: type, **groups: Any) -> tuple[str
     agent = registry.find(name)
     args = args[named:]
 
-    groups = {"run": Options, "agent": agent.Config, **groups, "reading": Reading}
+    groups = {
+        "run": Options,
+        "agent": agent.Config,
+        **groups,
+        "reading": Reading(bandit=registry.learns_from_scores(agent)),
+    }
     if early.config:
         if early.preset:
             raise InputError("--preset and --config each give all the settings. Choose one")
@@ -107,13 +113,18 @@ def _ask_for_agent(command: str, args: list[str]) -> None:
     raise SystemExit(0)
 
 
-def report(results: list[Result], as_json: bool) -> int:
-    """Prints the runs, and gives the exit status."""
+def report(results: list[Result], as_json: bool, rules: Mapping[str, Sequence[str]] | None = None) -> int:
+    """Prints the runs, with the `rules` of those that have one, and gives the exit status."""
+    rules = rules or {}
     if as_json:
-        console.print_json({"runs": [dataclasses.asdict(result) for result in results]})
+        console.print_json(
+            {"runs": [dataclasses.asdict(x) | ({"rule": rules[x.path]} if x.path in rules else {}) for x in results]}
+        )
     else:
         rows = [(r.path, r.status, r.step, r.steps_per_second, r.return_mean, r.normalized_score) for r in results]
         print(text_table(["run", "status", "step", "steps/s", "return", "score"], rows))
+        for path, lines in rules.items():
+            print("\n".join(["", f"The rule of {path}:", *lines]))
         for result in results:
             for warning in result.warnings:
                 print(f"Warning: {result.path}: {warning}.")

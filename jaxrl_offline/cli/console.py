@@ -13,11 +13,34 @@ from jaxrl_offline._util import files
 
 T = TypeVar("T")
 
+_LISTS = "--cost", "--budget", "--context", "--categorical", "--candidates"
+
 
 def parse(arguments: Callable[..., T], command: str, args: Sequence[str], description: str | None = None) -> T:
     config = (tyro.conf.OmitArgPrefixes,)
-    flags = tyro.cli(arguments, prog=f"jaxrl-offline {command}", args=args, description=description, config=config)
+    flags = tyro.cli(
+        arguments, prog=f"jaxrl-offline {command}", args=_merged(args), description=description, config=config
+    )
     return _with_homes(flags)
+
+
+def _merged(args: Sequence[str]) -> list[str]:
+    """Joins the values of a repeated flag, as in --cost a=1 --cost b=2, of which only the last would count."""
+    groups: list[list[str]] = [[]]
+    lists: dict[str, list[str]] = {}
+    current = groups[0]
+    for arg in args:
+        flag, _, value = arg.partition("=")
+        if not arg.startswith("--"):
+            current.append(arg)
+        elif flag in lists:
+            current = lists[flag]
+            current += filter(None, [value])
+        elif flag in _LISTS or flag.endswith("-columns"):
+            groups.append(current := lists.setdefault(flag, [flag, *filter(None, [value])]))
+        else:
+            groups.append(current := [arg])
+    return [arg for group in groups for arg in group]
 
 
 def _with_homes(value: Any) -> Any:

@@ -1,7 +1,10 @@
-"""The flags that ope bandit and ope policy share."""
+"""The flags that the ope commands share."""
 
 import dataclasses
 from pathlib import Path
+from typing import Literal
+
+import tyro
 
 from jaxrl_offline import settings
 from jaxrl_offline._util import files
@@ -19,7 +22,7 @@ class Judging:
     plot: Path | None = None
     """Draw the intervals in this .png, .pdf or .svg file."""
     html: Path | None = None
-    """Write a page for the person who decides: the verdict, intervals, overlap, balance and assumptions."""
+    """Write a page for the person who decides: the finding, intervals, overlap, balance and assumptions."""
     overwrite: bool = False
     """Replace an --html or a --plot that exists."""
     json: bool = False
@@ -33,3 +36,13 @@ class Judging:
             raise InputError(f"{self.html}: a page's name ends in .html")
         for output in filter(None, [self.plot, self.html]):
             files.check_output(output, self.overwrite)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OfTable(Judging):
+    """The flags of a command that fits its models to a one-step table."""
+
+    log: tyro.conf.Positional[Path]
+    """A table, such as a CSV, Excel or Parquet file."""
+    models: Literal["auto", "linear"] = "auto"
+    """auto adds boosted trees to the linear propensity and outcome models where cross-validation favours them."""

@@ -1,14 +1,10 @@
 """jaxrl-offline ope bandit"""
 
 import dataclasses
-from pathlib import Path
-from typing import Literal
-
-import tyro
 
 from jaxrl_offline import estimators
 from jaxrl_offline.cli import console
-from jaxrl_offline.cli.ope import Judging
+from jaxrl_offline.cli.ope import OfTable
 from jaxrl_offline.io.tables.bandit import BanditColumns, read_bandit_table
 from jaxrl_offline.ope import analyze_bandit
 from jaxrl_offline.reports.ope import bandit, intervals
@@ -16,14 +12,14 @@ from jaxrl_offline.settings import static
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Bandit(Judging):
+class _Bandit(OfTable):
     """Judge a policy, or the best of several, against the one that made a table of bandit logs."""
 
-    log: tyro.conf.Positional[Path]
-    """A CSV or Parquet file."""
     columns: BanditColumns
-    models: Literal["auto", "linear"] = "auto"
-    """auto adds boosted trees to the linear propensity and reward models where cross-validation favours them."""
+    less_is_better: bool = False
+    """The reward's column holds a loss, such as weight gained."""
+    cost: tuple[str, ...] = ()
+    """ACTION=X for each action that has a cost, in the reward's units."""
     bandwidth: float | None = None
     """For continuous actions, the kernel's standard deviation in their units. Unset: from the log's spread and size."""
     resamples: int = static(1000, at_least=1, at_most=1_000_000)
@@ -60,12 +56,17 @@ def main(args: list[str]) -> None:
         propensity_model=flags.models,
         reward_model=flags.models,
         bandwidth=flags.bandwidth,
+        baseline=table.baseline,
+        less_is_better=flags.less_is_better,
+        cost=flags.cost,
+        outcome=table.outcome,
+        action_names=table.action_names,
     )
     if flags.json:
         console.print_json(bandit.bandit_json(analysis, flags.confidence))
     else:
         print(bandit.bandit_text(analysis, flags.confidence))
     if flags.plot:
-        intervals.plot_intervals(analysis.estimates, analysis.behavior, "mean reward", flags.plot)
+        intervals.plot_intervals(analysis.estimates, analysis.behavior, analysis.verdict.measure.name, flags.plot)
     if flags.html:
         bandit.bandit_page(analysis, flags.log.name).write(flags.html)

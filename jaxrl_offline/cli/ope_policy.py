@@ -46,6 +46,7 @@ def main(args: list[str]) -> None:
         print(policy.ranking_text(ranking, flags.confidence))
     if flags.plot:
         estimates = {ranked.name: ranked.estimate for ranked in ranking.policies}
-        intervals.plot_intervals(estimates, ranking.behavior, f"return, discounted by {ranking.discount:g}", flags.plot)
+        discounted = f", discounted by {ranking.discount:g}" * (ranking.verdict.unit != "rows")
+        intervals.plot_intervals(estimates, ranking.behavior, ranking.verdict.measure.name + discounted, flags.plot)
     if flags.html:
         policy.ranking_page(ranking, Path(ranking.source).name).write(flags.html)

@@ -4,8 +4,10 @@ import dataclasses
 from pathlib import Path
 
 from jaxrl_offline import training
+from jaxrl_offline.agents.shared import scores
 from jaxrl_offline.cli import agents
 from jaxrl_offline.io.sources import load_dataset
+from jaxrl_offline.policy.loading import load_policy
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,4 +22,7 @@ def main(args: list[str]) -> int:
     agent, flags = agents.parse("train", args, _Arguments)
     data = load_dataset(flags.data, **vars(flags.reading))
     results = training.train(agent, data, flags.out, flags.agent, progress=True, **vars(flags.run))
-    return agents.report(results, flags.json)
+    rules = {}
+    if isinstance(flags.agent, scores.Settings):
+        rules = {result.path: lines for result in results if (lines := load_policy(result.path, agent).rule)}
+    return agents.report(results, flags.json, rules)

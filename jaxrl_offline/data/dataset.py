@@ -17,7 +17,7 @@ from jaxrl_offline.data.spaces import Discrete, Space, check_actions
 from jaxrl_offline.data.steps import Steps, Transitions, features_in, leaves_of
 from jaxrl_offline.errors import InputError
 
-OF_STEPS = ("usable", "behavior_log_prob", "legal", "next_legal", "table_rows", "repeated_id_of_step")
+OF_STEPS = ("usable", "behavior_log_prob", "legal", "next_legal", "table_rows", "repeated_id_of_step", "reward_missing")
 OF_EPISODES = ("episode_times", "episode_clusters", "episode_runs_on", "episode_weights")
 _BYTES_AT_ONCE = 2**22
 
@@ -78,6 +78,12 @@ class Dataset:
     """Whether the log has rewards. If not, they are stored as 0, and only an imitation agent can train."""
     episode_weights: np.ndarray | None = None
     """If only a sample was kept, the weight of each episode: 1 over its probability of being kept."""
+    reward_name: str | None = None
+    """The header of the table's column that the rewards came from."""
+    less_is_better: bool = False
+    """Whether the log holds a loss. The rewards are then its negative, and reports turn the sign back."""
+    reward_missing: np.ndarray | None = None
+    """In a bandit log, marks the rows whose reward is not known. The mean of the others stands in for it."""
 
     @classmethod
     def from_arrays(
@@ -157,6 +163,17 @@ class Dataset:
         if not self.has_rewards:
             hint = " If a column holds them, name it with --reward-column." if self.schema else ""
             raise InputError(f"{self.source} has no rewards, which {user} needs.{hint} Without any, train bc")
+
+    def require_every_reward(self, user: str) -> None:
+        if self.reward_missing is not None and self.reward_missing.any():
+            step = self.reward_missing.argmax()
+            place = f"column {self.reward_name}, row {step if self.table_rows is None else self.table_rows[step]}"
+            raise InputError(f"{self.source}: {place}: the reward is missing, and {user} needs every one")
+
+    @property
+    def is_one_step(self) -> bool:
+        """Whether every episode is a single decision, after which it ends."""
+        return len(self.episode_ends) == len(self.usable) and bool(self.steps.terminal.all())
 
     @property
     def has_images(self) -> bool:

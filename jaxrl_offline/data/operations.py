@@ -121,11 +121,9 @@ def join(*datasets: Dataset) -> Dataset:
     notes = []
     for name in (x for x in OF_STEPS + OF_EPISODES if x not in ("table_rows", "repeated_id_of_step")):
         parts = [getattr(data, name) for data in datasets]
-        if name == "episode_runs_on" and any(part is not None for part in parts):
-            parts = [
-                np.zeros(len(x.episode_ends), bool) if x.episode_runs_on is None else x.episode_runs_on
-                for x in datasets
-            ]
+        if name in ("episode_runs_on", "reward_missing") and any(part is not None for part in parts):
+            sizes = [len(data.usable if name in OF_STEPS else data.episode_ends) for data in datasets]
+            parts = [np.zeros(size, bool) if part is None else part for part, size in zip(parts, sizes, strict=True)]
         lacking = [data.source for data, part in zip(datasets, parts, strict=True) if part is None]
         fields[name] = None if lacking else np.concatenate(parts)
         if 0 < len(lacking) < len(datasets):
@@ -174,6 +172,7 @@ def _form(data: Dataset) -> dict[str, Any]:
         "its actions have the labels": list(map(names.label, data.schema.labels or ())) if data.schema else [],
         "its actions have size": data.steps.action[0].size,
         "its rewards are": "given" if data.has_rewards else "missing",
+        "the better reward is": "less" if data.less_is_better else "more",
         "its weights are": "missing" if data.episode_weights is None else "given",
         "its masks have width": None if data.legal is None else data.legal.shape[1],
     }

@@ -15,9 +15,12 @@ from jaxrl_offline.estimators.statistic import as_arrays
 __all__ = ["Diagnostics", "of_bandit", "of_episodes"]
 
 _MIN_EFFECTIVE_SIZE = 100
-_MAX_WEIGHT_SHARE = 0.05
+_HEAVIEST = 5  # the most that one unit may weigh, in a sample of the least size whose weights average 1
 _MAX_UNSUPPORTED = 0.02
 _MIN_INFORMATIVE_REWARDS = 100
+_MIN_GROUP_SIZE = 50
+_MIN_EVEN_SIZE = 30
+_MIN_EVENTS = 15
 _MIN_CLUSTERS = 10
 _ERRORS = 3
 
@@ -56,13 +59,45 @@ def of_rows(
     """Checks the weights of a bandit log. `never_logged` is the target's mass on actions that no row has."""
     whole = weights if row_weight is None else weights * row_weight
     found = _from_weights(whole, sample_weights.reweighted(weights, row_weight), never_logged, "rows", cluster, cluster)
-    reward = reward[weights > 0]
-    usual = np.median(reward) if len(reward) else 0.0
-    unusual = int(np.sum(reward != usual))
-    if unusual < min(_MIN_INFORMATIVE_REWARDS, len(reward) / 4):
-        warning = f"only {unusual} rows with any weight have a reward other than {usual:g}: too few to rank policies"
-        return found.with_warnings(warning)
+    if warning := _few_differ(reward[weights > 0], _MIN_INFORMATIVE_REWARDS, "rows with any weight have a reward"):
+        return found.with_warnings(f"{warning} to rank policies")
     return found
+
+
+def of_group(
+    weights: np.ndarray, outcome: np.ndarray, group: str, cluster: np.ndarray | None, row_weight: np.ndarray | None
+) -> Diagnostics:
+    """Checks the weights by which some rows, such as those "with a known outcome", stand for a whole population."""
+    whole = weights if row_weight is None else weights * row_weight
+    members = int(np.sum(weights > 0))
+    # Where the weights are nearly even, as in a trial, Student's interval holds for a smaller sample.
+    is_even = whole.sum() ** 2 > members / 2 * (whole @ whole)
+    ratios = sample_weights.reweighted(weights, row_weight)
+    found = _from_weights(whole, ratios, 0.0, "rows", cluster, cluster, _MIN_EVEN_SIZE if is_even else _MIN_GROUP_SIZE)
+    if not members:
+        return dataclasses.replace(found, warnings=(f"there is no row {group}",))
+    general = lack_of_support(found.unsupported_mass)
+    warnings = [f"among the rows {group}, {text}" for text in found.warnings if text not in general]
+    if general:
+        warnings.append(f"about {found.unsupported_mass:.0%} of the population is unlike any row {group}")
+    if warning := _few_differ(outcome[weights > 0], _MIN_EVENTS, f"rows {group} have an outcome"):
+        warnings.append(f"{warning} for an interval")
+    return dataclasses.replace(found, warnings=tuple(warnings))
+
+
+def _few_differ(values: np.ndarray, least: int, subject: str) -> str | None:
+    usual = np.median(values) if len(values) else 0.0
+    unusual = int(np.sum(values != usual))
+    return f"only {unusual} {subject} other than {usual:g}: too few" if unusual < min(least, len(values) / 4) else None
+
+
+def outside_range(estimate: float, outcome: np.ndarray) -> list[str]:
+    """Warns of a mean that lies beyond all the outcomes that were seen, which only extreme weights can cause."""
+    low, high = np.nanmin(outcome), np.nanmax(outcome)
+    rounding = 1e-9 * max(abs(low), abs(high))
+    if low - rounding <= estimate <= high + rounding:
+        return []
+    return [f"the estimate, {estimate:.4g}, lies outside the outcomes' range of {low:.4g} to {high:.4g}"]
 
 
 def of_episodes(log: sequential.AnyLog, cluster: np.ndarray | None = None) -> Diagnostics:
@@ -87,6 +122,7 @@ def _from_weights(
     units: str,
     cluster: np.ndarray | None,
     cluster_of_ratio: np.ndarray | None,
+    least_size: int = _MIN_EFFECTIVE_SIZE,
 ) -> Diagnostics:
     total = weights.sum()
     warnings = []
@@ -94,9 +130,9 @@ def _from_weights(
     share = float(weights.max() / total) if total else math.nan
     if not total:
         warnings.append(f"the target agrees with none of the logged {units}, so the log cannot check the model")
-    elif size < _MIN_EFFECTIVE_SIZE:
+    elif size < least_size:
         warnings.append(_too_few(size, len(weights), units))
-    elif share > _MAX_WEIGHT_SHARE:
+    elif share > _HEAVIEST / least_size:
         warnings.append(f"one of the {units} carries {share:.0%} of the weight")
     elif cluster is not None and (worth := total**2 / np.square(np.bincount(cluster, weights)).sum()) < _MIN_CLUSTERS:
         warnings.append(f"the weighted {units} come from the equivalent of only {worth:.1f} clusters")

@@ -45,7 +45,7 @@ class Comparison:
     """Each candidate's estimated gain. The intervals are simultaneous, so they hold for whichever is picked."""
     best: int
     gain: Estimate
-    """The best candidate's gain, corrected for the selection bias of picking the best."""
+    """The best candidate's gain, corrected for the selection bias of picking the best. A loss is left as it is."""
     standard_error: float
     """The standard error of the best candidate's gain."""
     critical_value: float
@@ -162,7 +162,7 @@ def compare(
     best = max(shown or finite, key=lambda i: gains[i].value, default=0)
     gain = gains[best]
     beaten = [i for i in (eligible if shown else finite) if gains[i].value <= gain.value]
-    if len(beaten) > 1 and math.isfinite(gain.low):
+    if len(beaten) > 1 and gain.value > 0 and math.isfinite(gain.low):
         fair = gain_of_choosing(spread.value[beaten], spread.covariance[np.ix_(beaten, beaten)], seed)
         gain = gain._replace(value=float(np.clip(fair, gain.low, gain.value)))
     return Comparison(gains, best, gain, float(spread.standard_error[best]), critical)

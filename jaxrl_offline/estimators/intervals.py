@@ -33,6 +33,10 @@ class Estimate(NamedTuple):
     low: float
     high: float
 
+    def times(self, sign: float) -> "Estimate":
+        """The estimate of the quantity times 1 or -1."""
+        return self if sign > 0 else Estimate(0 - self.value, 0 - self.high, 0 - self.low)
+
 
 def check_confidence(confidence: float) -> None:
     if not 0 < confidence < 1:

@@ -4,14 +4,8 @@ from typing import Any, NamedTuple
 
 import chex
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
-from numpy.typing import ArrayLike
 
-from jaxrl_offline.data import checks
-from jaxrl_offline.data.folds import FOLDS, assign_folds
-from jaxrl_offline.errors import InputError
-from jaxrl_offline.estimators.regression import cross_fitting
 from jaxrl_offline.estimators.statistic import Estimator, Statistic, weighted_mean
 
 __all__ = ["Log", "dm", "dr", "fit", "ips", "naive", "snips"]
@@ -69,29 +63,12 @@ def dr(log: Log) -> Statistic:
     return Statistic(log.prediction + _weight(log) * (_outcome(log) - log.prediction))
 
 
-def fit(log: Log, covariates: ArrayLike, seed: int = 0) -> Log:
-    """Checks a log, and cross-fits a linear model for whichever of the propensity and the prediction it lacks."""
-    features = checks.vectors(covariates, "covariates", "log")
-    read = checks.FieldChecker("log", len(features), "covariates")
-    observed = read.flags(log.observed, "observed")
-    if observed.sum() < FOLDS:
-        raise InputError(f"log: fitting needs at least {FOLDS} observed outcomes, not {observed.sum()}")
-    raw = np.asarray(log.outcome, float).ravel()
-    outcome = read.scalars(np.where(observed, raw, 0) if len(raw) == len(observed) else np.zeros_like(raw), "outcome")
-    fold = assign_folds(len(features), seed)
+def fit(log: Log, covariates: Any, seed: int = 0) -> Log:
+    """Checks a log, and cross-fits whichever of the propensity and the prediction it lacks, as `ope mean` does.
 
-    if log.propensity is None:
-        propensity = cross_fitting.probabilities(features, observed.astype(int), 2, fold, "linear", seed).predict()[
-            :, 1
-        ]
-    else:
-        propensity = read.scalars(log.propensity, "propensity")
-        read.refuse((propensity > 1) | (observed & (propensity <= 0)), propensity, "propensity", "is not in (0, 1]")
-    if log.prediction is None:
-        # Predictions are clipped to the range of the outcomes, which the missing ones must not widen.
-        filled = np.where(observed, outcome, outcome[observed].mean(dtype=np.float64))
-        fitted = cross_fitting.regression(features, filled, fold, model="linear", seed=seed, learned=observed)
-        prediction = fitted.predict()
-    else:
-        prediction = read.scalars(log.prediction, "prediction")
-    return Log(outcome, observed, propensity, prediction)
+    `covariates` is an array, or a DataFrame or dict of columns, in which text is categorical. The warnings of
+    `ope mean` are logged.
+    """
+    from jaxrl_offline.ope.bandit.mean import fit_missing
+
+    return fit_missing(log, covariates, seed)

@@ -42,7 +42,7 @@ class Statistic:
         return self + Statistic(other.terms, lambda means: -other.combine(means))
 
 
-def weighted_mean(values: Array, weights: Array) -> Statistic:
+def weighted_mean(values: Any, weights: Any) -> Statistic:
     """Computes sum(w x) / sum(w) over units, summed over any further axis. It is NaN where no weight is left."""
     return Statistic((weights * values, weights), lambda means: jnp.sum(means[0] / means[1]))
 

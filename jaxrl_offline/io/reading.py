@@ -20,6 +20,10 @@ class Reading:
     """Columns of the action. Unset: action, or action_*."""
     reward_column: str | None = None
     """Column of the reward that results from the row's action, or none for a log without rewards. Unset: reward."""
+    less_is_better: bool = False
+    """The reward's column holds a loss, such as weight gained. Policies minimise it, and reports keep its sign."""
+    bandit: bool = False
+    """Each row is one choice among a few actions. No episode column is needed, and an empty reward is a missing one."""
     terminal_column: str | None = None
     """Column that is true where an episode really ends, not at a time limit. Pass last if every episode ends at its
     last row, or none if none does. Unset: terminal.

@@ -41,6 +41,8 @@ def _as_chosen(data: Dataset, reading: Reading, earlier: dict[str, Any]) -> Data
     if chosen == data.reading:
         return data
     data = dataclasses.replace(data, reading=chosen)
+    if reading.less_is_better and not data.less_is_better:
+        data = dataclasses.replace(data, steps=data.steps.replace(reward=0 - data.steps.reward), less_is_better=True)
     if not reading.cluster:
         return data
     if clusters.are_waived(data):
@@ -189,6 +191,9 @@ def check_destination(destination: str | os.PathLike, overwrite: bool, sources: 
 def save_dataset(data: Dataset, path: str | os.PathLike, overwrite: bool = False) -> None:
     """Writes D4RL's layout to a .hdf5 or .npz file, or Minari's to a folder or to minari:ID."""
     data.require_vectors()
+    data.require_every_reward("a stored dataset")
+    if data.less_is_better:
+        raise InputError("A stored dataset cannot say that less is better. Pass --less-is-better to train instead")
     place = check_destination(path, overwrite)
     if place.suffix:
         from jaxrl_offline.io import d4rl

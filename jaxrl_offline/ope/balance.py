@@ -97,7 +97,8 @@ def terms_of(context: Context) -> Iterator[tuple[str, np.ndarray]]:
         yield f"the levels of {name}", level
         commonest = np.argsort(-np.bincount(level), kind="stable")[:-1][:_LEVELS_IN_PRODUCTS]
         for rank, common in enumerate(commonest[: _MAX_FACTORS - len(factors)], start=1):
-            factors[f"{name} (level {rank} by size)"] = name, _standardized(1.0 * (level == common))
+            which = f"={context.levels[name][common]}" if name in context.levels else f" (level {rank} by size)"
+            factors[name + which] = name, _standardized(1.0 * (level == common))
 
     for (one, (source, x)), (other, (other_source, y)) in itertools.combinations(factors.items(), 2):
         if source != other_source:

@@ -86,7 +86,8 @@ def _respond_alike(reward: np.ndarray, code: np.ndarray, action: Any) -> bool:
 
 
 def _fixes_the_action(code: np.ndarray, action: np.ndarray) -> bool:
-    order = np.argsort(code, kind="stable")
+    # Shuffled within each label, or any column of a table that is sorted by action would seem to fix it.
+    order = np.lexsort([np.random.default_rng(0).random(len(code)), code])
     same_label = np.diff(code[order]) == 0
     if same_label.sum() < _MIN_PAIRS:
         return False

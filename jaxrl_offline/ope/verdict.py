@@ -12,18 +12,33 @@ from jaxrl_offline.estimators.intervals import Estimate
 
 Outcome = Literal["better", "worse", "undecided", "untrusted"]
 
+LOGGING_POLICY = "the logging policy"
+
 POWER = 0.8
 """The chance that `Verdict.more` further rows settle a gain of the size seen."""
 
 
 @dataclasses.dataclass(frozen=True)
+class Measure:
+    """What policies are compared by."""
+
+    name: str = "mean reward"
+    less_is_better: bool = False
+
+    @property
+    def sign(self) -> int:
+        """The factor that turns a change in the measure into an improvement, and back."""
+        return -1 if self.less_is_better else 1
+
+
+@dataclasses.dataclass(frozen=True)
 class Verdict:
-    """The decision on whether a candidate beats the logging policy, with its estimated gain."""
+    """The decision on whether a candidate beats the baseline, with its estimated gain."""
 
     outcome: Outcome
     candidate: str
     gain: Estimate
-    """The gain over the logging policy. With several candidates, it is corrected for picking the best."""
+    """The candidate's value minus the baseline's. With several candidates, it is corrected for picking the best."""
     confidence: float
     candidates: int = 1
     causes: tuple[str, ...] = ()
@@ -31,6 +46,10 @@ class Verdict:
     more: int | None = None
     """If the outcome is undecided, about this many more units would settle such a gain, with 80% power."""
     unit: str = "rows"
+    baseline: str = LOGGING_POLICY
+    measure: Measure = Measure()
+    uncorrected: float = math.nan
+    """The gain before that correction, as the table of candidates has it."""
 
     @property
     def sentence(self) -> str:
@@ -38,17 +57,28 @@ class Verdict:
         if self.candidates > 1:
             subject += f", the best of {self.candidates:,} candidates,"
         return {
-            "better": f"{subject} is better than the logging policy.",
-            "worse": f"{subject} is worse than the logging policy.",
-            "undecided": f"the log cannot tell whether {subject} is better or worse than the logging policy.",
-            "untrusted": f"the comparison of {subject} with the logging policy cannot be trusted.",
+            "better": f"{subject} is better than {self.baseline}.",
+            "worse": f"{subject} is worse than {self.baseline}.",
+            "undecided": f"the log cannot tell whether {subject} is better or worse than {self.baseline}.",
+            "untrusted": f"the comparison of {subject} with {self.baseline} cannot be trusted.",
         }[self.outcome]
 
 
 def decide(
-    comparison: Comparison, candidate: str, confidence: float, size: int, causes: Iterable[str] = (), unit: str = "rows"
+    comparison: Comparison,
+    candidate: str,
+    confidence: float,
+    size: int,
+    causes: Iterable[str] = (),
+    unit: str = "rows",
+    baseline: str | None = None,
+    measure: Measure | None = None,
 ) -> Verdict:
-    """The verdict on the best candidate of a log with `size` units. Any cause voids it."""
+    """The verdict on the best candidate of a log with `size` units. Any cause voids it.
+
+    The comparison is of improvements, and the verdict gives its gain in the measure's own sign.
+    """
+    measure = measure or Measure()
     gain = comparison.gain
     causes = tuple(causes)
     if not (causes or math.isfinite(gain.value)):
@@ -62,7 +92,19 @@ def decide(
     elif gain.high < 0:
         outcome = "worse"
     more = _more_needed(comparison, size) if outcome == "undecided" else None
-    return Verdict(outcome, candidate, gain, confidence, len(comparison.gains), causes, more, unit)
+    return Verdict(
+        outcome=outcome,
+        candidate=candidate,
+        gain=gain.times(measure.sign),
+        confidence=confidence,
+        candidates=len(comparison.gains),
+        causes=causes,
+        more=more,
+        unit=unit,
+        baseline=baseline or LOGGING_POLICY,
+        measure=measure,
+        uncorrected=comparison.gains[comparison.best].times(measure.sign).value,
+    )
 
 
 def _more_needed(comparison: Comparison, size: int) -> int | None:

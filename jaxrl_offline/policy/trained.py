@@ -17,7 +17,7 @@ from jaxrl_offline.agents import Agent, Spec
 from jaxrl_offline.data import Dataset
 from jaxrl_offline.data.columns import layout, matching
 from jaxrl_offline.data.columns.names import listed
-from jaxrl_offline.data.columns.schema import Translation
+from jaxrl_offline.data.columns.schema import Translation, action_names, named_columns
 from jaxrl_offline.data.scaling import Scaler
 from jaxrl_offline.envs.acting import SteppedPolicy
 from jaxrl_offline.envs.simulators import Interface
@@ -96,6 +96,18 @@ class Policy(SteppedPolicy):
     @property
     def has_memory(self) -> bool:
         return self._agent.memory is not None
+
+    @property
+    def rule(self) -> list[str]:
+        """The policy as lines that a person can follow, if it is a tree. Other policies have none."""
+        if self._agent.describe is None:
+            return []
+        sizes = self.interface
+        actions = action_names(self.schema, sizes.action_size)
+        logged = self.scaler.logged_actions
+        known = actions if logged is None else [actions[action] for action in np.asarray(logged)]
+        columns = named_columns(self.schema, sizes.observation_size, sizes.states, sizes.layout)
+        return self._agent.describe(self.state, columns, known)
 
     def __call__(self, observation: ArrayLike, legal: ArrayLike | None = None, *, key: Any = None) -> np.ndarray:
         action = self.step(None, observation, legal, key)[0]

@@ -48,8 +48,10 @@ def with_estimates(
                 vars(config or fqe.Config()) | reading | {"horizon": horizon, "estimator": estimator}
             )
             ranking = judge_policies(folders, data, agent=agent, assume_unseen=assume_unseen, **flags)
-            ranked = {policy.name: policy for policy in ranking.policies}
-            said = " ".join(ranking.notes)
+            # In a table of runs more is always better.
+            sign = ranking.verdict.measure.sign
+            ranked = {x.name: dataclasses.replace(x, estimate=x.estimate.times(sign)) for x in ranking.policies}
+            said = " ".join(ranking.notes) + f" The table shows minus the {ranking.verdict.measure.name}." * (sign < 0)
             notes.append(f"{dataset}: {' '.join(verdict_lines(ranking.verdict, ranking.sensitivity))}")
             notes.append(f"{dataset}: estimates are by {ranking.estimator.upper()}. {said}")
         for run in runs:

@@ -94,7 +94,7 @@ def options_as_trained(record: RunRecord, data: Dataset, options: Options) -> Op
 
 def data_as_trained(data: Dataset, source: sources.Source, fingerprints: Collection[str]) -> Dataset:
     """Returns the data as an earlier version read them, if only that gives one of these fingerprints."""
-    if not fingerprints or data.fingerprint in fingerprints:
+    if not fingerprints or data.fingerprint in fingerprints or data.less_is_better:
         return data
     for earlier in _earlier_readings(data, source):
         if earlier.fingerprint in fingerprints:

@@ -21,7 +21,7 @@ def reading_of(record: RunRecord, source: sources.Source) -> dict[str, Any]:
         is_joint = schema and len(schema.actions) > 1
         return {"action_type": "continuous"} | stored if is_joint and not record.spec.discrete else stored
     if not sources.is_table(source):
-        return {}
+        return {"less_is_better": True} if stored.get("less_is_better") else {}
     choices = {name: value for name, value in stored.items() if name not in _OF_SPELLING}
     if schema:
         discrete = "discrete" if record.spec.discrete else "continuous"

@@ -13,6 +13,7 @@ import jax
 from jaxrl_offline._util import files
 from jaxrl_offline._util.progress import progress_bar
 from jaxrl_offline.agents import registry
+from jaxrl_offline.io import sources
 from jaxrl_offline.io.sources import Source, load_dataset
 from jaxrl_offline.runs import request
 from jaxrl_offline.runs.folder import Result
@@ -47,7 +48,8 @@ def train(
     definition = registry.find(agent)
     out = files.path(out)
     config, chosen = request.resolve(definition, config, options)
-    problem = Problem.create(*as_before(load_dataset(data), data, chosen, seeds_in(out)))
+    logged = load_dataset(data, bandit=registry.learns_from_scores(definition) and sources.is_table(data))
+    problem = Problem.create(*as_before(logged, data, chosen, seeds_in(out)))
     preflight.check_size(definition, config, problem)
     simulator.check(definition, config, problem)
     preflight.check_rewards(definition, config, problem)

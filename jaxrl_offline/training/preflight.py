@@ -12,7 +12,7 @@ from jaxrl_offline import settings
 from jaxrl_offline._util import machine
 from jaxrl_offline.agents import Replay, registry
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.training import placement
+from jaxrl_offline.training import placement, scores
 from jaxrl_offline.training.problem import Problem
 
 _log = logging.getLogger(__name__)
@@ -56,6 +56,10 @@ def _of_layers(widths: tuple[int, ...], batch_size: int) -> int:
 def check_rewards(agent: registry.Definition, config: Any, problem: Problem) -> None:
     if not problem.data.has_rewards and agent.make(config, problem.spec).needs_rewards:
         problem.data.require_rewards(registry.name_of(agent))
+    if registry.learns_from_scores(agent):
+        scores.check(registry.name_of(agent), config, problem)
+    elif problem.data.reward_missing is not None and agent.make(config, problem.spec).needs_rewards:
+        problem.data.require_every_reward(registry.name_of(agent))
     reward = problem.training_data.steps.reward
     is_sparse = np.isin(reward, (0, 1)).all() and 0 < reward.mean() < _SPARSE
     if is_sparse and getattr(config, "scale_rewards", False) and problem.spec.return_range:

@@ -200,7 +200,8 @@ def _episodes_to_learn_from(data: Dataset, options: Options, note: Callable[[str
     held_out = np.zeros(len(data.episode_ends), bool)
     if options.holdout:
         held_out = operations.held_out(data, options.holdout, options.holdout_by, options.holdout_seed)
-        note(f"Holding out {held_out.sum():,} of {len(held_out):,} episodes for ope policy.")
+        unit = "rows" if data.is_one_step else "episodes"
+        note(f"Holding out {held_out.sum():,} of {len(held_out):,} {unit} for ope policy.")
         data = operations.select_episodes(data, ~held_out, None)
     if options.best_share < 1:
         data = operations.best_episodes(data, options.best_share)

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import jax
 import numpy as np
 
 from jaxrl_offline._util import arrays
 from jaxrl_offline.agents import Stage, registry
 from jaxrl_offline.data import Dataset, operations
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.training import scores
 from jaxrl_offline.training.problem import Problem
 from jaxrl_offline.training.run import Run
 
@@ -27,6 +29,11 @@ def prepare(agent: registry.Definition, runs: list[Run], problem: Problem, folde
         prepared = arrays.named({stage.field: _result_of(stage, problem, folder, progress)})
         for run in fresh:
             run.prepared = prepared
+    if registry.learns_from_scores(agent):
+        for seed in dict.fromkeys(run.seed for run in fresh):
+            scored = scores.scores_of(problem, seed)
+            for run in (run for run in fresh if run.seed == seed):
+                run.prepared = arrays.named(agent.make(run.config, problem.spec).fit(jax.random.key(seed), scored))
 
 
 def _result_of(stage: Stage, problem: Problem, folder: Path, progress: bool) -> Any:

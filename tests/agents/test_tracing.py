@@ -36,7 +36,7 @@ FURTHER = {
 
 def branches(name):
     """Each other value of each choice and switch, one at a time."""
-    config = registry.BUILT_IN[name].Config
+    config = registry.FOR_EPISODES[name].Config
     found = [{}, *FURTHER.get(name, [])]
     for field, kind in typing.get_type_hints(config).items():
         choices = [False, True] if kind is bool else typing.get_args(kind) * (typing.get_origin(kind) is typing.Literal)
@@ -55,7 +55,7 @@ def problem(discrete, rows=60):
 
 def program(name, discrete, changes, rows=60):
     """One run's start, refresh and step, with its real settings traced."""
-    agent = registry.BUILT_IN[name]
+    agent = registry.FOR_EPISODES[name]
     own = problem(discrete, rows)
     config = settings.resolve(agent.Config(hidden=(4,), batch_size=4, **changes), 10)
     refreshes = agent.make(config, own.spec).refresh is not None
@@ -81,7 +81,7 @@ def expected_refusal(name, discrete, changes):
     return "needs continuous actions" if name == "cql" and discrete and changes.get("scale_rewards") else None
 
 
-@pytest.mark.parametrize("name", registry.BUILT_IN)
+@pytest.mark.parametrize("name", registry.FOR_EPISODES)
 def test_every_static_branch_traces(name):
     for changes in branches(name):
         for discrete in [False, True][: 1 + (name in DISCRETE)]:
@@ -146,11 +146,11 @@ def test_the_check_sees_a_key_used_twice():
     assert [most_uses(f, jax.random.key(0)) for f in (twice, in_each_block, fresh)] == [2, 2, 1]
 
 
-@pytest.mark.parametrize(("name", "discrete"), [*itertools.product(registry.BUILT_IN, [False]), ("ensemble", True)])
+@pytest.mark.parametrize(("name", "discrete"), [*itertools.product(registry.FOR_EPISODES, [False]), ("ensemble", True)])
 def test_no_key_is_used_twice(name, discrete):
     own = problem(discrete, 5000)  # enough rows for a refresh to take them in blocks
     changes = {"actor_dropout": 0.1} if name == "bc" else {"dropout": 0.1}
-    definition = registry.BUILT_IN[name]
+    definition = registry.FOR_EPISODES[name]
     config = settings.resolve(definition.Config(hidden=(4,), **changes), 10)
     agent = definition.make(config, own.spec)
     key = jax.random.key(0)

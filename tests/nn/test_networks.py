@@ -87,9 +87,9 @@ def test_the_actor_can_start_apart_from_the_critics_and_outputs_can_start_small(
     assert np.any(state.actor.params["bias_0"]) and not np.any(critic["bias_0"])
 
 
-@pytest.mark.parametrize("name", sorted(registry.BUILT_IN.keys() - {"bc", "dt"}))
+@pytest.mark.parametrize("name", sorted(registry.FOR_EPISODES.keys() - {"bc", "dt"}))
 def test_actors_and_critics_have_sizes_of_their_own(name):
-    agent = registry.BUILT_IN[name]
+    agent = registry.FOR_EPISODES[name]
     config = resolve(agent.Config(actor_hidden=(7,), critic_hidden=(11,), layer_norm=True, actor_layer_norm=False), 10)
     state = jax.eval_shape(agent.make(config, oracle.SPEC).init, KEY)
     critic = state.critic if hasattr(state, "critic") else state.value

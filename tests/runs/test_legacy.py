@@ -21,9 +21,9 @@ RUNS = find_runs(STORED)
 
 def test_every_agent_has_a_stored_run_whose_record_has_every_setting():
     """A new setting fails here until `legacy` says which value stands for the runs that lack it."""
-    assert {run.record.agent for run in RUNS} == set(registry.BUILT_IN)
+    assert {run.record.agent for run in RUNS} == set(registry.FOR_EPISODES)
     for run in RUNS:
-        settings = {field.name for field in dataclasses.fields(registry.BUILT_IN[run.record.agent].Config)}
+        settings = {field.name for field in dataclasses.fields(registry.FOR_EPISODES[run.record.agent].Config)}
         assert run.record.config.keys() == settings, run.path
 
 

@@ -88,7 +88,7 @@ def test_planning_claims_no_accelerator(data_file, tmp_path):
 import jax
 from jaxrl_offline.cli import main
 from jaxrl_offline.agents import registry
-for agent in registry.BUILT_IN:
+for agent in registry.FOR_EPISODES:
     assert main(["sweep", agent, "--data", {str(data_file)!r}, "--env", "Pendulum-v1", "--out", "x", "--dry-run"]) == 0
 assert not jax._src.xla_bridge.backends_are_initialized()
 """

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ class Context:
     """Maps each name to finite floats of shape (rows,)."""
     categories: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     """Maps each name to levels counted from 0, of shape (rows,)."""
+    levels: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    """The name of each level, for the categories whose levels have names."""
 
     @classmethod
     def of(cls, source: Any, rows: int) -> "Context":
@@ -30,30 +32,37 @@ class Context:
                 raise InputError(f"log: context has {source.rows:,} rows, not {rows:,}")
             return source
         read = checks.FieldChecker("log", rows, "the log", np.float64)
+        if not hasattr(source, "items") and source is not None and np.asarray(source).dtype.kind in "OUS":
+            import pandas as pd
+
+            source = pd.DataFrame(source).infer_objects().rename(columns="context[{}]".format)
         if not hasattr(source, "items"):
             columns = read.vectors(source, "context").T.copy() if source is not None and np.size(source) else ()
             return cls(rows, {f"context[{i}]": column for i, column in enumerate(columns)})
 
         numbers = {}
         categories = {}
+        levels = {}
         for name, column in source.items():
             if np.asarray(column).dtype.kind in "biuf" and not hasattr(column, "cat"):
                 numbers[str(name)] = read.scalars(column, str(name))
             else:
-                categories[str(name)] = level_codes(column, str(name), rows)
-        return cls(rows, numbers, categories)
+                categories[str(name)] = codes = level_codes(column, str(name), rows)
+                levels[str(name)] = list(map(str, np.asarray(column)[np.unique(codes, return_index=True)[1]]))
+        return cls(rows, numbers, categories, levels)
 
     @property
     def columns(self) -> int:
         return len(self.numbers) + len(self.categories)
 
     def __or__(self, other: "Context") -> "Context":
-        return Context(self.rows, {**self.numbers, **other.numbers}, {**self.categories, **other.categories})
+        numbers = {**self.numbers, **other.numbers}
+        return Context(self.rows, numbers, {**self.categories, **other.categories}, {**self.levels, **other.levels})
 
     def take(self, rows: np.ndarray) -> "Context":
         """Returns the rows at these indices."""
         numbers = {name: column[rows] for name, column in self.numbers.items()}
-        return Context(len(rows), numbers, {name: codes[rows] for name, codes in self.categories.items()})
+        return Context(len(rows), numbers, {name: codes[rows] for name, codes in self.categories.items()}, self.levels)
 
 
 def level_codes(labels: Any, name: str, rows: int) -> np.ndarray:

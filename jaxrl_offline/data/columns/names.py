@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -76,3 +77,13 @@ def short_name(source: str) -> str:
         return name.replace("/", "-")
     path = Path(Path(source).name.removesuffix(".gz").strip(".") or "data")
     return path.stem if path.suffix.lower() in (*ARRAY_FILES, *TABLES) else path.name
+
+
+def place_of(text: Any, labels: Sequence[str]) -> int | None:
+    """Returns the index of the label that a user typed, in any spelling, or None."""
+    known = list(map(label, labels))
+    typed = label(str(text))
+    for matches in ([x == typed for x in known], [normal_name(x) == normal_name(text) for x in labels]):
+        if sum(matches) == 1:
+            return matches.index(True)
+    return None

@@ -3,10 +3,12 @@
 import dataclasses
 import functools
 import json
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrl_offline.data.columns.layout import Layout
 from jaxrl_offline.data.columns.names import label, label_order, listed, normal_name, number_label, without_zeros
 from jaxrl_offline.errors import InputError
 
@@ -199,3 +201,19 @@ def _names(stored: Any) -> tuple[str, ...]:
     if not (isinstance(stored, list | tuple) and stored and all(isinstance(name, str) for name in stored)):
         raise ValueError(f"{stored!r} is not a list of names")
     return tuple(stored)
+
+
+def named_columns(schema: Schema | None, size: int, states: int | None, layout: Layout | None) -> tuple[Column, ...]:
+    """Returns the columns of any flat observation: a table's own, numbered states as one category, or numbers."""
+    if states:
+        return (Column("state", tuple(map(str, range(states)))),)
+    if schema:
+        return schema.columns
+    parts = layout or (("observation", (size,)),)
+    return tuple(Column(f"{path}[{i}]" if shape else path) for path, shape in parts for i in range(math.prod(shape)))
+
+
+def action_names(schema: Schema | None, count: int) -> tuple[str, ...]:
+    """Returns the name of each discrete action: its label, or else its number."""
+    labels = schema.labels or () if schema else ()
+    return (*labels, *map(str, range(len(labels), count)))

@@ -14,18 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from jaxrl_offline.data.checks.limits import check_fits
 from jaxrl_offline.data.columns.context import Context
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators.regression import additive, trees
-from jaxrl_offline.estimators.regression.additive import Block
+from jaxrl_offline.estimators.regression.design import Design
 
 _MAX_TRAINING_ROWS = 200_000
 _MAX_TRAINING_CELLS = 2_000_000  # rows times classes
 _MAX_TREE_VISITS = 600_000_000  # rows times actions times trees
-_MAX_COEFFICIENTS = 2_000_000
-_MAX_NUMBERS = 2_000
-_MAX_Z_SCORE = 8
 
 # From the indices of rows, and an action for each or None, to predictions.
 _Predictor = Callable[[np.ndarray, Any], np.ndarray]
@@ -43,7 +39,7 @@ def probabilities(
     context: Any, label: np.ndarray, classes: int, fold: np.ndarray, model: Any = "auto", seed: int = 0
 ) -> Fitted:
     """Predicts each row's chance of each class, (rows, classes)."""
-    design = _Design(Context.of(context, len(label)))
+    design = Design(Context.of(context, len(label)), with_ranks=model == "auto")
     splits = list(_splits(fold, min(_MAX_TRAINING_ROWS, max(_MAX_TRAINING_CELLS // classes, 20_000)), seed))
     if not _is_built_in(model, "predict_proba"):
         return _cross_fitted(type(model).__name__, splits, _own_classifiers(model, design, label, classes, splits))
@@ -82,7 +78,7 @@ def regression(
 
     It learns only from the rows that the mask `learned` picks.
     """
-    design = _Design(Context.of(context, len(outcome)), action, actions)
+    design = Design(Context.of(context, len(outcome)), action, actions, with_ranks=model == "auto")
     predicted = splits = list(_splits(fold, _MAX_TRAINING_ROWS, seed))
     if learned is not None:
         splits = [_Split(*(x[learned[x]] if learned[x].any() else x for x in split)) for split in predicted]
@@ -116,7 +112,7 @@ def _is_built_in(model: Any, method: str) -> bool:
 
 
 def _kind(linear: str, rounds: int) -> str:
-    return f"{linear} with {rounds} rounds of boosted trees" if rounds else linear
+    return f"{linear} with {rounds} round{'s' * (rounds > 1)} of boosted trees" if rounds else linear
 
 
 class _Split(NamedTuple):
@@ -150,70 +146,9 @@ def _cross_fitted(
     return Fitted(kind, predict)
 
 
-class _Design:
-    """The context and the action as each kind of model takes them."""
-
-    def __init__(self, context: Context, action: np.ndarray | None = None, actions: int | None = None) -> None:
-        if len(context.numbers) > _MAX_NUMBERS:
-            raise InputError(f"{len(context.numbers):,} numeric context columns exceed the limit of {_MAX_NUMBERS:,}")
-        self.context = context
-        self.action = action
-        self.actions = actions
-        self.levels = [(codes, int(codes.max()) + 1) for codes in context.categories.values()]
-        self.standard = np.empty((context.rows, len(context.numbers)), np.float32)
-        for i, column in enumerate(context.numbers.values()):
-            self.standard[:, i] = (column - column.mean(dtype=np.float64)) / (column.std(dtype=np.float64) or 1)
-
-    def logged(self, rows: np.ndarray) -> np.ndarray | None:
-        return None if self.action is None else self.action[rows]
-
-    def blocks(self, rows: np.ndarray, action: Any = None) -> list[Block]:
-        numbers = self.standard[rows].clip(-_MAX_Z_SCORE, _MAX_Z_SCORE).astype(np.float64)
-        ones = np.ones((len(rows), 1))
-        everyone = np.zeros(len(rows), int)
-        levels = [(codes[rows], count) for codes, count in self.levels]
-        own = []
-        if self.actions:
-            own = [Block(ones, action, self.actions)]
-            if self.actions * numbers.shape[1] ** 2 <= _MAX_COEFFICIENTS:
-                own.append(Block(numbers, action, self.actions))
-            pairs = [(codes * self.actions + action, count * self.actions) for codes, count in levels]
-            own += [Block(ones, codes, count) for codes, count in pairs if count <= _MAX_COEFFICIENTS]
-        elif action is not None:
-            curve = self._curve(action)
-            own = [Block(curve[:, :1] * numbers, everyone, 1), *(Block(curve[:, :1], *level) for level in levels)]
-            numbers = np.hstack([numbers, curve])  # one block, since the logged action may follow the numbers closely
-        shared = [Block(numbers, everyone, 1), *(Block(ones, *level) for level in levels)]
-        return [block for block in shared + own if block.shape[1]] or [Block(ones, everyone, 1)]
-
-    def _curve(self, action: np.ndarray) -> np.ndarray:
-        """A cubic in a continuous action, as Hermite polynomials, held level beyond the logged range."""
-        low, high, mean, std = self._action_summary
-        z = (action.clip(low, high) - mean) / std
-        return np.column_stack([z, (z**2 - 1) / np.sqrt(2), (z**3 - 3 * z) / np.sqrt(6)])
-
-    @functools.cached_property
-    def _action_summary(self) -> tuple[float, float, float, float]:
-        assert self.action is not None
-        return self.action.min(), self.action.max(), self.action.mean(), self.action.std() or 1
-
-    def for_trees(self, rows: np.ndarray, action: Any) -> np.ndarray:
-        """Stacks the numbers and then the levels. A continuous action is left out, as its effect should be smooth."""
-        codes = [codes[rows] for codes, _ in self.levels] + ([action] if self.actions else [])
-        return np.column_stack([self.standard[rows], *codes]).astype(np.float32)
-
-    def one_hot(self, rows: np.ndarray, action: Any) -> np.ndarray:
-        check_fits("The context, one-hot", 8 * len(rows) * sum(count for _, count in self.levels))
-        columns = [np.zeros((len(rows), 0)), *(column[rows] for column in self.context.numbers.values())]
-        columns += [codes[rows, None] == np.arange(count) for codes, count in self.levels]
-        if action is not None:
-            columns.append(action[:, None] == np.arange(self.actions) if self.actions else action)
-        return np.column_stack(columns)
-
-
 def _with_trees(
     linear: list[_Predictor],
-    design: _Design,
+    design: Design,
     outcome: np.ndarray,
     actions: int | None,
     classes: int | None,
@@ -244,7 +179,7 @@ def _with_trees(
     ] if rounds else linear, rounds
 
 
-def _copies(model: Any, design: _Design, outcome: np.ndarray, splits: list[_Split]) -> Iterator[Any]:
+def _copies(model: Any, design: Design, outcome: np.ndarray, splits: list[_Split]) -> Iterator[Any]:
     for training, _ in splits:
         own = copy.deepcopy(model)
         own.fit(design.one_hot(training, design.logged(training)), outcome[training])
@@ -252,7 +187,7 @@ def _copies(model: Any, design: _Design, outcome: np.ndarray, splits: list[_Spli
 
 
 def _own_classifiers(
-    model: Any, design: _Design, label: np.ndarray, classes: int, splits: list[_Split]
+    model: Any, design: Design, label: np.ndarray, classes: int, splits: list[_Split]
 ) -> list[_Predictor]:
     def chances(own: Any, training: np.ndarray, rows: np.ndarray, _: Any) -> np.ndarray:
         found = np.zeros((len(rows), classes))
@@ -263,7 +198,7 @@ def _own_classifiers(
     return [functools.partial(chances, own, split.training) for own, split in zip(copies, splits, strict=True)]
 
 
-def _own_regressors(model: Any, design: _Design, outcome: np.ndarray, splits: list[_Split]) -> list[_Predictor]:
+def _own_regressors(model: Any, design: Design, outcome: np.ndarray, splits: list[_Split]) -> list[_Predictor]:
     def mean(own: Any, rows: np.ndarray, action: Any) -> np.ndarray:
         features = design.one_hot(rows, action)
         # A classifier's likeliest class is not its mean.

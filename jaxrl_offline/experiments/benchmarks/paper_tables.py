@@ -32,7 +32,7 @@ def preset_for(agent: str, dataset: str) -> presets.Preset:
 
 
 def is_built_in(method: str) -> bool:
-    return method in registry.BUILT_IN or method in presets.VARIANTS
+    return method in registry.FOR_EPISODES or method in presets.VARIANTS
 
 
 def name_in_table(typed: str) -> str:
@@ -160,7 +160,7 @@ def _wanted(record: RunRecord, dataset: str) -> dict[str, Any]:
     options = Options(**preset.options)
     wanted = {name: getattr(options, name) for name in (*vars(Sweepable()), "holdout", "init_from", "online_steps")}
     wanted["reward_scale"] = options.reward_scale or 1.0
-    if agent := registry.BUILT_IN.get(record.agent):
+    if agent := registry.FOR_EPISODES.get(record.agent):
         wanted |= vars(settings.resolve(agent.Config(**preset.config), record.spec.steps))
     return wanted
 

@@ -99,7 +99,7 @@ def table(out: Path) -> Table:
     own = [envs.normalized_score(f"d4rl:{x}", load_dataset(logs[x]).episode_returns.mean()) for x in logs]
     rows: list[list[Any]] = [["the log", *(f"{score:.1f}" for score in own)]]
     runs = read_records(run.path for run in paper_tables.stored_runs(out) if out / "data" not in run.path.parents)
-    order = [*registry.BUILT_IN, *(run.agent for run in runs)]
+    order = [*registry.FOR_EPISODES, *(run.agent for run in runs)]
     runs.sort(key=lambda run: order.index(run.agent))
     for method, its_runs in grouped(runs, lambda run: run.method).items():
         by_log = grouped(its_runs, lambda run: run.dataset)

@@ -28,7 +28,8 @@ class Actions(NamedTuple):
         return self.labels or [str(number) for number in range(max(at_least, self.values.max() + 1))]
 
 
-def read(table: UserTable, names: list[str], kind: str | None) -> Actions:
+def read(table: UserTable, names: list[str], kind: str | None, are_choices: bool = False) -> Actions:
+    """Reads the actions. If they `are_choices`, whole numbers are discrete however they are written."""
     name = names[0]
     if len(names) > 1 and kind != "continuous":
         worded = [x for x in names if _is_all_words(table, x)]
@@ -54,6 +55,8 @@ def read(table: UserTable, names: list[str], kind: str | None) -> Actions:
         return labelled
     values = table.numbers(name)
     notes: tuple[str, ...] = ()
+    if kind is None and are_choices and not np.any(values % 1):
+        kind = "discrete"
     if kind is None:
         discrete = _are_integers(table, name) and not re.search(r"\d$", name)
         kind, other = ("discrete", "continuous") if discrete else ("continuous", "discrete")

@@ -10,18 +10,23 @@ import numpy as np
 from jaxrl_offline.data.checks import check_propensities, check_targets
 from jaxrl_offline.data.checks.limits import check_choices_fit
 from jaxrl_offline.data.columns.context import Context
-from jaxrl_offline.data.columns.names import is_fraction, label, listed, natural_order, normal_name
-from jaxrl_offline.errors import InputError
+from jaxrl_offline.data.columns.names import (
+    is_fraction,
+    label,
+    listed,
+    natural_order,
+    normal_name,
+    number_label,
+    place_of,
+)
+from jaxrl_offline.errors import InputError, suggestion
 from jaxrl_offline.io.tables import trained_rows
 from jaxrl_offline.io.tables.actions import action_labels
 from jaxrl_offline.io.tables.cells import UserTable
-from jaxrl_offline.io.tables.context import read_context
-from jaxrl_offline.io.tables.features import are_copies
+from jaxrl_offline.io.tables.context import ContextColumns, read_covariates, read_outcomes
 from jaxrl_offline.io.tables.files.sources import read_table
-from jaxrl_offline.io.tables.ids import possible_ids, read_ids
 from jaxrl_offline.io.tables.labels import Labels
-from jaxrl_offline.io.tables.stray_rows import refuse_missing_codes, refuse_summaries
-from jaxrl_offline.io.tables.weights import read_weights
+from jaxrl_offline.io.tables.stray_rows import refuse_summaries
 
 _log = logging.getLogger(__name__)
 
@@ -30,14 +35,14 @@ _MIN_CONTINUOUS_VALUES = 100
 _ROWS_PROBED = 5000
 
 
-@dataclasses.dataclass(frozen=True)
-class BanditColumns:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BanditColumns(ContextColumns):
     """Where a table keeps each field. Names match in any case."""
 
     action: str = "action"
     """Column of the logged action: a number or a name."""
     reward: str = "reward"
-    """Column of the reward."""
+    """Column of the reward. An empty cell is a missing reward, and is weighted for."""
     propensity: str = "propensity"
     """Column of the logging policy's probability, or density, of the logged action."""
     fit_propensity: bool = False
@@ -52,26 +57,12 @@ class BanditColumns:
     """For a uniform target, the number of actions if some were never logged."""
     reward_hat_prefix: str = "reward_hat_"
     """Prefix of the columns of a reward model's prediction for each action. Without such columns a model is fitted."""
-    context: tuple[str, ...] = ()
-    """Columns for the fitted models, with * as a wildcard. Use only what was known before the action."""
-    categorical: tuple[str, ...] = ()
-    """Context columns whose numbers are categories. Text always is."""
     candidates: tuple[str, ...] = ()
     """Columns that each hold one policy's actions, with * as a wildcard. They replace the target."""
-    cluster: str | None = None
-    """A column, such as a user id, whose rows depend on each other. Pass none to switch clustering off. Unset: a
-    repeated id, if needed.
-    """
-    weight: str | None = None
-    """For a sample of a log, a column of 1 over each row's probability of being kept."""
-    by: str | None = None
-    """A column whose values are subgroups, each of which gets a gain of its own."""
+    baseline: str | None = None
+    """Compare with this in place of the logging policy: a column of actions, or one action that every row gets."""
     action_type: Literal["discrete", "continuous"] | None = None
     """Unset: continuous for fractions with at least 100 values, such as prices."""
-    decimal: Literal["point", "comma"] | None = None
-    """The decimal mark, for a file in which it is ambiguous."""
-    sheet: str | None = None
-    """The sheet to read, in a workbook that has several."""
 
 
 class BanditTable(NamedTuple):
@@ -90,7 +81,11 @@ class BanditTable(NamedTuple):
     cluster: np.ndarray | None
     ids: dict[str, np.ndarray]
     by: np.ndarray | None
-    weight: np.ndarray | None = None
+    weight: np.ndarray | None
+    baseline: str | None
+    """The candidate that the others are compared with, if that is not the logging policy."""
+    outcome: str
+    """The header of the reward's column."""
 
 
 class _Choices(NamedTuple):
@@ -106,16 +101,14 @@ def read_bandit_table(source: Any, where: BanditColumns | None = None) -> Bandit
     where = where or BanditColumns()
     expected = [where.action, where.reward, where.propensity, f"{where.target_prefix}*"]
     table = read_table(source, expected, where.decimal, where.sheet)
-    amounts = table.matching([*expected, f"{where.reward_hat_prefix}*", *where.context, *where.candidates])
-    amounts += table.matching([where.weight] if where.weight else [])
-    table = table.using(name for name in amounts if name not in table.matching(where.categorical))
+    table = where.amounts_in(table, [*expected, f"{where.reward_hat_prefix}*", *where.candidates])
     table.require([where.action], "--action")
     reward = table.require([where.reward], "--reward")[0]
     refuse_summaries(table, reward)
     if where.target != "uniform" and (trained := trained_rows.marked_in(table)).any():
         _log.info(trained_rows.note_on(table, ~trained, "rows"))
         table = table.only(~trained)
-    refuse_missing_codes(table, reward)
+    outcome = read_outcomes(table, reward)
     continuous = _is_continuous(table, where)
     propensity = None
     if not where.fit_propensity:
@@ -124,24 +117,39 @@ def read_bandit_table(source: Any, where: BanditColumns | None = None) -> Bandit
         check_propensities(np.minimum(propensity, 1) if continuous else propensity, where.propensity, table.refuse)
 
     choices = (_amounts if continuous else _discrete_choices)(table, where)
-    cluster = None
-    if where.cluster and where.cluster.lower() != "none":
-        labels, place = read_ids(table, table.require([where.cluster], "--cluster")[0], "names no cluster")
-        cluster = np.unique(labels, return_inverse=True)[1][place]
+    baseline, its_actions = _baseline(table, where, choices) if where.baseline else (None, {})
+    covariates = read_covariates(table, where, [reward, where.action], outcome, _own_columns(table, where))
     return BanditTable(
         action=choices.action,
-        reward=table.numbers(where.reward),
+        reward=outcome,
         propensity=propensity,
         target_probs=choices.target_probs,
         reward_hat=choices.reward_hat,
-        context=_context(table, where),
         action_names=choices.names,
-        candidates=choices.candidates,
-        cluster=cluster,
-        ids={} if where.cluster else possible_ids(table, _other_columns(table, where), fractions=True),
-        by=_subgroups(table, where),
-        weight=read_weights(table, table.require([where.weight], "--weight")[0]) if where.weight else None,
+        candidates=choices.candidates | its_actions,
+        baseline=baseline,
+        outcome=table.header(reward),
+        **covariates._asdict(),
     )
+
+
+def _baseline(table: UserTable, where: BanditColumns, choices: _Choices) -> tuple[str, dict[str, np.ndarray]]:
+    """Returns the baseline's name, and its actions under that name."""
+    given = str(where.baseline)
+    name = normal_name(given)
+    names = choices.names
+    if name in choices.candidates:
+        return name, {}
+    if names is None and (amount := number_label(given)):
+        return f"always {amount}", {f"always {amount}": np.full(len(table), float(amount))}
+    if names and (action := place_of(given, names)) is not None:
+        return f"always {names[action]}", {f"always {names[action]}": np.full(len(table), action)}
+    if name not in table:
+        hint = suggestion(given, [*choices.candidates, *(names or table.names)])
+        raise InputError(f"{table.source}: --baseline {given} is neither a column nor an action. {hint}")
+    if names is None:
+        return name, {name: table.numbers(name)}
+    return name, {name: _actions(table, name, where).among(list(map(label, names)), "is not among the actions")}
 
 
 def _is_continuous(table: UserTable, where: BanditColumns) -> bool:
@@ -202,7 +210,9 @@ def _discrete_choices(table: UserTable, where: BanditColumns) -> _Choices:
         chosen = {names[i] for i in np.flatnonzero(target.any(axis=0))}
     if unlogged := sorted(chosen - set(logged.distinct)):
         _log.warning(f"{table.source}: the target chooses {listed(unlogged)}, which {where.action} never holds.")
-    return _Choices(action, {rule.column: rule.among(names) for rule in rules}, names, target, reward_hat)
+    written = {key: text for own in (*rules, logged) for key, text in zip(own.distinct, own.as_written, strict=True)}
+    shown = [name if number_label(name) else written.get(name, name) for name in names]
+    return _Choices(action, {rule.column: rule.among(names) for rule in rules}, shown, target, reward_hat)
 
 
 def _by_action(table: UserTable, prefix: str, where: BanditColumns, logged: Sequence[str] = ()) -> dict[str, str]:
@@ -210,7 +220,9 @@ def _by_action(table: UserTable, prefix: str, where: BanditColumns, logged: Sequ
     prefix = normal_name(prefix + "x")[:-1]
     taken = {normal_name(name) for name in (where.action, where.reward, where.propensity, where.target_action)}
     taken |= set(
-        table.matching([*where.context, *where.categorical, *filter(None, (where.cluster, where.by, where.weight))])
+        table.matching(
+            [*where.context, *where.categorical, *filter(None, (where.cluster, where.by, where.weight, where.baseline))]
+        )
     )
     names = sorted((n for n in table.names if n.startswith(prefix) and n not in taken), key=natural_order)
     # A column's name has lost its case, so it stands for the logged action that would be named alike.
@@ -249,38 +261,7 @@ def _target(
     return names, 1.0 * (chosen.among(names)[:, None] == np.arange(len(names)))
 
 
-def _context(table: UserTable, where: BanditColumns) -> Context:
-    categorical = table.require(where.categorical, "--categorical")
-    names = list(dict.fromkeys(table.require(where.context, "--context") + categorical))
-    for name in names:
-        _refuse_outcome(table, where, name, "be context")
-    context = read_context(table, names, categorical)
-    reward = table.numbers(where.reward)
-    for name, values in context.numbers.items():
-        if are_copies(values[:, None], reward[:, None]).item():
-            raise InputError(f"{table.source}: {name} cannot be context: it is the row's own reward")
-    return context
-
-
-def _subgroups(table: UserTable, where: BanditColumns) -> np.ndarray | None:
-    if where.by is None:
-        return None
-    name = table.require([where.by], "--by")[0]
-    _refuse_outcome(table, where, name, "make subgroups")
-    codes = Labels.of(table, name).codes
-    first_rows = np.unique(codes, return_index=True)[1]
-    as_written = table.text(name, lower=False).take(first_rows).to_pylist()
-    return np.array([text or "(empty)" for text in as_written], object)[codes]
-
-
-def _refuse_outcome(table: UserTable, where: BanditColumns, name: str, use: str) -> None:
-    if name in map(normal_name, (where.reward, where.action)):
-        raise InputError(f"{table.source}: {name} cannot {use}: it was not known before the action")
-
-
-def _other_columns(table: UserTable, where: BanditColumns) -> list[str]:
-    fields = [where.action, where.reward, where.propensity, where.target_action, *where.candidates]
-    fields += filter(None, [where.weight])
+def _own_columns(table: UserTable, where: BanditColumns) -> list[str]:
+    fields = [where.propensity, where.target_action, *where.candidates, *filter(None, [where.baseline])]
     fields += ["q_*", "probability_*", "distance"] * (trained_rows.COLUMN in table)  # predict's, not ids
-    used = set(table.matching([*fields, f"{where.target_prefix}*", f"{where.reward_hat_prefix}*"]))
-    return [name for name in table.names if name not in used]
+    return table.matching([*fields, f"{where.target_prefix}*", f"{where.reward_hat_prefix}*"])

@@ -38,6 +38,11 @@ class Labels(NamedTuple):
             spellings[places[names[i]]].append(written[i])
         return cls(table, column, list(places), np.array([places[name] for name in names], int)[indices], spellings)
 
+    @property
+    def as_written(self) -> list[str]:
+        """Each label in its commonest spelling."""
+        return [own[0] for own in self.spellings]
+
     def refuse(self, bad_labels: list[bool], reason: str) -> None:
         if any(bad_labels):
             text = self.table.text(self.column, lower=False)

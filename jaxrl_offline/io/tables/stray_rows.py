@@ -56,13 +56,14 @@ def _sums_up(values: np.ndarray) -> bool:
     return bool(np.isclose(last, [others.sum(), others.mean()], rtol=1e-4, atol=0).any())
 
 
-def refuse_missing_codes(table: UserTable, reward: str) -> None:
+def refuse_missing_codes(table: UserTable, reward: str, gaps: bool = False) -> None:
     """Refuses codes for a missing reward. Outliers may be real, so only extreme nines, such as -999, count."""
-    values = table.numbers(reward)
+    values = table.numbers(reward, gaps)
     is_code = np.isin(np.abs(values), _NINES)
-    others = values[~is_code]
+    others = values[~is_code & ~np.isnan(values)]
     if is_code.any() and len(others) >= _FEWEST_ROWS and np.ptp(others):
-        reason = "looks like a code for a missing reward. Delete such rows, or if it is real change the rewards' unit"
+        remedy = "Empty such cells" if gaps else "Delete such rows"
+        reason = f"looks like a code for a missing reward. {remedy}, or if it is real change the rewards' unit"
         table.refuse(is_code & (np.abs(values) > _FAR * np.abs(others).max()), table.text(reward), reward, reason)
 
 

@@ -2,27 +2,31 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxrl_offline.data import sample_weights
+from jaxrl_offline.data.columns import amounts
 from jaxrl_offline.data.columns.context import Context
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.estimators import bandit, clusters, diagnostics, gains, intervals, sensitivity
+from jaxrl_offline.estimators import bandit, gains, intervals
 from jaxrl_offline.estimators.diagnostics import Diagnostics
 from jaxrl_offline.estimators.intervals import Estimate
 from jaxrl_offline.estimators.sensitivity import Sensitivity
 from jaxrl_offline.estimators.statistic import Statistic
-from jaxrl_offline.ope import balance, repeated_ids, verdict
+from jaxrl_offline.ope import pairs, verdict
 from jaxrl_offline.ope.balance import Balance
 from jaxrl_offline.ope.bandit import models, subgroups
 from jaxrl_offline.ope.bandit.estimates import check_thresholds, estimate_all
-from jaxrl_offline.ope.bandit.inputs import Inputs, checked_inputs
+from jaxrl_offline.ope.bandit.inputs import checked_inputs
 from jaxrl_offline.ope.bandit.models import Modelled
+from jaxrl_offline.ope.bandit.sample import Sample
 from jaxrl_offline.ope.bandit.subgroups import Subgroup
-from jaxrl_offline.ope.verdict import Verdict
+from jaxrl_offline.ope.choices import Choices
+from jaxrl_offline.ope.pairs import Pair
+from jaxrl_offline.ope.verdict import Measure, Verdict
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Candidate:
     value: float
     """The candidate's doubly robust value, with no correction for picking the best."""
     gain: Estimate
-    """The gain over the logging policy. The intervals of all candidates are simultaneous."""
+    """The candidate's value minus the baseline's. The intervals of all candidates are simultaneous."""
     diagnostics: Diagnostics
 
 
@@ -51,6 +55,7 @@ class BanditAnalysis:
     log: Any
     """The `Log` or `ContinuousLog` with its fitted models, for further comparisons."""
     verdict: Verdict
+    choices: Choices
     candidates: tuple[Candidate, ...] = ()
     """All candidates, with the verdict's first and the rest in the order of their gains."""
     balance: Balance | None = None
@@ -59,6 +64,11 @@ class BanditAnalysis:
     clusters: int | None = None
     assumptions: tuple[str, ...] = ()
     """The notes that bear on the verdict."""
+    baseline: Estimate | None = None
+    """The baseline's value, if that is not the logging policy."""
+    pairs: tuple[Pair, ...] = ()
+    missing: int = 0
+    """The number of rows with no reward."""
 
 
 def analyze_bandit(
@@ -78,6 +88,11 @@ def analyze_bandit(
     reward_model: Any = "auto",
     bandwidth: float | None = None,
     weight: Any = None,
+    baseline: str | None = None,
+    less_is_better: bool = False,
+    cost: Iterable[str] | Mapping[Any, float] = (),
+    outcome: str = "reward",
+    action_names: Sequence[str] | None = None,
 ) -> BanditAnalysis:
     """A verdict by DR on the log's target, or on the best of `candidates`, with all eight estimates of its value.
 
@@ -86,58 +101,53 @@ def analyze_bandit(
     `cluster` and `by` give a label for each row. Without a `cluster`, one of the columns `ids` stands in if its rows
     prove to be dependent. Thresholds that are not given, by the estimator's name, are chosen from the data.
     `reward_min` is the least reward possible. In a sample, `weight` is 1 over each row's chance of being kept.
+
+    A reward of NaN is missing, and is weighted for. `baseline` names the candidate to compare with, in place of the
+    logging policy. `cost` gives actions a cost in the reward's units. `outcome` and `action_names` are for reports.
     """
     intervals.check_confidence(confidence)
     check_thresholds(thresholds or {})
-    inputs = checked_inputs(log, candidates, weight)
-    rows = len(inputs.reward)
-    reward_min = _least_reward(inputs.reward, reward_min)
-    context = Context.of(context, rows)
-    cluster, cluster_notes = _clusters(cluster, ids or {}, inputs, context)
+    sample = Sample.of(checked_inputs(log, candidates, weight, baseline), context, cluster, ids, by)
+    inputs = sample.inputs
+    cluster = sample.cluster
+    missing = int(np.isnan(inputs.reward).sum())
     estimated = inputs.propensity is None
-    if estimated and inputs.weight is not None:
-        kept = np.flatnonzero(sample_weights.thinned(inputs.weight))
-        by = None if by is None else np.asarray(by)[kept]
-        cluster = None if cluster is None else clusters.codes(cluster[kept], len(kept))
-        inputs = dataclasses.replace(inputs.take(kept), weight=None)
-        context = context.take(kept)
-        cluster_notes.append(
-            f"To estimate propensities, the {rows:,} weighted rows were subsampled to {len(kept):,} of equal weight."
-        )
-        rows = len(kept)
-    members = {} if by is None else subgroups.rows_by_label(by, rows)
-    modelled = models.complete(inputs, context, cluster, propensity_model, reward_model, bandwidth, seed)
+    names = action_names or [str(action) for action in range(inputs.actions or 0)]
+    measure = Measure(f"mean {outcome}{' with costs' * bool(cost)}", less_is_better)
+    if cost and not inputs.actions:
+        raise InputError("--cost is for discrete actions")
+    costs = measure.sign * amounts.by_action(cost, names, "--cost") if cost else None
+    modelled = models.complete(inputs, sample.context, cluster, propensity_model, reward_model, bandwidth, seed)
+    modelled = dataclasses.replace(modelled, cost=costs)
+    reward_min = _least_reward(inputs.reward, reward_min)
 
-    comparison, compared = _compare(modelled, cluster, confidence, seed)
+    comparison, compared = _compare(modelled, baseline, measure, cluster, confidence, seed)
     best = compared[0]
     policy = inputs.candidates[best.name]
-    weighted = modelled.weighted(policy)
-    balanced = None
-    checked = best.diagnostics
-    if estimated or context.columns:
-        known = context | _choices(policy, inputs.actions) | Context(rows, categories=_subgroup_codes(members, rows))
-        row_weight = 1.0 if inputs.weight is None else inputs.weight
-        balanced = balance.check(row_weight * weighted.weight, known, cluster, row_weight)
-        if balanced.failed:
-            checked = checked.with_warnings(_imbalance(balanced, estimated))
-    decided = verdict.decide(comparison, best.name, confidence, rows, checked.warnings)
+    reference = None if baseline is None else inputs.candidates[baseline]
+    balanced, checked = _balanced(sample, modelled, policy, best.diagnostics)
+    causes = list(checked.warnings)
+    if reference is not None:
+        _, of_baseline = _balanced(sample, modelled, reference, modelled.diagnostics(reference, cluster))
+        causes += [f"for {baseline}, {warning}" for warning in of_baseline.warnings]
+    decided = verdict.decide(comparison, best.name, confidence, sample.rows, causes, "rows", baseline, measure)
 
-    found = estimate_all(
-        weighted, thresholds or {}, estimated, cluster, confidence, len(compared), resamples, seed, inputs.weight
-    )
-    notes = [*cluster_notes, *modelled.notes, found.note]
+    weighted = modelled.weighted(policy)
+    is_fitted = estimated or missing > 0
+    resampling = cluster, confidence, len(compared), resamples, seed, inputs.weight
+    found = estimate_all(weighted, modelled.logged_terms, thresholds or {}, is_fitted, *resampling)
+    notes = [*sample.notes, *modelled.notes, found.note]
     bound = math.nan
-    if not estimated and inputs.actions and inputs.weight is None:
+    if inputs.actions and inputs.weight is None and not (is_fitted or cost or less_is_better):
         shifted = weighted.weight * (inputs.reward - reward_min)
         bound = reward_min + intervals.lower_bound(shifted, confidence ** (1 / len(compared)), seed, cluster)
         notes.append(f"The lower bound assumes that no reward can be below {reward_min:g}.")
     if len(compared) > 1:
-        notes.append(
-            "The intervals are widened for having picked the best candidate. The verdict's gain is also corrected for "
-            "that selection bias, but the other point estimates are not."
-        )
+        notes.append("The intervals are widened for having picked the best candidate.")
 
-    gain = _gain(weighted)
+    gain = measure.sign * (modelled.terms(policy) - modelled.terms(reference))
+    weights = [modelled.weighted(own).weight for own in (policy, reference) if own is not None]
+    describe = Choices.of_discrete if inputs.actions else Choices.of_amounts
     return BanditAnalysis(
         estimates=found.by_estimator,
         behavior=found.behavior,
@@ -150,62 +160,67 @@ def analyze_bandit(
         verdict=decided,
         candidates=(dataclasses.replace(best, diagnostics=checked), *compared[1:]),
         balance=balanced,
-        sensitivity=_sensitivity(modelled, weighted, comparison.critical_value, cluster) if estimated else None,
-        subgroups=subgroups.judge(members, gain, weighted, cluster, decided, inputs.weight) if members else (),
-        assumptions=(*cluster_notes, *modelled.notes),
-        clusters=None if cluster is None else int(cluster.max()) + 1,
+        sensitivity=modelled.sensitivity(policy, reference, comparison.critical_value, cluster) if estimated else None,
+        subgroups=subgroups.judge(sample, gain, weights, decided),
+        assumptions=(*sample.notes, *modelled.notes),
+        clusters=sample.clusters,
+        baseline=None
+        if reference is None
+        else gains.simultaneous(modelled.spread(modelled.terms(reference), cluster), confidence)[0],
+        pairs=_pairs(modelled, [x.name for x in compared], baseline, cluster, confidence),
+        choices=describe(policy, inputs.action, names or ["the action"], inputs.weight),
+        missing=missing,
     )
 
 
 def _least_reward(reward: np.ndarray, given: float | None) -> float:
-    least = min(0.0, float(reward.min())) if given is None else given
-    if not reward.min() >= least:
-        raise InputError(f"--reward-min is {least}, but the log has a reward of {reward.min():g}")
+    least = min(0.0, float(np.nanmin(reward))) if given is None else given
+    if not np.nanmin(reward) >= least:
+        raise InputError(f"--reward-min is {least}, but the log has a reward of {np.nanmin(reward):g}")
     return least
 
 
-def _clusters(
-    given: Any, ids: Mapping[str, Any], inputs: Inputs, context: Context
-) -> tuple[np.ndarray | None, list[str]]:
-    rows = len(inputs.reward)
-    if (code := clusters.codes(given, rows)) is not None:
-        return code, [
-            f"Folds, intervals and the lower bound treat the rows as {code.max() + 1:,} independent clusters."
-        ]
-    repeated = repeated_ids.find_repeated_id(ids, inputs.reward, inputs.action, {*context.numbers, *context.categories})
-    if repeated is None:
-        return None, ["The rows are taken to be independent."]
-    return clusters.codes(ids[repeated.name], rows) if repeated.dependent else None, [repeated.hint("rows")]
-
-
-def _gain(log: bandit.WeightedLog) -> np.ndarray:
-    """Computes each row's doubly robust term minus its reward."""
-    return log.target_hat + log.weight * (log.reward - log.logged_hat) - log.reward
-
-
 def _compare(
-    modelled: Modelled, cluster: np.ndarray | None, confidence: float, seed: int
+    modelled: Modelled, baseline: str | None, measure: Measure, cluster: np.ndarray | None, confidence: float, seed: int
 ) -> tuple[gains.Comparison, list[Candidate]]:
-    policies = modelled.inputs.candidates
+    policies = dict(modelled.inputs.candidates)
     weight = modelled.inputs.weight
-    checked = []
-
-    def statistics() -> Iterator[Statistic]:
-        """Yields the candidates' gains one at a time, so that only a single candidate's weights are held."""
-        for policy in policies.values():
-            log = modelled.weighted(policy)
-            checked.append(diagnostics.of_rows(log.weight, log.reward, modelled.never_logged(policy), cluster, weight))
-            yield Statistic(sample_weights.reweighted(_gain(log), weight))
-
-    spread = gains.spread_of(statistics(), cluster)
+    reference = modelled.terms(None if baseline is None else policies.pop(baseline))
+    # One at a time, so that only a single candidate's weights are held.
+    improvements = (measure.sign * (modelled.terms(policy) - reference) for policy in policies.values())
+    spread = gains.spread_of((Statistic(sample_weights.reweighted(x, weight)) for x in improvements), cluster)
+    checked = [modelled.diagnostics(policy, cluster) for policy in policies.values()]
     comparison = gains.compare(spread, confidence, seed, [not own.warnings for own in checked])
-    logged = float(np.average(modelled.inputs.reward, weights=weight))
+    value = float(np.average(reference, weights=weight))
     compared = [
-        Candidate(name, logged + gain.value, gain, own)
+        Candidate(name, value + measure.sign * gain.value, gain.times(measure.sign), own)
         for name, gain, own in zip(policies, comparison.gains, checked, strict=True)
     ]
     best = compared.pop(comparison.best)
-    return comparison, [best, *sorted(compared, key=lambda candidate: -candidate.gain.value)]
+    return comparison, [best, *sorted(compared, key=lambda candidate: -measure.sign * candidate.value)]
+
+
+def _pairs(
+    modelled: Modelled, ranked: list[str], baseline: str | None, cluster: np.ndarray | None, confidence: float
+) -> tuple[Pair, ...]:
+    names = ranked if baseline is None else [*ranked[: pairs.MOST_PAIRED - 2], baseline, verdict.LOGGING_POLICY]
+    terms = {name: modelled.terms(modelled.inputs.candidates.get(name)) for name in names[: pairs.MOST_PAIRED]}
+    return pairs.differences(names, lambda one, other: modelled.spread(terms[one] - terms[other], cluster), confidence)
+
+
+def _balanced(
+    sample: Sample, modelled: Modelled, policy: np.ndarray, checked: Diagnostics
+) -> tuple[Balance | None, Diagnostics]:
+    """Checks a policy's balance, where that can fail, and adds a failure to its diagnostics."""
+    estimated = sample.inputs.propensity is None
+    if not (estimated or sample.context.columns):
+        return None, checked
+    found = sample.balance(modelled.weighted(policy).weight, more=_choices(policy, sample.inputs.actions))
+    if not found.failed:
+        return found, checked
+    propensities = "the estimated propensities miss something" if estimated else "the logged propensities are wrong"
+    cause = f"{propensities}, or the log never takes the candidate's action in some contexts"
+    return found, checked.with_warnings(f"{found.complaint()}: {cause}")
 
 
 def _choices(policy: np.ndarray, actions: int | None) -> Context:
@@ -214,23 +229,3 @@ def _choices(policy: np.ndarray, actions: int | None) -> Context:
     if actions is None:
         return Context(len(policy), numbers={name: policy})
     return Context(len(policy), categories={name: policy.argmax(axis=1) if policy.ndim == 2 else policy})
-
-
-def _subgroup_codes(members: dict[str, np.ndarray], rows: int) -> dict[str, np.ndarray]:
-    code = np.zeros(rows, int)
-    for place, own in enumerate(members.values()):
-        code[own] = place
-    return {"the subgroups": code} if members else {}
-
-
-def _imbalance(found: Balance, estimated: bool) -> str:
-    propensities = "the estimated propensities miss something" if estimated else "the logged propensities are wrong"
-    return f"{found.complaint()}: {propensities}, or the log never takes the candidate's action in some contexts"
-
-
-def _sensitivity(
-    modelled: Modelled, log: bandit.WeightedLog, critical_value: float, cluster: np.ndarray | None
-) -> Sensitivity:
-    inputs = modelled.inputs
-    movable = log.weight * (1 - np.asarray(inputs.propensity)) if inputs.actions else log.weight
-    return sensitivity.analyze(_gain(log), movable, log.reward - log.logged_hat, critical_value, cluster)

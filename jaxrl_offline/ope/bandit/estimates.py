@@ -34,6 +34,7 @@ def check_thresholds(thresholds: Mapping[str, float]) -> None:
 
 def estimate_all(
     log: bandit.WeightedLog,
+    logged_terms: np.ndarray,
     thresholds: Mapping[str, float],
     estimated_propensities: bool,
     cluster: np.ndarray | None,
@@ -54,7 +55,7 @@ def estimate_all(
         statistics |= {name: _TUNED[name].statistic(log, value) for name, value in chosen.items()}
         statistics = {name: statistic.weighted(weight) for name, statistic in statistics.items()}
         values = {name: float(statistic.value()) for name, statistic in statistics.items()}
-    wanted = [*(statistics[name] for name in with_interval), Statistic(np.asarray(log.reward)).weighted(weight)]
+    wanted = [*(statistics[name] for name in with_interval), Statistic(logged_terms).weighted(weight)]
     *found, behavior = gains.separately(
         wanted, confidence, [chosen_among] * len(with_interval) + [1], resamples, seed, cluster
     )

@@ -19,6 +19,7 @@ _MAX_CANDIDATES = 1000
 class Inputs:
     action: np.ndarray
     reward: np.ndarray
+    """It is NaN where it is missing."""
     propensity: np.ndarray | None
     reward_hat: np.ndarray | None
     actions: int | None
@@ -34,14 +35,23 @@ class Inputs:
 
 
 def checked_inputs(
-    log: bandit.Log | bandit.ContinuousLog, candidates: Mapping[str, Any] | None, weight: Any = None
+    log: bandit.Log | bandit.ContinuousLog,
+    candidates: Mapping[str, Any] | None,
+    weight: Any = None,
+    baseline: str | None = None,
 ) -> Inputs:
     continuous = isinstance(log, bandit.ContinuousLog)
     field = "target_action" if continuous else "target_probs"
     target = getattr(log, field)
-    if (target is None) == (not candidates):
+    given = dict(candidates or {})
+    if baseline is not None and baseline not in given:
+        raise InputError(f"The baseline {baseline!r} is not among the candidates")
+    if baseline is not None and target is None and len(given) == 1:
+        raise InputError(f"{baseline} is the only candidate, so it cannot be the baseline too")
+    if (target is None) == (not given.keys() - {baseline}):
         raise InputError(f"Give either log.{field} or candidates")
-    given = dict(candidates or {field: target})
+    if target is not None:
+        given = {field: target} | given
     if len(given) > _MAX_CANDIDATES:
         raise InputError(f"{len(given):,} candidates exceed the limit of {_MAX_CANDIDATES:,}")
 
@@ -49,7 +59,7 @@ def checked_inputs(
     read = checks.FieldChecker("log", len(checks.vectors(values, first, "log")), first, np.float64)
     check_fits("The log, as rows x candidates", 24 * read.rows * len(given))
     action = read.scalars(log.action, "action")
-    reward = read.scalars(log.reward, "reward")
+    reward = with_gaps(log.reward, "reward", read)
     propensity = None if log.propensity is None else read.scalars(log.propensity, "propensity")
     if propensity is not None:
         checks.check_propensities(np.minimum(propensity, 1) if continuous else propensity, "propensity", read.refuse)
@@ -60,7 +70,7 @@ def checked_inputs(
         policies = {name: read.scalars(values, name) for name, values in given.items()}
         inputs = Inputs(action, reward, propensity, None, None, policies)
     else:
-        policies = {name: _discrete_policy(values, name, read, not candidates) for name, values in given.items()}
+        policies = {name: _discrete_policy(values, name, read, values is target) for name, values in given.items()}
         reward_hat = None if log.reward_hat is None else read.vectors(log.reward_hat, "reward_hat")
         actions = _count_actions(action, policies, reward_hat, read)
         policies = {name: x if x.ndim == 2 else x.astype(np.int32) for name, x in policies.items()}
@@ -69,7 +79,15 @@ def checked_inputs(
         weight = read.scalars(weight, "weight")
         read.refuse(weight <= 0, weight, "weight", "is not above 0")
         inputs = dataclasses.replace(inputs, weight=weight / weight.mean())
-    return inputs if candidates else dataclasses.replace(inputs, candidates={TARGET: policies[field]})
+    named = {TARGET if given[name] is target else name: policy for name, policy in policies.items()}
+    return dataclasses.replace(inputs, candidates=named)
+
+
+def with_gaps(values: Any, name: str, read: checks.FieldChecker) -> np.ndarray:
+    """Checks outcomes, of which some may be NaN."""
+    values = checks.numeric(values, name, read.source)
+    missing = np.isnan(values)
+    return np.where(missing.ravel(), np.nan, read.scalars(np.where(missing, 0, values), name))
 
 
 def _discrete_policy(values: Any, name: str, read: checks.FieldChecker, is_table: bool) -> np.ndarray:

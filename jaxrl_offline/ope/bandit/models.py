@@ -1,6 +1,7 @@
 """The propensities and the reward model of a bandit log, given or fitted, and each candidate's weights under them."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,10 +11,13 @@ import numpy as np
 from jaxrl_offline._util.float64 import float64
 from jaxrl_offline.data import sample_weights
 from jaxrl_offline.data.columns.context import Context
-from jaxrl_offline.data.folds import assign_folds
+from jaxrl_offline.data.folds import FOLDS, assign_folds
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.estimators import bandit
+from jaxrl_offline.estimators import bandit, diagnostics, gains, sensitivity
+from jaxrl_offline.estimators.diagnostics import Diagnostics
 from jaxrl_offline.estimators.regression import cross_fitting
+from jaxrl_offline.estimators.sensitivity import Sensitivity
+from jaxrl_offline.estimators.statistic import Statistic
 from jaxrl_offline.ope.bandit import propensities
 from jaxrl_offline.ope.bandit.inputs import Inputs
 
@@ -27,6 +31,42 @@ class Modelled:
     logged_hat: np.ndarray
     bandwidth: float | None
     notes: list[str]
+    chance_known: np.ndarray
+    """For each row, the probability that its reward is not missing."""
+    cost: np.ndarray | None = None
+    """For each action, what is taken from its rewards."""
+
+    @functools.cached_property
+    def response(self) -> np.ndarray:
+        """The weights by which the rows with a reward stand for all rows."""
+        known = ~np.isnan(self.inputs.reward)
+        return known / np.where(known, self.chance_known, 1)
+
+    @functools.cached_property
+    def logged_terms(self) -> np.ndarray:
+        """The terms whose mean is the logging policy's value: the rewards, made doubly robust to the missing ones."""
+        return self._reward + (self.response - 1) * self.residual - self._cost_of(self.inputs.action)
+
+    @property
+    def residual(self) -> np.ndarray:
+        """Each reward minus the model's, and 0 where it is missing."""
+        return self._reward - self.logged_hat
+
+    @functools.cached_property
+    def _reward(self) -> np.ndarray:
+        return np.where(self.response > 0, self.inputs.reward, self.logged_hat)
+
+    def _cost_of(self, policy: np.ndarray) -> Any:
+        if self.cost is None:
+            return 0.0
+        return policy @ self.cost if policy.ndim == 2 else self.cost[policy]
+
+    def terms(self, policy: np.ndarray | None) -> np.ndarray:
+        """Each row's doubly robust term for a policy, or with None for the logging policy."""
+        if policy is None:
+            return self.logged_terms
+        log = self.weighted(policy)
+        return log.target_hat + log.weight * self.residual
 
     def weighted(self, policy: np.ndarray) -> bandit.WeightedLog:
         inputs = self.inputs
@@ -39,12 +79,34 @@ class Modelled:
         else:
             chance = 1.0 * (policy == inputs.action)
         target_hat = np.einsum("ra,ra->r", policy, np.asarray(inputs.reward_hat)) if policy.ndim == 2 else None
+        logged_cost = self._cost_of(inputs.action)
         return bandit.WeightedLog(
-            reward=inputs.reward,
-            weight=chance / inputs.propensity,
-            logged_hat=self.logged_hat,
-            target_hat=self.predict(policy) if target_hat is None else target_hat,
+            reward=self._reward - logged_cost,
+            weight=chance * self.response / inputs.propensity,
+            logged_hat=self.logged_hat - logged_cost,
+            target_hat=(self.predict(policy) if target_hat is None else target_hat) - self._cost_of(policy),
         )
+
+    def diagnostics(self, policy: np.ndarray, cluster: np.ndarray | None) -> Diagnostics:
+        inputs = self.inputs
+        weight = self.weighted(policy).weight
+        found = diagnostics.of_rows(weight, inputs.reward, self.never_logged(policy), cluster, inputs.weight)
+        value = np.average(self.terms(policy) + self._cost_of(policy), weights=inputs.weight)
+        return found.with_warnings(*diagnostics.outside_range(float(value), inputs.reward))
+
+    def spread(self, terms: np.ndarray, cluster: np.ndarray | None) -> gains.Spread:
+        return gains.spread_of([Statistic(sample_weights.reweighted(terms, self.inputs.weight))], cluster)
+
+    def sensitivity(
+        self, policy: np.ndarray, baseline: np.ndarray | None, critical_value: float, cluster: np.ndarray | None
+    ) -> Sensitivity:
+        """Finds the confounding that erases a policy's gain. The rows on which it agrees with the baseline are safe."""
+        inputs = self.inputs
+        weight = self.weighted(policy).weight - (0 if baseline is None else self.weighted(baseline).weight)
+        movable = np.abs(weight) * (1 - np.asarray(inputs.propensity) if inputs.actions else 1)
+        gain = self.terms(policy) - self.terms(baseline)
+        residual = np.where(weight < 0, -1, 1) * self.residual
+        return sensitivity.analyze(gain, movable, residual, critical_value, cluster)
 
     def never_logged(self, policy: np.ndarray) -> float:
         """The share of a policy's choices that no row has, or that lie outside the logged range."""
@@ -55,11 +117,14 @@ class Modelled:
         return float(policy.mean(axis=0) @ absent if policy.ndim == 2 else absent[policy].mean())
 
     def log_of(self, policy: np.ndarray) -> bandit.Log | bandit.ContinuousLog:
+        """Returns the log in a form for further estimates. A row with no reward has no weight in it."""
         inputs = self.inputs
+        with np.errstate(divide="ignore"):
+            logged = inputs.action, self._reward - self._cost_of(inputs.action), inputs.propensity / self.response
         if inputs.actions is None:
-            return bandit.ContinuousLog(inputs.action, inputs.reward, inputs.propensity, policy)
+            return bandit.ContinuousLog(*logged, policy)
         probs = policy if policy.ndim == 2 else 1.0 * (policy[:, None] == np.arange(inputs.actions))
-        return bandit.Log(inputs.action, inputs.reward, inputs.propensity, probs, inputs.reward_hat)
+        return bandit.Log(*logged, probs, inputs.reward_hat - self._cost_of(np.arange(inputs.actions)))
 
 
 def complete(
@@ -76,37 +141,57 @@ def complete(
     if bandwidth is not None and not (continuous and 0 < bandwidth < math.inf):
         raise InputError("--bandwidth is above 0, and only for continuous actions")
     rows = len(inputs.reward)
+    known = ~np.isnan(inputs.reward)
+    if not known.all() and known.sum() < FOLDS:
+        raise InputError(f"log: fitting needs at least {FOLDS} observed outcomes, not {known.sum()}")
     basis = f"{context.columns} context column{'s' * (context.columns > 1)}" if context.columns else "no context"
-    fold = np.zeros(rows, int)
-    if inputs.propensity is None or inputs.reward_hat is None:
-        fold = assign_folds(rows, seed, cluster=cluster)
+    fold = assign_folds(rows, seed, cluster=cluster)
 
     notes = []
+    chance_known = np.ones(rows)
+    if not known.all():
+        acted = _as_context(inputs)
+        found = propensities.estimate(context | acted, 1 * known, fold, propensity_model, cluster, seed)
+        chance_known = np.where(known, found.propensity, 1 - found.propensity)
+        context = context if acted.columns else found.context
+        notes.append(
+            f"{np.sum(~known):,} of the {rows:,} outcomes are missing. The others are weighted for them, by "
+            f"cross-fitted {found.kind} on {basis}{' and the action' * acted.columns}. That holds only if nothing "
+            "else, such as the outcome itself, decided which are missing."
+        )
     if inputs.propensity is None:
         found = propensities.estimate(context, inputs.action, fold, propensity_model, cluster, seed, continuous)
         inputs = dataclasses.replace(inputs, propensity=found.propensity)
         context = found.context
         added = f", and on {', '.join(found.added)}" if found.added else ""
         notes.append(
-            f"The propensities are estimated, by cross-fitted {found.kind} on {basis}{added}. Every result but the "
-            "logging policy's own holds only if that context is all that the logging policy acted on."
+            f"The propensities are estimated, by cross-fitted {found.kind} on {basis}{added}. The result holds only "
+            "if nothing beyond that context bore on both the action and the outcome."
         )
 
     table = inputs.reward_hat
     if table is None:
         # Nearly as the whole log, without letting a few heavy rows leave nothing to learn from.
         kept = None if inputs.weight is None else sample_weights.thinned(inputs.weight, np.quantile(inputs.weight, 0.9))
-        fitted = cross_fitting.regression(
-            context, inputs.reward, fold, inputs.action, inputs.actions, reward_model, seed, kept
-        )
+        kept = kept if known.all() else known & (True if kept is None else kept)
+        # Predictions are clipped to the range of the rewards, which the missing ones must not widen.
+        reward = np.where(known, inputs.reward, inputs.reward[known].mean())
+        action, actions = (None, None) if inputs.actions == 1 else (inputs.action, inputs.actions)
+        fitted = cross_fitting.regression(context, reward, fold, action, actions, reward_model, seed, kept)
         notes.append(f"The reward model is cross-fitted {fitted.kind} on {basis}.")
         if inputs.actions is None:
             bandwidth = bandwidth or _bandwidth(np.asarray(inputs.propensity))
             notes.append(f"A Gaussian kernel weights actions near the target's, with a bandwidth of {bandwidth:.3g}.")
-            return Modelled(inputs, fitted.predict, fitted.predict(inputs.action), bandwidth, notes)
-        table = np.column_stack([fitted.predict(np.full(rows, action)) for action in range(inputs.actions)])
+            return Modelled(inputs, fitted.predict, fitted.predict(inputs.action), bandwidth, notes, chance_known)
+        table = np.column_stack([fitted.predict(np.full(rows, x) if actions else None) for x in range(inputs.actions)])
     inputs = dataclasses.replace(inputs, reward_hat=table)
-    return Modelled(inputs, lambda action: _at(table, action), _at(table, inputs.action), None, notes)
+    return Modelled(inputs, lambda action: _at(table, action), _at(table, inputs.action), None, notes, chance_known)
+
+
+def _as_context(inputs: Inputs) -> Context:
+    """Returns the logged action as a column of context, since it may bear on whether the reward is known."""
+    column = {} if inputs.actions == 1 else {"the action": inputs.action}
+    return Context(len(inputs.action), categories=column) if inputs.actions else Context(len(inputs.action), column)
 
 
 def _bandwidth(density: np.ndarray) -> float:

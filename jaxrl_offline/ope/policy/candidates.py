@@ -86,7 +86,8 @@ def gather(
     if held_out is not None:
         judged = select_episodes(whole, held_out, None)
         views = _in_each_schema(folders, judged)
-        notes.append(f"Only the {held_out.sum():,} episodes held out of training are used, of {len(held_out):,}.")
+        unit = "rows" if whole.is_one_step else "episodes"
+        notes.append(f"Only the {held_out.sum():,} {unit} held out of training are used, of {len(held_out):,}.")
 
     policies: dict[str, Any] = {}
     warnings: dict[str, list[str]] = {}

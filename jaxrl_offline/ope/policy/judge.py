@@ -2,21 +2,25 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from jaxrl_offline import dynamics, settings
 from jaxrl_offline._util import files
+from jaxrl_offline.data import Dataset
+from jaxrl_offline.data.columns.names import normal_name
 from jaxrl_offline.errors import InputError, suggestion
 from jaxrl_offline.estimators import fqe
 from jaxrl_offline.estimators.duality import VariantName
 from jaxrl_offline.io.reading import Reading
 from jaxrl_offline.io.sources import Source
+from jaxrl_offline.ope.policy import baseline
 from jaxrl_offline.ope.policy.candidates import Steps, gather
-from jaxrl_offline.ope.policy.logs import read_log
+from jaxrl_offline.ope.policy.comparing import Ranking
+from jaxrl_offline.ope.policy.logs import Log, read_log
 from jaxrl_offline.ope.policy.methods import Method
-from jaxrl_offline.ope.policy.ranking import Ranking, rank_policies
+from jaxrl_offline.ope.policy.ranking import rank_policies
 from jaxrl_offline.ope.policy.rules import rules_in
 from jaxrl_offline.runs.folder import RunFolder, find_runs
 from jaxrl_offline.settings import static
@@ -28,6 +32,10 @@ class Settings:
 
     candidates: tuple[str, ...] = ()
     """Columns of a step table that each hold one rule's actions, with * as a wildcard."""
+    baseline: str | None = None
+    """Compare with this in place of the logging policy: a run, a rule, a column, or one action that is always taken."""
+    cost: tuple[str, ...] = ()
+    """In a one-step log, ACTION=X for each action that has a cost, in the reward's units. Unset: the runs' own."""
     horizon: int | Literal["unlimited"] | None = None
     """Count this many steps from each episode's start. Unset: unlimited, if the logged steps give the same verdict."""
     assume_unseen: bool = False
@@ -74,17 +82,21 @@ def judge_policies(
     """
     chosen, q_network, reading = _in_groups(flags)
     paths = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
-    folders = []
-    written = dict(rules or {})
-    for path in paths:
-        if isinstance(path, RunFolder):
-            folders.append(path)
-        elif files.path(path).suffix == ".py":
-            written |= rules_in(files.path(path))
-        else:
-            folders += find_runs(path)
+    folders, written = _runs_and_rules(paths)
+    written = dict(rules or {}) | written
+    given = None if chosen.baseline is None else str(chosen.baseline)
+    if given and _is_policy_file(given):
+        its_runs, its_rules = _runs_and_rules([given])
+        folders += [x for x in its_runs if x.path.resolve() not in {own.path.resolve() for own in folders}]
+        written |= {} if baseline.among(given, written) else its_rules
 
     log = read_log(folders, data, reading, chosen.candidates)
+    if given and not (_is_policy_file(given) or "@" in given or baseline.among(given, log.columns | written)):
+        if constant := baseline.always(given, log.data):
+            [given] = constant
+            written |= constant
+        else:
+            log = _with_column(given, folders, data, reading, chosen.candidates)
     steps = [step] if isinstance(step, int) else step
     found = gather(
         folders, log.data, chosen.agent, chosen.stochastic, steps, log.columns | written, chosen.assume_unseen
@@ -104,6 +116,8 @@ def judge_policies(
         dynamics=dynamics.Config(chosen.dynamics_members, chosen.dynamics_hidden, chosen.dynamics_steps),
         dynamics_file=chosen.dynamics_file,
         progress=progress,
+        baseline=given and (baseline.among(given, found.policies) or given),
+        cost=chosen.cost or _costs_of(folders, found.data),
     )
     return dataclasses.replace(ranking, notes=(*ranking.notes, *found.notes, *log.notes))
 
@@ -114,12 +128,45 @@ def _in_groups(flags: dict[str, Any]) -> tuple[Settings, fqe.Config, Reading]:
     for name in flags.keys() - known:
         raise InputError(f"There is no setting {name!r}. {suggestion(name, known)}")
 
-    def with_flags(group: Any) -> Any:
-        own = {name: value for name, value in flags.items() if name in vars(group)}
-        for name, value in own.items():
-            if isinstance(getattr(group, name), tuple) and isinstance(value, str | list):
-                own[name] = (value,) if isinstance(value, str) else tuple(value)
-        settings.check(changed := dataclasses.replace(group, **own))
-        return changed
+    chosen, q_network, reading = (
+        settings.with_keywords(group, {name: x for name, x in flags.items() if name in vars(group)}) for group in groups
+    )
+    return chosen, q_network, reading
 
-    return with_flags(groups[0]), with_flags(groups[1]), with_flags(groups[2])
+
+def _runs_and_rules(paths: Iterable[str | os.PathLike | RunFolder]) -> tuple[list[RunFolder], dict[str, Any]]:
+    folders = []
+    rules: dict[str, Any] = {}
+    for path in paths:
+        if isinstance(path, RunFolder):
+            folders.append(path)
+        elif files.path(path).suffix == ".py":
+            rules |= rules_in(files.path(path))
+        else:
+            folders += find_runs(path)
+    return folders, rules
+
+
+def _is_policy_file(name: str) -> bool:
+    path = files.path(name)
+    return path.is_dir() or (path.suffix == ".py" and path.is_file())
+
+
+def _with_column(name: str, folders: list[RunFolder], data: Source, reading: Reading, columns: Sequence[str]) -> Log:
+    try:
+        return read_log(folders, data, reading, [*columns, name])
+    except InputError as error:
+        if "--candidates" in str(error):
+            raise InputError(f"--baseline {name} is no run, rule, column or action") from None
+        raise
+
+
+def _costs_of(folders: Sequence[RunFolder], data: Dataset) -> tuple[str, ...]:
+    """Returns the costs that the runs were trained with, since they should be judged net of them too."""
+    records = [folder.record for folder in folders if folder.record.is_built_in and folder.record.config.get("cost")]
+    costs = {tuple(sorted(record.config["cost"])) for record in records}
+    outcomes = {normal_name(record.data.reading.get("reward_column", data.reward_name)) for record in records}
+    if len(costs) > 1 or outcomes - {normal_name(data.reward_name)}:
+        cause = "different costs" if len(costs) > 1 else "costs in the units of another reward"
+        raise InputError(f"The runs were trained with {cause}. Name those to judge by with --cost, which may be 0")
+    return costs.pop() if costs else ()

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxrl_offline.data import Dataset
 from jaxrl_offline.data.columns import matching
+from jaxrl_offline.data.columns.names import normal_name
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io import sources
 from jaxrl_offline.io.reading import Reading
@@ -59,7 +60,14 @@ def in_spaces_of(folder: RunFolder, data: Dataset) -> Dataset:
 
 def _choices(records: Sequence[RunRecord], source: sources.Source, reading: Reading) -> dict[str, Any]:
     given = {field: value for field, value in vars(reading).items() if value}
-    choices = (reading_of(records[0], source) if records else {}) | given
+    stored = reading_of(records[0], source) if records else {}
+    if len({bool(record.data.reading.get("less_is_better")) for record in records}) > 1 and not reading.less_is_better:
+        raise InputError(
+            "Only some of these runs were trained with --less-is-better. Judge them apart, or pass it here"
+        )
+    if normal_name(reading.reward_column or "") not in ("", normal_name(stored.get("reward_column", "reward"))):
+        stored = {name: value for name, value in stored.items() if name != "less_is_better"}  # said of another column
+    choices = stored | given
     schemas = [record.schema for record in records if record.schema]
     if sources.is_table(source) and not reading.observation_columns and len({tuple(x.features) for x in schemas}) > 1:
         choices |= columns_of([column for schema in schemas for column in schema.columns])  # each run needs its own
@@ -75,4 +83,4 @@ def _with_repeated_id(data: Dataset) -> tuple[Dataset, list[str]]:
     repeated = repeated_ids.find_repeated_id({data.repeated_id: cluster}, data.episode_returns, first_action)
     if repeated and repeated.dependent:
         data = dataclasses.replace(data, episode_clusters=cluster)
-    return data, [repeated.hint("episodes")] if repeated else []
+    return data, [repeated.hint("rows" if data.is_one_step else "episodes")] if repeated else []

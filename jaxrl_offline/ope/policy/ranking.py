@@ -4,74 +4,38 @@ import dataclasses
 import functools
 import numbers
 import os
-from collections.abc import Mapping, Sequence
-from typing import Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
 from jaxrl_offline import settings
 from jaxrl_offline.data import Dataset, Discrete, checks, clusters, operations, sample_weights
 from jaxrl_offline.data.checks import boundaries, limits
+from jaxrl_offline.data.columns import amounts
+from jaxrl_offline.data.columns.names import normal_name
+from jaxrl_offline.data.columns.schema import action_names
 from jaxrl_offline.dynamics import Config as DynamicsConfig
 from jaxrl_offline.dynamics import fit as fit_dynamics
 from jaxrl_offline.dynamics import load_or_fit
 from jaxrl_offline.envs import acting
-from jaxrl_offline.errors import InputError
-from jaxrl_offline.estimators import duality, fqe, gains, intervals
-from jaxrl_offline.estimators.diagnostics import Diagnostics
-from jaxrl_offline.estimators.intervals import Estimate
-from jaxrl_offline.estimators.sensitivity import Sensitivity
-from jaxrl_offline.ope import verdict
-from jaxrl_offline.ope.balance import Balance
+from jaxrl_offline.errors import InputError, suggestion
+from jaxrl_offline.estimators import duality, fqe, intervals
 from jaxrl_offline.ope.policy import targets
-from jaxrl_offline.ope.policy.methods import METHODS, Method
+from jaxrl_offline.ope.policy.comparing import Ranking, ranking_of
+from jaxrl_offline.ope.policy.methods import METHODS, Method, one_step
 from jaxrl_offline.ope.policy.methods.fits import Fits
 from jaxrl_offline.ope.policy.methods.interface import Estimates, Inputs
-from jaxrl_offline.ope.verdict import Verdict
+from jaxrl_offline.ope.verdict import Measure
 from jaxrl_offline.runs.leakage import overlap
 
 _MIN_EPISODES = 5
 _MAX_HORIZON = 1_000_000
 _LITTLE_WEIGHT = 0.1
-_ROUNDING = 1e-6
 _THINNED = (
     "Episodes were dropped at random, by their weights, to leave an unweighted sample. "
     "For one-step episodes, ope bandit --weight uses them all."
 )
-
-
-@dataclasses.dataclass(frozen=True)
-class Ranked:
-    name: str
-    estimate: Estimate
-    versus_best: Estimate
-    """The paired difference of this policy from the first in the ranking."""
-    versus_behavior: Estimate
-    """The gain over the logging policy. The intervals of all policies are simultaneous."""
-    diagnostics: Diagnostics
-    other_estimates: dict[str, float] = dataclasses.field(default_factory=dict)
-    """The policy's value by each of the other estimators that were run."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Ranking:
-    """Policies ranked by their off-policy estimates, with the logging policy's value and a verdict."""
-
-    policies: list[Ranked]
-    """The best policy comes first, but any that are out of support come after the rest."""
-    behavior: Estimate
-    estimator: str
-    discount: float
-    estimated_propensities: bool
-    notes: tuple[str, ...]
-    verdict: Verdict
-    """The verdict is on the best policy that is shown to beat the logging policy, or else on the first."""
-    horizon: int | None = None
-    episodes: int = 0
-    balance: Balance | None = None
-    sensitivity: Sensitivity | None = None
-    source: str = "data"
-    """The name of the log."""
 
 
 def rank_policies(
@@ -90,6 +54,8 @@ def rank_policies(
     dynamics: DynamicsConfig | None = None,
     dynamics_file: str | os.PathLike | None = None,
     progress: bool = False,
+    baseline: str | None = None,
+    cost: Iterable[str] | Mapping[Any, float] = (),
 ) -> Ranking:
     """Estimates each named policy's discounted return from the start states of `data`, over `horizon` steps or all.
 
@@ -105,6 +71,9 @@ def rank_policies(
 
     `warnings` lists, by name, reasons not to trust a policy's estimate. Unless it is given, a stored policy draws a
     warning if it was trained on any of `data`.
+
+    `baseline` names the policy that takes the logging policy's place in the comparison. In a one-step log, `cost` gives
+    actions a cost in the reward's units.
     """
     data.require_vectors()
     data.require_rewards("judging a policy")
@@ -112,6 +81,7 @@ def rank_policies(
     intervals.check_confidence(confidence)
     settings.check(config)
     _check_choices(estimator, dice, data, smoothing)
+    _check_baseline(baseline, list(policies))
     policies = {name: acting.for_data(policy, data) for name, policy in policies.items()}
     if warnings is None:
         identity = overlap.Identity(data)
@@ -147,13 +117,38 @@ def rank_policies(
             fit_model=lambda: fit(logged, dynamics, seed, timed=bool(steps), progress=progress),
             progress=progress,
         )
-        return _ranking(inputs, METHODS[estimator](Fits(inputs)), warnings)
+        return ranking_of(inputs, _estimates(inputs, estimator, cost), warnings, baseline, _measure(data, bool(cost)))
 
     ranking = ranking_over(steps, dynamics_file)
     is_decided = ranking.verdict.outcome in ("better", "worse")
     if horizon is None and is_decided and _weight_past_the_log(data, config.discount) > _LITTLE_WEIGHT:
         ranking = _unless_contradicted(ranking, ranking_over(int(data.episode_lengths.max()), None))
     return dataclasses.replace(ranking, notes=(*ranking.notes, *on_starts, *thinning))
+
+
+def _estimates(inputs: Inputs, estimator: Method, cost: Any) -> Estimates:
+    data = inputs.data
+    if estimator in ("auto", "wdr") and one_step.suits(inputs):
+        names = action_names(data.schema, inputs.targets.here.shape[-1])
+        return one_step.estimate(inputs, amounts.by_action(cost, names, "--cost") if cost else None)
+    data.require_every_reward("this estimator")
+    if cost:
+        raise InputError("--cost needs one-step episodes with discrete actions, and --estimator auto or wdr")
+    return METHODS[estimator](Fits(inputs))
+
+
+def _measure(data: Dataset, has_costs: bool) -> Measure:
+    name = data.reward_name or "reward"
+    if data.is_one_step:
+        return Measure(f"mean {name}{' with costs' * has_costs}", data.less_is_better)
+    return Measure("return" if normal_name(name) in ("reward", "rewards") else f"total {name}", data.less_is_better)
+
+
+def _check_baseline(baseline: str | None, names: list[str]) -> None:
+    if baseline is not None and baseline not in names:
+        raise InputError(f"--baseline {baseline} is not among the candidates. {suggestion(baseline, names)}")
+    if [baseline] == names:
+        raise InputError(f"{baseline} is the only candidate, so it cannot be the baseline too")
 
 
 def _weight_past_the_log(data: Dataset, discount: float) -> float:
@@ -166,8 +161,9 @@ def _weight_past_the_log(data: Dataset, discount: float) -> float:
 def _unless_contradicted(unlimited: Ranking, logged: Ranking) -> Ranking:
     """Marks a verdict as untrusted if it holds only on the assumption that episodes go on after their last rows."""
     said = unlimited.verdict
-    gain = next(policy.versus_behavior for policy in logged.policies if policy.name == said.candidate)
-    if gain.low > 0 if said.outcome == "better" else gain.high < 0:
+    gain = next(policy.gain for policy in logged.policies if policy.name == said.candidate)
+    improvement = gain.times(said.measure.sign)
+    if improvement.low > 0 if said.outcome == "better" else improvement.high < 0:
         return unlimited
     cause = (
         f"it looks {said.outcome} only by a guess at what follows the episodes' last rows. Over the logged steps the "
@@ -175,54 +171,6 @@ def _unless_contradicted(unlimited: Ranking, logged: Ranking) -> Ranking:
         f"{logged.horizon}, and if the episodes go on, --horizon unlimited"
     )
     return dataclasses.replace(unlimited, verdict=dataclasses.replace(said, outcome="untrusted", causes=(cause,)))
-
-
-def _ranking(inputs: Inputs, found: Estimates, warnings: Mapping[str, Sequence[str]]) -> Ranking:
-    data = inputs.data
-    confidence = inputs.confidence
-    names = list(inputs.policies)
-    checked = [
-        dataclasses.replace(own, warnings=(*warnings.get(name, ()), *own.warnings))
-        for name, own in zip(names, found.diagnostics, strict=True)
-    ]
-    each = np.eye(len(names) + 1)
-    trusted = [not own.warnings for own in checked]
-    out_of_support = [False] * len(names) if found.out_of_support is None else found.out_of_support.tolist()
-    comparison = gains.compare(found.spread(each[:-1] - each[-1]), confidence, inputs.seed, trusted, out_of_support)
-    best = comparison.best
-    balanced = found.balance(best) if found.balance else None
-    if balanced and balanced.failed:
-        cause = "the propensities are wrong, or the log never takes its action in some states"
-        checked[best] = checked[best].with_warnings(f"{balanced.complaint()}: {cause}")
-
-    behavior = found.interval(-1, None, confidence)
-    if warning := _no_difference(data, comparison.gain, behavior.value):
-        checked[best] = checked[best].with_warnings(warning)
-
-    episodes = len(data.episode_ends)
-    return Ranking(
-        policies=_ranked(names, found, comparison.gains, checked, out_of_support, confidence),
-        behavior=behavior,
-        estimator=found.estimator,
-        discount=inputs.config.discount,
-        estimated_propensities=found.estimator == "wdr" and data.behavior_log_prob is None,
-        notes=tuple(_notes(inputs, found)),
-        verdict=verdict.decide(comparison, names[best], confidence, episodes, checked[best].warnings, "episodes"),
-        horizon=inputs.horizon,
-        episodes=episodes,
-        source=data.source,
-        balance=balanced,
-        sensitivity=found.sensitivity(best, comparison.critical_value) if found.sensitivity else None,
-    )
-
-
-def _no_difference(data: Dataset, gain: intervals.Estimate, value: float) -> str | None:
-    """Warns if no real gain is possible, since without noise any rounding or fitting error would look significant."""
-    may_end_sooner = data.steps.terminal.any() and np.ptp(data.episode_lengths) and data.steps.reward.any()
-    if not (np.ptp(data.steps.reward) or may_end_sooner):
-        return "every step earns the same, so no policy can be told from another"
-    is_rounding = gain.low * gain.high > 0 and abs(gain.value) < _ROUNDING * abs(value)
-    return "the gain is within the rounding of float32. Subtract the usual reward" if is_rounding else None
 
 
 def _has_weights(data: Dataset, smoothing: float) -> bool:
@@ -287,40 +235,3 @@ def _within(
             f"{data.source}: no row has a successor or is terminal. If episodes end there, pass --horizon 1"
         )
     return {**policies, **{name: column[rows] for name, column in columns.items()}}, data
-
-
-def _ranked(
-    names: list[str],
-    found: Estimates,
-    gained: list[Estimate],
-    checked: list[Diagnostics],
-    out_of_support: list[bool],
-    confidence: float,
-) -> list[Ranked]:
-    order = np.lexsort([-np.nan_to_num(found.value[:-1], nan=-np.inf), out_of_support])
-    ranked = []
-    for i in order:
-        gain = gained[i]
-        if found.resampled and checked[i].warnings:  # few episodes may carry the weight, which a linear error misses
-            gain = intervals.spanning(gain, found.resampled(i, -1))
-        alone, from_best = (found.interval(i, less, confidence) for less in (None, order[0]))
-        other_estimates = {name: float(values[i]) for name, values in found.other_estimates.items()}
-        ranked.append(Ranked(names[i], alone, from_best, gain, checked[i], other_estimates))
-    return ranked
-
-
-def _notes(inputs: Inputs, found: Estimates) -> list[str]:
-    data = inputs.data
-    horizon = inputs.horizon
-    length = "an unlimited horizon" if horizon is None else f"{horizon:,} steps"
-    within = "" if inputs.cluster is None else f" in {inputs.cluster.max() + 1:,} independent clusters"
-    notes = [
-        f"Values are returns discounted by {inputs.config.discount:g} over {length}, from the first states of "
-        f"{len(data.episode_ends):,} episodes{within}.",
-        *found.notes,
-    ]
-    if beyond := fqe.steps_beyond_the_log(data, horizon):
-        notes.append(f"No episode reaches the horizon's last {beyond:,} steps, so they are taken to be like the rest.")
-    if smoothing := inputs.smoothing:
-        notes.append(f"Each policy is judged with Gaussian noise of {smoothing:g} times half the action range.")
-    return notes

@@ -5,28 +5,34 @@ import math
 from typing import Any
 
 from jaxrl_offline.ope.bandit.analysis import BanditAnalysis
-from jaxrl_offline.reports.ope.intervals import closing_text
-from jaxrl_offline.reports.ope.page import FUTURE_IS_ALIKE, Intervals, VerdictPage
-from jaxrl_offline.reports.ope.verdict import balance_text, evidence_json, verdict_json, verdict_lines
+from jaxrl_offline.ope.verdict import LOGGING_POLICY
+from jaxrl_offline.reports.ope.choices import choices_json, choices_lines
+from jaxrl_offline.reports.ope.intervals import closing_text, level, pairs_json, pairs_text
+from jaxrl_offline.reports.ope.page import FUTURE_IS_ALIKE, Header, Intervals, Page
+from jaxrl_offline.reports.ope.verdict import balance_text, evidence_json, gain_word, verdict_json, verdict_lines
 from jaxrl_offline.reports.text import cell, text_table
 
 
 def bandit_text(analysis: BanditAnalysis, confidence: float) -> str:
-    level = f"{100 * confidence:g}%"
-    ends = [f"{level} low", "high"]
-    lines = [*verdict_lines(analysis.verdict, analysis.sensitivity), ""]
+    verdict = analysis.verdict
+    ends = [f"{level(confidence)} low", "high"]
+    lines = [*verdict_lines(verdict, analysis.sensitivity, analysis.pairs), ""]
+    lines += [*choices_lines(verdict.candidate, analysis.choices), ""]
     if len(analysis.candidates) > 1:
         compared = [(x.name, x.value, *x.gain, x.diagnostics.effective_sample_size) for x in analysis.candidates]
-        lines += [text_table(["candidate", "value", "gain", *ends, "ESS"], compared), ""]
+        lines += [text_table(["candidate", "value", gain_word(verdict), *ends, "ESS"], compared), ""]
+    lines += pairs_text(analysis.pairs, confidence)
     if analysis.subgroups:
         groups = [(x.name, x.rows, *x.verdict.gain, x.verdict.outcome) for x in analysis.subgroups]
-        lines += [text_table(["subgroup", "rows", "gain", *ends, "verdict"], groups), ""]
+        lines += [text_table(["subgroup", "rows", gain_word(verdict), *ends, "verdict"], groups), ""]
 
     rows = [(name, *estimate, analysis.thresholds.get(name)) for name, estimate in analysis.estimates.items()]
+    if analysis.baseline:
+        rows.append((verdict.baseline, *analysis.baseline, None))
     rows.append(("logging policy", *analysis.behavior, None))
     lines += [text_table(["estimator", "value", *ends, "threshold"], rows), ""]
     if math.isfinite(analysis.lower_bound):
-        lines.append(f"High-confidence lower bound ({level}): {cell(analysis.lower_bound)}")
+        lines.append(f"High-confidence lower bound ({level(confidence)}): {cell(analysis.lower_bound)}")
     found = analysis.diagnostics
     lines.append(
         f"Effective sample size {cell(found.effective_sample_size)} of {len(analysis.log.reward):,} rows; "
@@ -66,6 +72,10 @@ def bandit_json(analysis: BanditAnalysis, confidence: float) -> dict[str, Any]:
         "estimates": {name: estimate._asdict() for name, estimate in analysis.estimates.items()},
         **dataclasses.asdict(analysis.diagnostics),
         "behavior": analysis.behavior._asdict(),
+        "baseline": analysis.baseline and analysis.baseline._asdict(),
+        "pairs": pairs_json(analysis.pairs),
+        **choices_json(analysis.choices),
+        "missing": analysis.missing,
         "lower_bound": analysis.lower_bound,
         "thresholds": analysis.thresholds,
         "candidates": candidates,
@@ -79,21 +89,31 @@ def bandit_json(analysis: BanditAnalysis, confidence: float) -> dict[str, Any]:
     }
 
 
-def bandit_page(analysis: BanditAnalysis, source: str) -> VerdictPage:
+def bandit_page(analysis: BanditAnalysis, source: str) -> Page:
     verdict = analysis.verdict
-    gains = {x.name: x.gain for x in analysis.candidates} | {verdict.candidate: verdict.gain}
-    sections = [Intervals.of_gains(gains, "mean reward", verdict.confidence)]
-    if analysis.subgroups:
-        named = {f"{x.name} ({x.verdict.outcome})": x.verdict.gain for x in analysis.subgroups}
-        note = f"The gain of {verdict.candidate} in each. The intervals hold simultaneously."
-        sections.append(Intervals("Subgroups", note, named))
-    values = {verdict.candidate: analysis.estimates["dr"], "the logging policy": analysis.behavior}
-    sections.append(Intervals.of_values(values, "Mean reward", analysis.behavior.value))
-
-    assumptions = [FUTURE_IS_ALIKE, *analysis.assumptions]
+    named = {f"{x.name} ({x.verdict.outcome})": x.verdict.gain for x in analysis.subgroups}
+    values = {verdict.candidate: analysis.estimates["dr"], LOGGING_POLICY: analysis.behavior}
+    sections = [
+        Intervals.of_gains({x.name: x.gain for x in analysis.candidates}, verdict),
+        Intervals.of_pairs(analysis.pairs),
+        Intervals(
+            "Subgroups", f"The change that {verdict.candidate} makes in each. The intervals hold all together.", named
+        ),
+        Intervals.of_values(
+            values | {verdict.baseline: analysis.baseline or analysis.behavior}, verdict, analysis.behavior.value
+        ),
+    ]
+    assumptions = [FUTURE_IS_ALIKE, *analysis.assumptions, *(f"{text}." for text in _further_warnings(analysis))]
     if not analysis.estimated_propensities:
         assumptions.append("The logged propensities are the chances with which the actions were really taken.")
-    rows = len(analysis.log.reward)
-    return VerdictPage(
-        source, verdict, sections, analysis.diagnostics, rows, assumptions, analysis.balance, analysis.sensitivity
+    return Page(
+        source=source,
+        size=len(analysis.log.reward),
+        unit="rows",
+        header=Header.of(verdict, analysis.sensitivity, analysis.pairs),
+        intervals=sections,
+        diagnostics=analysis.diagnostics,
+        assumptions=assumptions,
+        balance=analysis.balance,
+        choices=choices_lines(verdict.candidate, analysis.choices),
     )

@@ -1,4 +1,4 @@
-"""A verdict as one HTML file that needs nothing else, for the person who decides."""
+"""An estimate as one HTML file that needs nothing else, for the person who decides."""
 
 import dataclasses
 import math
@@ -10,15 +10,29 @@ from jaxrl_offline._util import files
 from jaxrl_offline.estimators.diagnostics import Diagnostics
 from jaxrl_offline.estimators.intervals import Estimate
 from jaxrl_offline.estimators.sensitivity import Sensitivity
-from jaxrl_offline.ope.balance import MAX_DIFFERENCE, Balance
+from jaxrl_offline.ope.balance import MAX_DIFFERENCE, Balance, Imbalance
+from jaxrl_offline.ope.pairs import Pair
 from jaxrl_offline.ope.verdict import Verdict
 from jaxrl_offline.reports.markup import TEMPLATES
+from jaxrl_offline.reports.ope.intervals import level, pair_name
 from jaxrl_offline.reports.ope.verdict import balance_text, explanation, headline
 from jaxrl_offline.reports.text import cell
 
 _TERMS_SHOWN = 6
 
-FUTURE_IS_ALIKE = "The cases to come resemble those logged, and one case's action does not affect another's reward."
+FUTURE_IS_ALIKE = "The cases to come resemble those logged, and one case's action does not affect another's outcome."
+
+
+class Header(NamedTuple):
+    tone: str
+    """A verdict's outcome, which gives the colour, or "plain"."""
+    label: str
+    headline: str
+    reasons: Sequence[str]
+
+    @classmethod
+    def of(cls, verdict: Verdict, sensitivity: Sensitivity | None, pairs: Sequence[Pair]) -> "Header":
+        return cls(verdict.outcome, verdict.outcome, headline(verdict), explanation(verdict, sensitivity, pairs))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,33 +43,42 @@ class Intervals:
     note: str
     estimates: Mapping[str, Estimate]
     reference: float = 0.0
-    """Where a line is drawn: no gain, or the logging policy's value."""
+    """Where a line is drawn: no change, or the logging policy's value."""
 
     @classmethod
-    def of_gains(cls, gains: Mapping[str, Estimate], measure: str, confidence: float) -> "Intervals":
-        note = f"The change in the {measure}, with {100 * confidence:g}% confidence. The line marks no change."
+    def of_gains(cls, gains: Mapping[str, Estimate], verdict: Verdict) -> "Intervals":
+        side = "left" if verdict.measure.less_is_better else "right"
+        note = f"With {level(verdict.confidence)} confidence. The line marks no change, and {side} of it is better."
         if len(gains) > 1:
-            note += " The intervals hold simultaneously, and the first estimate allows for having been picked."
-        return cls("Gain over the logging policy", note, gains)
+            note += " The intervals hold all together."
+        return cls(f"Change in the {verdict.measure.name} from {verdict.baseline}", note, gains)
 
     @classmethod
-    def of_values(cls, values: Mapping[str, Estimate], title: str, logged: float) -> "Intervals":
-        note = "These come from the same log, so they can overlap even where the gain is clear."
-        return cls(title, note, values, logged)
+    def of_pairs(cls, pairs: Sequence[Pair]) -> "Intervals":
+        note = "Where a bar crosses the line, the log cannot tell the two apart. The intervals hold all together."
+        return cls("Differences between pairs", note, {pair_name(pair): pair.difference for pair in pairs})
+
+    @classmethod
+    def of_values(cls, values: Mapping[str, Estimate], verdict: Verdict, logged: float) -> "Intervals":
+        note = "These come from the same log, so they can overlap even where their difference is clear."
+        return cls(f"The {verdict.measure.name}", note, values, logged)
 
 
 @dataclasses.dataclass(frozen=True)
-class VerdictPage:
+class Page:
     source: str
     """The log's name."""
-    verdict: Verdict
+    size: int
+    unit: str
+    header: Header
     intervals: Sequence[Intervals]
     diagnostics: Diagnostics
-    size: int
-    """The size of the log, in the verdict's unit."""
     assumptions: Sequence[str]
     balance: Balance | None = None
-    sensitivity: Sensitivity | None = None
+    rule: Sequence[str] = ()
+    choices: Sequence[str] = ()
+    overlap: str = "A log can judge a policy only where it sometimes made the same choices."
+    unsupported: str = "of the policy's choices are ones that the log lacks"
 
     def write(self, path: str | os.PathLike) -> None:
         with files.replacing(path) as file:
@@ -64,22 +87,20 @@ class VerdictPage:
     def html(self) -> str:
         return TEMPLATES.get_template("verdict.html").render(
             page=self,
-            headline=headline(self.verdict),
-            reasons=explanation(self.verdict, self.sensitivity),
-            intervals=[(section, _interval_rows(section)) for section in self.intervals],
+            intervals=[(section, _interval_rows(section)) for section in self.intervals if section.estimates],
             overlap=self._overlap(),
             balance=_balance(self.balance) if self.balance else None,
         )
 
     def _overlap(self) -> list[tuple[str, str]]:
         found = self.diagnostics
-        unit = self.verdict.unit
+        unit = self.unit
         figures = []
         if found.effective_sample_size is not None:
             figures.append((f"{found.effective_sample_size:,.0f}", f"{unit} of evidence, from {self.size:,} logged"))
         if found.largest_weight_share is not None and math.isfinite(found.largest_weight_share):
             figures.append((f"{found.largest_weight_share:.2%}", f"of the weight is on the heaviest of the {unit}"))
-        figures.append((f"{found.unsupported_mass:.0%}", "of the candidate's choices are ones that the log lacks"))
+        figures.append((f"{found.unsupported_mass:.0%}", self.unsupported))
         return figures
 
 
@@ -127,13 +148,20 @@ def _balance(balance: Balance) -> tuple[str, list[_Row]]:
         _Row(
             x.term,
             {"reference": scale.place(MAX_DIFFERENCE), "range": scale.place(0, x.difference)},
-            [f"{x.difference:.3f}", "fails" if x.fails else "passes"],
+            [f"{x.difference:.3f}", _standing(x)],
             "fails" if x.fails else "",
         )
         for x in shown
     ]
     note = (
-        f"{balance_text(balance)} Weighted rows should resemble the whole log. These terms differ most, in standard "
-        "deviations. One fails if it is past the line by more than chance explains."
+        f"{balance_text(balance)} The weighted rows should resemble those that they stand for. These terms differ "
+        "most, in standard deviations. A bar can pass the line by chance alone, above all in a small log, and fails "
+        "only if it goes further than chance explains."
     )
     return note, rows
+
+
+def _standing(imbalance: Imbalance) -> str:
+    if imbalance.fails:
+        return "fails"
+    return "past the line, but within chance" if imbalance.difference > MAX_DIFFERENCE else "passes"

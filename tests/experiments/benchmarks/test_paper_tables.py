@@ -117,11 +117,11 @@ def test_ogbenchs_score_is_the_mean_of_its_last_three_evaluations(cli, tmp_path)
 
 def test_every_preset_is_valid():
     datasets = [*presets.ROWS, *paper_tables.ogbench_datasets(presets.OGBENCH_LOGS)]
-    methods = [*registry.BUILT_IN, *presets.VARIANTS]
+    methods = [*registry.FOR_EPISODES, *presets.VARIANTS]
     pairs = [pair for pair in itertools.product(methods, datasets) if paper_tables.has_preset(*pair)]
     assert set(itertools.product(CORL, CORLS_DATASETS)) < set(pairs)
     chosen = [(agent, presets.preset(agent, dataset)) for agent, dataset in [*pairs, ("awr", "quick")]]
-    chosen += [(agent, stand_in.settings_for(agent, log)) for agent in registry.BUILT_IN for log in stand_in.ROWS]
+    chosen += [(agent, stand_in.settings_for(agent, log)) for agent in registry.FOR_EPISODES for log in stand_in.ROWS]
     for agent, preset in chosen:
         if preset:
             definition = registry.find(presets.VARIANTS.get(agent, agent))

@@ -114,6 +114,7 @@ def test_a_run_with_no_record_is_doubted_until_vouched_for(tmp_path):
     moved = json.loads(run.config_file.read_text())
     moved["data"]["source"] = str(STORED / "dataset-v1.hdf5")
     run.config_file.write_text(json.dumps(moved))
+    run = RunFolder(run.path)  # a folder reads its record once
     assert "trained on episodes" in warnings(jo.data.join(jo.data.select_episodes(data, [1, 2]), part), True)
 
 

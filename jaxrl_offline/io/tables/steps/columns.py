@@ -64,7 +64,7 @@ def find(table: UserTable, reading: Reading, rules: Sequence[str]) -> StepColumn
     single = {field: _single(table, field, getattr(reading, f"{field}_column")) for field in _NAMES}
     for field, given in ("cluster", reading.cluster), ("weight", reading.weight):
         single[field] = table.require([given], f"--{field}")[0] if given and given.lower() != "none" else None
-    if reading.time_column and not reading.step_column:
+    if (reading.time_column or (reading.bandit and not single["episode"])) and not reading.step_column:
         single["step"] = None
     one_step = _is_one_step(table, reading, single)
     reward = single.pop("reward")
@@ -107,10 +107,11 @@ def _is_one_step(table: UserTable, reading: Reading, single: dict[str, str | Non
     if single["episode"]:
         return False
     flagged = single["terminal"] or single["timeout"] or (reading.terminal_column or "").lower() == "none"
-    if reading.episode_column:
+    if reading.episode_column or reading.bandit:
         return not flagged
     ids = possible_ids(table, (name for name in table.names if is_id_name(name) and name != single["cluster"]))
     observed = table.matching([*reading.observation_columns, *reading.categorical_columns, *reading.action_columns])
+    observed.append(single["reward"] or "")
     signs = [
         name for name in table.names if (name in ids or re.fullmatch(_OF_SEQUENCES, name)) and name not in observed
     ]

@@ -16,6 +16,7 @@ from jaxrl_offline.errors import InputError
 from jaxrl_offline.io.reading import Reading
 from jaxrl_offline.io.tables import actions, features, masks, stray_rows, trained_rows
 from jaxrl_offline.io.tables.cells import UserTable
+from jaxrl_offline.io.tables.context import read_outcomes
 from jaxrl_offline.io.tables.files.sources import read_table
 from jaxrl_offline.io.tables.steps import units
 from jaxrl_offline.io.tables.steps.columns import StepColumns, expected, find
@@ -53,12 +54,11 @@ def read_with_rules(source: Any, reading: Reading, rules: Sequence[str]) -> tupl
     steps = table.only(~closing)
     lender = np.where(closing[order], np.roll(order, 1), order)
     step_of_row = (np.cumsum(~closing) - 1)[lender]
-    if columns.reward:
-        stray_rows.refuse_missing_codes(steps, columns.reward)
-    action = actions.read(steps, columns.acted, reading.action_type)
+    action = actions.read(steps, columns.acted, reading.action_type, reading.bandit)
     if columns.masks:
         action = actions.with_masks(steps, columns.acted[0], action, columns.masks)
-    arrays = {name: values[step_of_row] for name, values in _outcomes(steps, columns, action).items()}
+    arrays = {name: values[step_of_row] for name, values in _outcomes(steps, columns, action, reading.bandit).items()}
+    missing = _filled_in(arrays["rewards"]) if columns.reward else None
     observed, observations, usable = _observations(table, columns, last, closing)
     arrays |= {name: values[order] for name, values in observations.items()}
     if not (columns.step or columns.time):
@@ -89,6 +89,8 @@ def read_with_rules(source: Any, reading: Reading, rules: Sequence[str]) -> tupl
         repeated_id=repeated,
         repeated_id_of_step=None if ids is None else ids[data.episode_of_step],
         clusters_found_by=unit,
+        reward_name=columns.reward and table.header(columns.reward),
+        reward_missing=missing,
         schema=Schema(observed, tuple(map(table.header, columns.acted)), action.labels, tuple(columns.masks)),
     )
     if columns.weight:
@@ -114,17 +116,22 @@ def _all_end(table: UserTable, columns: StepColumns, reading: Reading, all_close
     """Tells whether every episode really ends or every one is cut off, for a table with no terminal column."""
     if reading.terminal_column:
         return reading.terminal_column.lower() == "last"
-    if not (columns.one_step or (all_closed and not columns.unused)):
+    if not (columns.one_step or reading.bandit or (all_closed and not columns.unused)):
         raise InputError(
             f"{table.source}: no column is named terminal. Name it with --terminal-column, or pass "
             "--terminal-column last if every episode ends at its last row, or none if all are only cut off"
         )
-    return columns.one_step
+    return columns.one_step or reading.bandit
 
 
-def _outcomes(table: UserTable, columns: StepColumns, logged: actions.Actions) -> dict[str, Any]:
+def _outcomes(table: UserTable, columns: StepColumns, logged: actions.Actions, gaps: bool) -> dict[str, Any]:
     action = logged.values
-    fields = {"actions": action} | ({"rewards": table.numbers(columns.reward)} if columns.reward else {})
+    fields = {"actions": action}
+    if columns.reward and gaps:
+        fields["rewards"] = read_outcomes(table, columns.reward)
+    elif columns.reward:
+        stray_rows.refuse_missing_codes(table, columns.reward)
+        fields["rewards"] = table.numbers(columns.reward)
     if name := columns.propensity:
         propensity = table.numbers(name)
         check_propensities(propensity if action.ndim == 1 else np.minimum(propensity, 1), name, table.refuse)
@@ -139,6 +146,13 @@ def _outcomes(table: UserTable, columns: StepColumns, logged: actions.Actions) -
             "is not allowed by its row's mask",
         )
     return fields
+
+
+def _filled_in(reward: np.ndarray) -> np.ndarray | None:
+    """Puts the mean of the others in place of each missing reward, and marks where, if there are any."""
+    missing = np.isnan(reward)
+    reward[missing] = reward[~missing].mean()
+    return missing if missing.any() else None
 
 
 def _observations(

@@ -91,7 +91,9 @@ def _warning_of_gaps(by_model: Estimates, by_fqe: np.ndarray, fits: Fits) -> Est
     out_of_support = by_model.out_of_support.copy()
     for policy in _far_outside(by_fqe, by_model, fits):
         if not fits.inputs.remembers[policy]:
-            checked[policy] = checked[policy].with_warnings(f"the estimators disagree: FQE says {by_fqe[policy]:.4g}")
+            checked[policy] = checked[policy].with_warnings(
+                f"the estimators disagree: FQE says {fits.sign * by_fqe[policy]:.4g}"
+            )
             out_of_support[policy] = True
     return dataclasses.replace(
         by_model,
@@ -119,7 +121,9 @@ def _checked_against(rival: Estimates, found: Estimates, fits: Fits) -> Estimate
         if rival.out_of_support[policy]:
             checked[policy] = own.with_warnings("its rollouts in a learned model leave the data")
         elif apart and abs(ours.value - theirs.value) > _NOTABLE_GAP * fits.scale:
-            checked[policy] = own.with_warnings(f"the estimators disagree: the model says {theirs.value:.4g}")
+            checked[policy] = own.with_warnings(
+                f"the estimators disagree: the model says {fits.sign * theirs.value:.4g}"
+            )
     return dataclasses.replace(found, diagnostics=checked)
 
 

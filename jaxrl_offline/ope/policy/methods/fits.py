@@ -28,6 +28,8 @@ class Fits:
     def __init__(self, inputs: Inputs) -> None:
         self.inputs = inputs
         data = inputs.data
+        self.sign = -1 if data.less_is_better else 1
+        """Turns a value back into the user's sign, for a message."""
         self.fold = assign_folds(len(data.episode_ends), inputs.seed, inputs.fits, inputs.cluster)
         self.in_member = self.fold != np.arange(inputs.fits)[:, None]
         self.is_cut = ~data.steps.terminal[data.episode_ends - 1] & (data.episode_lengths != inputs.horizon)

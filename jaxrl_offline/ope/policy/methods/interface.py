@@ -55,8 +55,8 @@ class Estimates:
     resampled: Callable[[int, int | None], Estimate] | None = None
     """Gives a bootstrap interval for one policy's value, or for its difference from another's."""
     balance: Callable[[int], Balance] | None = None
-    sensitivity: Callable[[int, float], Sensitivity] | None = None
-    """Gives the sensitivity of a candidate's gain to confounding, from the critical value of its interval."""
+    sensitivity: Callable[[int, int, float], Sensitivity] | None = None
+    """Gives the sensitivity to confounding of one policy's gain over another, from its interval's critical value."""
     out_of_support: np.ndarray | None = None
     """Marks the candidates that are so far out of support that any other is preferred."""
     other_estimates: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)

@@ -3,13 +3,12 @@
 import numpy as np
 
 from jaxrl_offline.data import Discrete
-from jaxrl_offline.data.columns.context import Context
 from jaxrl_offline.data.returns import returns_to_go
 from jaxrl_offline.estimators import diagnostics, intervals, sensitivity
 from jaxrl_offline.estimators.gains import Influence, Spread
 from jaxrl_offline.estimators.statistic import Statistic
 from jaxrl_offline.ope import balance
-from jaxrl_offline.ope.policy import behavior, unpadded
+from jaxrl_offline.ope.policy import as_bandit, behavior, unpadded
 from jaxrl_offline.ope.policy.methods.fits import Fits
 from jaxrl_offline.ope.policy.methods.interface import Estimates, covariance_of, sampling_spread, weighed, widened
 
@@ -107,23 +106,21 @@ class _WeightedDr:
 
     def balance(self, policy: int) -> balance.Balance:
         """Tests whether each step's own importance ratio averages 1 in every state."""
-        data = self.inputs.data
-        observation = data.steps.observation
-        context = Context(len(observation), {f"observation[{i}]": x for i, x in enumerate(observation.T)})
-        if data.states:
-            context = Context(len(observation), categories={"the state": observation[:, 0].astype(int)})
+        context = as_bandit.context_of(self.inputs.data)
         return balance.check(np.exp(self.log_prob[policy] - self.logged), context, self._cluster_of_step())
 
-    def sensitivity(self, policy: int, critical_value: float) -> sensitivity.Sensitivity:
+    def sensitivity(self, policy: int, baseline: int, critical_value: float) -> sensitivity.Sensitivity:
         """Finds the sensitivity to a confounder drawn afresh at each step: exact for one step, first-order for more."""
         data = self.inputs.data
         episode = data.episode_of_step
         steps_per_episode = len(episode) / len(data.episode_ends)
-        weights, residual = self._corrections(policy)
-        movable = steps_per_episode * weights.of_step
+        parts = [(1, *self._corrections(policy))] + ([] if baseline < 0 else [(-1, *self._corrections(baseline))])
+        net_weight = sum(sign * weights.of_step for sign, weights, _ in parts)
+        residual = np.where(net_weight < 0, -parts[-1][2], parts[0][2])
+        movable = steps_per_episode * np.abs(net_weight)
         if isinstance(data.action_space, Discrete):
             movable *= 1 - np.exp(self.logged)
-        gain, shares = intervals.linearized(self.statistics[policy] - self.statistics[-1])
+        gain, shares = intervals.linearized(self.statistics[policy] - self.statistics[baseline])
         terms = gain + len(episode) * (shares / data.episode_lengths)[episode]
         return sensitivity.analyze(terms, movable, residual, critical_value, self._cluster_of_step())
 

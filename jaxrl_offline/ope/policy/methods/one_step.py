@@ -1,0 +1,56 @@
+"""Ranking on one-step episodes, where weighted DR is the self-normalised DR of `ope bandit`, with the same models."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from jaxrl_offline.data import Discrete
+from jaxrl_offline.estimators import intervals
+from jaxrl_offline.estimators.gains import Influence
+from jaxrl_offline.estimators.regression.design import MAX_NUMBERS
+from jaxrl_offline.estimators.sensitivity import Sensitivity
+from jaxrl_offline.estimators.statistic import Statistic, weighted_mean
+from jaxrl_offline.ope import balance
+from jaxrl_offline.ope.policy import as_bandit
+from jaxrl_offline.ope.policy.methods.interface import Estimates, Inputs, sampling_spread
+
+
+def suits(inputs: Inputs) -> bool:
+    data = inputs.data
+    columns = len(data.schema.columns) if data.schema else data.steps.observation.shape[1]
+    is_one_step = data.is_one_step or inputs.horizon == 1
+    return is_one_step and isinstance(data.action_space, Discrete) and columns <= MAX_NUMBERS
+
+
+def estimate(inputs: Inputs, cost: np.ndarray | None) -> Estimates:
+    cluster = inputs.cluster
+    context = as_bandit.context_of(inputs.data)
+    modelled = dataclasses.replace(as_bandit.fit_models(inputs.data, context, cluster, inputs.seed), cost=cost)
+    policies = inputs.targets.here[:-1]
+    statistics = [
+        Statistic(log.target_hat) + weighted_mean(modelled.residual, log.weight)
+        for log in map(modelled.weighted, policies)
+    ]
+    statistics.append(Statistic(modelled.logged_terms))
+    influence = Influence.of(statistics, cluster)
+
+    def resampled(policy: int, less: int | None) -> intervals.Estimate:
+        statistic = statistics[policy] if less is None else statistics[policy] - statistics[less]
+        return intervals.bootstrap(statistic, inputs.confidence, seed=inputs.seed, cluster=cluster)
+
+    def sensitivity(policy: int, baseline: int, critical_value: float) -> Sensitivity:
+        return modelled.sensitivity(
+            policies[policy], None if baseline < 0 else policies[baseline], critical_value, cluster
+        )
+
+    return Estimates(
+        estimator="wdr",
+        value=influence.value,
+        spread=functools.partial(sampling_spread, influence),
+        diagnostics=[modelled.diagnostics(policy, cluster) for policy in policies],
+        notes=["Estimator: doubly robust, with self-normalised weights.", *modelled.notes],
+        resampled=resampled,
+        balance=lambda policy: balance.check(modelled.weighted(policies[policy]).weight, context, cluster),
+        sensitivity=sensitivity if inputs.data.behavior_log_prob is None else None,
+    )
