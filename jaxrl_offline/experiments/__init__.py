@@ -22,6 +22,7 @@ EXPERIMENTS = {
     "regrown": _Entry("4 h", "Twelve agents on full-size stand-in data, collected from policies (needs --policies)"),
     "simulators": _Entry("6 min", "The rebuilt simulators against real rows and published returns (needs --policies)"),
     "double-robustness": _Entry("10 s", "DR is unbiased if either of its two models is right"),
+    "kang-schafer": _Entry("40 s", "A mean with missing outcomes, where linear models of both kinds are wrong"),
     "dudik2011": _Entry("4 min", "Bias and RMSE of DM, IPS and DR on nine UCI sets (needs --data-dir)"),
     "coverage": _Entry("8 min", "How often 95% intervals hold the exact value, as overlap shrinks"),
     "false-gains": _Entry("3 h", "How often the commands say better where nothing is gained, and where something is"),
