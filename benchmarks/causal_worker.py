@@ -15,7 +15,6 @@ MODELS = {
     "linear": lambda: (LinearRegression(), LogisticRegression(max_iter=1000)),
     "forests": lambda: (RandomForestRegressor(min_samples_leaf=5), RandomForestClassifier(min_samples_leaf=5)),
     "lightgbm": lambda: (LGBMRegressor(verbose=-1), LGBMClassifier(verbose=-1)),
-    "defaults": lambda: ("auto", "auto"),
 }
 
 
@@ -28,8 +27,8 @@ def mean(log, models):
 
 def tree(log, models):
     outcome, propensity = MODELS[models]()
-    # Honest splitting is its default. With other models it is off, which gives the search every row.
-    own = DRPolicyTree(model_regression=outcome, model_propensity=propensity, max_depth=2, honest=models == "defaults")
+    # Honest splitting is its default. With LightGBM it is off, which gives the search every row.
+    own = DRPolicyTree(model_regression=outcome, model_propensity=propensity, max_depth=2, honest=models != "lightgbm")
     return np.unique(log["action"])[own.fit(log["y"], log["action"], X=log["x"]).predict(log["fresh"])]
 
 

@@ -79,7 +79,7 @@ def regrets(ask, seeds, uci):
         x.name.split(".")[0]: functools.partial(from_classes, x) for x in sorted(uci.glob("*.csv.gz") if uci else ())
     }
     learners = {name: functools.partial(our_actions, name) for name in ("tree", "drlearner")}
-    for models in ("defaults", "lightgbm") if ask else ():
+    for models in ("forests", "lightgbm") if ask else ():
         learners[f"EconML, {models}"] = lambda log, models=models: of_peer(ask, "tree", models, log)[0]
     print("log", *learners, sep=" | ")
     for name, make in makers.items():

@@ -26,7 +26,7 @@ _AVERAGING = 0.02
 _ROWS_PROBED = 20_000
 _MAX_Z_SCORE = 5.0
 _LEAST_SLOPE = 0.01  # leaves an order among the rows, by which a budget is spent
-_PRICE_SWEEPS = 100
+_PRICE_SWEEPS = 200
 _NEVER = -1e9
 
 
@@ -119,12 +119,13 @@ def make(config: Config, spec: Spec) -> Agent:
 def prices(preference: np.ndarray, budget: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Raises each action's price until it is the best choice for no more than its share of the rows."""
     price = np.zeros(len(budget))
-    for _ in range(_PRICE_SWEEPS):
+    for sweep in range(_PRICE_SWEEPS):
         share = np.bincount((preference - price).argmax(axis=1), weight, len(budget)) / weight.sum()
         if not (is_over := (share > budget + 1e-9) & (budget > 0)).any():
             break
         for action in np.flatnonzero(is_over):
             lead = preference[:, action] - np.delete(preference - price, action, axis=1).max(axis=1)
             cut = np.quantile(lead, 1 - budget[action], weights=weight, method="inverted_cdf")
-            price[action] = max(price[action], cut + 1e-5 * (1 + abs(cut)))  # clear of float32's rounding
+            # The margin clears float32's rounding. It grows, or two full actions would pass one row back and forth.
+            price[action] = max(price[action], cut + 1e-5 * 1.1**sweep * (1 + abs(cut)))
     return price

@@ -175,34 +175,47 @@ def describe(state: State, columns: Sequence[Column], actions: Sequence[str]) ->
     """Returns a line for each leaf. A row meets the conditions of exactly one."""
     state = State(*map(np.asarray, state))
     parts = [(column, part) for column in columns for part in range(len(column.parts))]
-    turns = _turns(len(state.threshold).bit_length())
+    asked = [[parts[feature] for feature in np.flatnonzero(own)] for own in state.coefficients]
+    turns = _turns(len(asked).bit_length())
     lines = []
     for leaf in np.flatnonzero(state.share):
-        conditions: dict[Any, str] = {}
-        for node in np.flatnonzero(turns[leaf] * state.coefficients.any(axis=1)):
-            asked = [parts[feature] for feature in np.flatnonzero(state.coefficients[node])]
-            goes_right = turns[leaf, node] > 0
-            # A later threshold on the same side of the same number is the tighter one.
-            about = node if asked[0][0].levels else (asked[0], goes_right)
-            conditions[about] = _condition(asked, state.threshold[node], goes_right)
+        path = [
+            (own, state.threshold[node], turns[leaf, node] > 0)
+            for node, own in enumerate(asked)
+            if own and turns[leaf, node]
+        ]
         action = actions[state.preference[leaf].argmax()]
-        rule = f"If {' and '.join(conditions.values())}: {action} ({state.share[leaf]:.1%} of the rows)"
-        lines.append(rule if conditions else f"Always: {action}")
-    used = [parts[feature] for feature in np.flatnonzero(state.coefficients.any(axis=0))]
-    filled = [column for column, part in used if column.has_gaps and part == 0]
-    return lines + [f"A missing {column.name} counts as {column.fill:.7g}." for column in filled]
+        rule = f"If {' and '.join(_conditions(path))}: {action} ({state.share[leaf]:.1%} of the training rows)"
+        lines.append(rule if path else f"Always: {action}")
+
+    used = [part for own in asked for part in own]
+    for column in dict.fromkeys(column for column, _ in used):
+        if column.has_gaps and (column, 0) in used:
+            lines.append(f"A missing {column.name} counts as {column.fill:.7g}.")
+        if left := [level for i, level in enumerate(column.levels or ()) if (column, i) not in used]:
+            lines.append(f"A new {column.name} counts as {left[0] or 'empty'}.")
+    return lines
 
 
-def _condition(asked: list[tuple[Column, int]], threshold: float, goes_right: bool) -> str:
-    column, part = asked[0]
-    if column.levels:
-        levels = [column.levels[level] or "empty" for _, level in asked]
-        if goes_right:
-            return f"{column.name} is {' or '.join(levels)}"
-        return f"{column.name} is {'neither' if len(levels) > 1 else 'not'} {' nor '.join(levels)}"
-    if part:
-        return f"{column.name} is {'missing' if goes_right else 'known'}"
-    return f"{column.name} {'>' if goes_right else '<='} {_number(threshold)}"
+def _conditions(path: list[tuple[list[tuple[Column, int]], float, bool]]) -> list[str]:
+    """Words the questions on the way to a leaf, given what each asks about, its threshold and whether it goes right."""
+    conditions: dict[Any, str] = {}
+    remaining: dict[Column, list[int]] = {}
+    for asked, threshold, goes_right in path:
+        column, part = asked[0]
+        if column.levels:
+            earlier = remaining.get(column, range(len(column.levels)))
+            remaining[column] = kept = [level for level in earlier if ((column, level) in asked) == goes_right]
+            names = [level or "empty" for level in column.levels]
+            others = [name for level, name in enumerate(names) if level not in kept]
+            is_short = len(kept) <= len(others)
+            listed = " or ".join(names[level] for level in kept) if is_short else f"other than {' or '.join(others)}"
+            conditions[column] = f"{column.name} is {listed}"
+        elif part:
+            conditions[column, part] = f"{column.name} is {'missing' if goes_right else 'known'}"
+        else:  # a later threshold on the same side of the same number is the tighter one
+            conditions[column, part, goes_right] = f"{column.name} {'>' if goes_right else '<='} {_number(threshold)}"
+    return list(conditions.values())
 
 
 def _number(value: Any) -> str:

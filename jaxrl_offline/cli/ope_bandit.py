@@ -69,4 +69,4 @@ def main(args: list[str]) -> None:
     if flags.plot:
         intervals.plot_intervals(analysis.estimates, analysis.behavior, analysis.verdict.measure.name, flags.plot)
     if flags.html:
-        bandit.bandit_page(analysis, flags.log.name).write(flags.html)
+        bandit.bandit_page(analysis, flags.log.name, flags.columns.by).write(flags.html)

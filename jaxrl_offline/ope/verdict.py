@@ -25,6 +25,11 @@ class Measure:
     name: str = "mean reward"
     less_is_better: bool = False
 
+    @classmethod
+    def of_mean(cls, outcome: str, less_is_better: bool, has_costs: bool) -> "Measure":
+        costs = " plus costs" if less_is_better else " net of costs"
+        return cls(f"mean {outcome}{costs * has_costs}", less_is_better)
+
     @property
     def sign(self) -> int:
         """The factor that turns a change in the measure into an improvement, and back."""

@@ -78,7 +78,8 @@ def expected_refusal(name, discrete, changes):
         return "needs discrete actions"
     if name == "brac" and changes.get("estimator") == ("sampled" if discrete else "exact"):
         return "has no .* estimate"
-    return "needs continuous actions" if name == "cql" and discrete and changes.get("scale_rewards") else None
+    is_continuous_only = any("edac" in x for x in changes) or (name == "cql" and changes.get("scale_rewards"))
+    return "needs continuous actions" if discrete and is_continuous_only else None
 
 
 @pytest.mark.parametrize("name", registry.FOR_EPISODES)

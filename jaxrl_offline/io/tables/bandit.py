@@ -109,6 +109,9 @@ def read_bandit_table(source: Any, where: BanditColumns | None = None) -> Bandit
         _log.info(trained_rows.note_on(table, ~trained, "rows"))
         table = table.only(~trained)
     outcome = read_outcomes(table, reward)
+    if not (where.context or where.categorical):
+        reason = "is a missing reward. Delete such rows, or name with --context the columns that explain them, or none"
+        table.refuse(np.isnan(outcome), table.text(reward), reward, reason)
     continuous = _is_continuous(table, where)
     propensity = None
     if not where.fit_propensity:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import fnmatch
 import functools
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from jaxrl_offline.io.tables.numbers import Decimal
 
 _MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"])
 _ROWS_PROBED = 1000
+_ROW_NUMBERS = re.compile(r"_index_level_\d+_|unnamed:_0")  # pandas' index, which no wildcard means
 
 
 @dataclasses.dataclass
@@ -71,8 +73,9 @@ class UserTable:
     def matching(self, patterns: Sequence[str]) -> list[str]:
         """Returns the columns that names or wildcards select: in the order given, and in natural order within one."""
         found: dict[str, None] = {}
+        named = [name for name in self._by_name if not _ROW_NUMBERS.fullmatch(name)]
         for pattern in map(normal_name, patterns):
-            names = [pattern] if pattern in self else fnmatch.filter(self._by_name, pattern)
+            names = [pattern] if pattern in self else fnmatch.filter(named, pattern)
             found |= dict.fromkeys(sorted(filter(None, names), key=natural_order))
         return list(found)
 

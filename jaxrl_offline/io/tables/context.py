@@ -78,7 +78,7 @@ def read_covariates(
     weight = table.require([where.weight], "--weight")[0] if where.weight else None
     others = [name for name in table.names if name not in (*used, *later, weight)]
     return Covariates(
-        context=_context(table, where, later, outcome),
+        context=_context(table, where, later, outcome, used),
         cluster=cluster,
         ids={} if where.cluster else possible_ids(table, others, fractions=True),
         by=_subgroups(table, where.by, later) if where.by else None,
@@ -86,12 +86,17 @@ def read_covariates(
     )
 
 
-def _context(table: UserTable, where: ContextColumns, later: list[str], outcome: np.ndarray) -> Context:
+def _context(
+    table: UserTable, where: ContextColumns, later: list[str], outcome: np.ndarray, used: Collection[str]
+) -> Context:
     categorical = table.require(where.categorical, "--categorical")
     patterns = [pattern for pattern in where.context if pattern.lower() != "none" or pattern in table]
-    for name in set(map(normal_name, (*patterns, *categorical))).intersection(later):
+    named_in_full = set(map(normal_name, (*patterns, *categorical)))
+    for name in named_in_full.intersection(later):
         raise InputError(f"{table.source}: {name} cannot be context: it was not known before the action")
-    names = [name for name in dict.fromkeys(table.require(patterns, "--context") + categorical) if name not in later]
+    # A wildcard skips the columns that have another part to play.
+    skipped = {*later, *used, *table.matching([*filter(None, (where.cluster, where.weight))])} - named_in_full
+    names = [name for name in dict.fromkeys(table.require(patterns, "--context") + categorical) if name not in skipped]
     context = read_context(table, names, categorical)
     known = ~np.isnan(outcome)
     for name, values in context.numbers.items():

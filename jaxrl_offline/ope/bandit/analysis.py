@@ -113,7 +113,7 @@ def analyze_bandit(
     missing = int(np.isnan(inputs.reward).sum())
     estimated = inputs.propensity is None
     names = action_names or [str(action) for action in range(inputs.actions or 0)]
-    measure = Measure(f"mean {outcome}{' with costs' * bool(cost)}", less_is_better)
+    measure = Measure.of_mean(outcome, less_is_better, bool(cost))
     if cost and not inputs.actions:
         raise InputError("--cost is for discrete actions")
     costs = measure.sign * amounts.by_action(cost, names, "--cost") if cost else None
@@ -167,7 +167,7 @@ def analyze_bandit(
         baseline=None
         if reference is None
         else gains.simultaneous(modelled.spread(modelled.terms(reference), cluster), confidence)[0],
-        pairs=_pairs(modelled, [x.name for x in compared], baseline, cluster, confidence),
+        pairs=_pairs(modelled, compared, baseline, cluster, confidence),
         choices=describe(policy, inputs.action, names or ["the action"], inputs.weight),
         missing=missing,
     )
@@ -201,11 +201,11 @@ def _compare(
 
 
 def _pairs(
-    modelled: Modelled, ranked: list[str], baseline: str | None, cluster: np.ndarray | None, confidence: float
+    modelled: Modelled, ranked: list[Candidate], baseline: str | None, cluster: np.ndarray | None, confidence: float
 ) -> tuple[Pair, ...]:
-    names = ranked if baseline is None else [*ranked[: pairs.MOST_PAIRED - 2], baseline, verdict.LOGGING_POLICY]
-    terms = {name: modelled.terms(modelled.inputs.candidates.get(name)) for name in names[: pairs.MOST_PAIRED]}
-    return pairs.differences(names, lambda one, other: modelled.spread(terms[one] - terms[other], cluster), confidence)
+    terms = {x.name: modelled.terms(modelled.inputs.candidates[x.name]) for x in ranked[: pairs.MOST_PAIRED]}
+    among = pairs.differences(list(terms), lambda a, b: modelled.spread(terms[a] - terms[b], cluster), confidence)
+    return (*among, *pairs.with_baseline({x.name: x.gain for x in ranked}, baseline))
 
 
 def _balanced(

@@ -62,6 +62,8 @@ class EffectAnalysis:
     effects: tuple[Effect, ...]
     pairs: tuple[Pair, ...]
     """The differences between the actions other than the baseline, in all rows."""
+    by: str | None
+    """The column that makes the subgroups."""
     rows: int
     missing: int
     clusters: int | None
@@ -152,6 +154,7 @@ def analyze_effects(
         ),
         rows=sample.rows,
         missing=int(np.isnan(sample.inputs.reward).sum()),
+        by=columns.get("by"),
         clusters=sample.clusters,
         confidence=confidence,
         notes=(*sample.notes, *modelled.notes),
@@ -211,7 +214,7 @@ def _odds(sample: Sample, modelled: Modelled, action: int, control: int, model: 
         return is_control * propensity[logged == action][0] / propensity
     rows = np.flatnonzero(is_control | (logged == action))
     cluster, _ = sample.within(rows)
-    fold = assign_folds(len(rows), seed, cluster=cluster)
+    fold = assign_folds(len(rows), seed, cluster=cluster, strata=logged[rows])
     found = propensities.estimate(sample.context.take(rows), logged[rows], fold, model, cluster, seed)
     odds = np.zeros(sample.rows)
     odds[rows] = 1 / found.propensity - 1

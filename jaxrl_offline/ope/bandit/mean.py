@@ -41,6 +41,8 @@ class MeanAnalysis:
     diagnostics: Diagnostics
     balance: Balance
     subgroups: tuple[Group, ...]
+    by: str | None
+    """The column that makes the subgroups."""
     clusters: int | None
     confidence: float
     notes: tuple[str, ...]
@@ -75,6 +77,7 @@ def analyze_mean(
         diagnostics=checked,
         balance=balanced,
         subgroups=tuple(_subgroup(name, sample, modelled, confidence, checked.warnings) for name in sample.members),
+        by=columns.get("by"),
         clusters=sample.clusters,
         confidence=confidence,
         notes=(*sample.notes, *modelled.notes),

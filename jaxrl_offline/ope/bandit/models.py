@@ -145,7 +145,8 @@ def complete(
     if not known.all() and known.sum() < FOLDS:
         raise InputError(f"log: fitting needs at least {FOLDS} observed outcomes, not {known.sum()}")
     basis = f"{context.columns} context column{'s' * (context.columns > 1)}" if context.columns else "no context"
-    fold = assign_folds(rows, seed, cluster=cluster)
+    # Where whole clusters get one action, random folds differ so much that the propensities follow them.
+    fold = assign_folds(rows, seed, cluster=cluster, strata=None if cluster is None else inputs.action)
 
     notes = []
     chance_known = np.ones(rows)

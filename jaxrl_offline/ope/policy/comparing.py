@@ -117,10 +117,12 @@ def ranking_of(
     def difference(one: str, other: str) -> gains.Spread:
         return found.spread(measure.sign * (each[[names.index(one)]] - each[names.index(other)]))
 
+    policies = {i: ranked(i) for i in order}
+    gained = {names[i]: policies[i].gain for i in (best, *order) if i != reference}
     episodes = len(data.episode_ends)
     unit = "rows" if data.is_one_step else "episodes"
     return Ranking(
-        policies=list(map(ranked, order)),
+        policies=list(policies.values()),
         behavior=behavior.times(measure.sign),
         estimator=found.estimator,
         discount=inputs.config.discount,
@@ -132,7 +134,7 @@ def ranking_of(
         source=data.source,
         balance=balanced,
         sensitivity=found.sensitivity(best, reference, comparison.critical_value) if found.sensitivity else None,
-        pairs=pairs.differences(list(dict.fromkeys([names[best], *(names[i] for i in order)])), difference, confidence),
+        pairs=(*pairs.differences(list(gained), difference, confidence), *pairs.with_baseline(gained, baseline)),
     )
 
 

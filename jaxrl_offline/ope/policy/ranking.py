@@ -140,7 +140,7 @@ def _estimates(inputs: Inputs, estimator: Method, cost: Any) -> Estimates:
 def _measure(data: Dataset, has_costs: bool) -> Measure:
     name = data.reward_name or "reward"
     if data.is_one_step:
-        return Measure(f"mean {name}{' with costs' * has_costs}", data.less_is_better)
+        return Measure.of_mean(name, data.less_is_better, has_costs)
     return Measure("return" if normal_name(name) in ("reward", "rewards") else f"total {name}", data.less_is_better)
 
 

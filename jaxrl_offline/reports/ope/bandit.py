@@ -89,9 +89,9 @@ def bandit_json(analysis: BanditAnalysis, confidence: float) -> dict[str, Any]:
     }
 
 
-def bandit_page(analysis: BanditAnalysis, source: str) -> Page:
+def bandit_page(analysis: BanditAnalysis, source: str, by: str | None = None) -> Page:
     verdict = analysis.verdict
-    named = {f"{x.name} ({x.verdict.outcome})": x.verdict.gain for x in analysis.subgroups}
+    named = {f"{by or 'subgroup'} = {x.name} ({x.verdict.outcome})": x.verdict.gain for x in analysis.subgroups}
     values = {verdict.candidate: analysis.estimates["dr"], LOGGING_POLICY: analysis.behavior}
     sections = [
         Intervals.of_gains({x.name: x.gain for x in analysis.candidates}, verdict),

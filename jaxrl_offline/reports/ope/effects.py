@@ -63,7 +63,7 @@ def effects_text(analysis: EffectAnalysis) -> str:
     if groups := [
         (x.action, y.name, y.rows, *y.estimate, trust(y.warnings)) for x in analysis.effects for y in x.subgroups
     ]:
-        lines += [text_table([analysis.action, "subgroup", "rows", "effect", *ends, "trusted"], groups), ""]
+        lines += [text_table([analysis.action, str(analysis.by), "rows", "effect", *ends, "trusted"], groups), ""]
     lines.append(balance_text(_worst(analysis).balance))
     return "\n".join(lines + closing_text([*analysis.notes, *_advice(analysis)], _subgroup_warnings(analysis)))
 
@@ -112,7 +112,11 @@ def effects_page(analysis: EffectAnalysis, source: str, less_is_better: bool = F
     effects = {
         f"{analysis.action} = {x.action}" + " (untrusted)" * bool(x.warnings): x.estimate for x in analysis.effects
     }
-    groups = {f"{x.action}, in {group_name(y)}": y.estimate for x in analysis.effects for y in x.subgroups}
+    groups = {
+        f"{analysis.action} = {x.action}, where {analysis.by} = {group_name(y)}": y.estimate
+        for x in analysis.effects
+        for y in x.subgroups
+    }
     worst = _worst(analysis)
     return Page(
         source=source,
@@ -121,7 +125,9 @@ def effects_page(analysis: EffectAnalysis, source: str, less_is_better: bool = F
         header=_header(analysis, less_is_better),
         intervals=[
             Intervals(
-                f"Change in the mean {analysis.outcome} from {analysis.action} = {analysis.baseline}", note, effects
+                f"Change in the mean {analysis.outcome}, compared with {analysis.action} = {analysis.baseline}",
+                note,
+                effects,
             ),
             Intervals.of_pairs(analysis.pairs),
             Intervals("Subgroups", "The effect in each. The intervals hold all together.", groups),
@@ -129,6 +135,6 @@ def effects_page(analysis: EffectAnalysis, source: str, less_is_better: bool = F
         diagnostics=worst.diagnostics,
         assumptions=[_NO_SPILLOVER, *analysis.notes, *(f"In {text}." for text in _subgroup_warnings(analysis))],
         balance=worst.balance,
-        overlap="Two actions can be compared only where similar rows got each. These figures are for the rarest.",
-        unsupported="of the rows are unlike any that got it",
+        overlap="Two actions can be compared only where similar rows got each. This is the one with least evidence.",
+        unsupported="of the rows are unlike any that got this action",
     )

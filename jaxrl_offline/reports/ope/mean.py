@@ -31,7 +31,7 @@ def mean_text(analysis: MeanAnalysis) -> str:
     lines = [header.headline, *header.reasons, "", text_table(["estimator", "value", *ends], estimates), ""]
     if analysis.subgroups:
         groups = [(x.name, x.rows, *x.estimate, trust(x.warnings)) for x in analysis.subgroups]
-        lines += [text_table(["subgroup", "rows", "mean", *ends, "trusted"], groups), ""]
+        lines += [text_table([str(analysis.by), "rows", "mean", *ends, "trusted"], groups), ""]
     found = analysis.diagnostics
     lines.append(
         f"Effective sample size {cell(found.effective_sample_size)} of {analysis.rows:,} rows; "
@@ -76,7 +76,7 @@ def mean_json(analysis: MeanAnalysis) -> dict[str, Any]:
 def mean_page(analysis: MeanAnalysis, source: str) -> Page:
     known = analysis.estimates["naive"].value
     means = {"all rows" + " (untrusted)" * bool(analysis.warnings): analysis.estimates["dr"]}
-    means |= {group_name(x): x.estimate for x in analysis.subgroups}
+    means |= {f"{analysis.by} = {group_name(x)}": x.estimate for x in analysis.subgroups}
     note = f"With {level(analysis.confidence)} confidence. The line marks the mean of the known outcomes."
     return Page(
         source=source,

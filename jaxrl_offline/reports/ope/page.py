@@ -51,11 +51,11 @@ class Intervals:
         note = f"With {level(verdict.confidence)} confidence. The line marks no change, and {side} of it is better."
         if len(gains) > 1:
             note += " The intervals hold all together."
-        return cls(f"Change in the {verdict.measure.name} from {verdict.baseline}", note, gains)
+        return cls(f"Change in the {verdict.measure.name}, compared with {verdict.baseline}", note, gains)
 
     @classmethod
     def of_pairs(cls, pairs: Sequence[Pair]) -> "Intervals":
-        note = "Where a bar crosses the line, the log cannot tell the two apart. The intervals hold all together."
+        note = "Where a bar crosses the line, the log cannot tell the two apart. The bars allow for their number."
         return cls("Differences between pairs", note, {pair_name(pair): pair.difference for pair in pairs})
 
     @classmethod

@@ -9,7 +9,7 @@ from jaxrl_offline.data.columns.names import listed
 from jaxrl_offline.estimators.sensitivity import MAX_STRENGTH, Sensitivity
 from jaxrl_offline.ope.balance import Balance
 from jaxrl_offline.ope.pairs import Pair
-from jaxrl_offline.ope.verdict import LOGGING_POLICY, Verdict
+from jaxrl_offline.ope.verdict import Verdict
 from jaxrl_offline.reports.ope.intervals import level, signed
 
 
@@ -39,9 +39,7 @@ def explanation(verdict: Verdict, sensitivity: Sensitivity | None = None, pairs:
             f"and {value} allows for that."
         )
     others = {x.one if x.other == verdict.candidate else x.other: x for x in pairs if verdict.candidate in x[:2]}
-    if tied := [
-        name for name, pair in others.items() if not (pair.is_clear or name in (verdict.baseline, LOGGING_POLICY))
-    ]:
+    if tied := [name for name, pair in others.items() if not (pair.is_clear or name == verdict.baseline)]:
         lines.append(f"The log cannot tell {verdict.candidate} from {listed(tied)}.")
     if verdict.more:
         lines.append(f"About {verdict.more:,} more {verdict.unit} would probably settle a difference of this size.")
