@@ -22,6 +22,7 @@ WORLDS = {
     "exclusive or": lambda x: [0.5 * np.sign(x[1] * x[2])],
     "diagonal": lambda x: [0.3 * (x[0] + x[1] + x[2])],
     "one effect for all": lambda x: [np.full_like(x[0], 0.2)],
+    "harm to a few": lambda x: [np.where(x[1] > 1, -0.5, 0.3)],
     "three actions": lambda x: [0.5 * x[1], 0.6 - 0.5 * (x[2] ** 2 + x[3] ** 2)],
 }
 
@@ -73,7 +74,7 @@ def means(ask, draws):
     print(text_table(["estimator", "bias", "RMSE", "intervals that hold"], rows))
 
 
-def regrets(ask, seeds, uci):
+def regrets(ask, first_seed, seeds, uci):
     makers = {name: functools.partial(synthetic, name) for name in WORLDS}
     makers |= {
         x.name.split(".")[0]: functools.partial(from_classes, x) for x in sorted(uci.glob("*.csv.gz") if uci else ())
@@ -85,7 +86,7 @@ def regrets(ask, seeds, uci):
     for name, make in makers.items():
         regret = [
             [np.mean(rewards.max(axis=1) - rewards[np.arange(len(rewards)), own(log)]) for own in learners.values()]
-            for log, rewards in map(make, range(seeds))
+            for log, rewards in map(make, range(first_seed, first_seed + seeds))
         ]
         cells = (f"{np.mean(x):.3f} ± {np.std(x, ddof=1) / np.sqrt(seeds):.3f}" for x in np.transpose(regret))
         print(name, *cells, sep=" | ", flush=True)
@@ -110,6 +111,7 @@ def main(
     uci: Path | None = None,
     draws: int = 200,
     seeds: int = 5,
+    first_seed: int = 10,
     rows: int = 1_000_000,
 ):
     """Args:
@@ -118,6 +120,7 @@ def main(
     uci: A folder of classification sets, as NAME.csv.gz with a column named label.
     draws: Tables of Kang and Schafer's.
     seeds: Logs of each kind, for the regret.
+    first_seed: The seed of the first of those.
     rows: Rows of the log that is timed.
     """
     worker = Path(__file__).with_name("causal_worker.py")
@@ -125,7 +128,7 @@ def main(
         if part == "mean":
             means(ask, draws)
         elif part == "regret":
-            regrets(ask, seeds, uci)
+            regrets(ask, first_seed, seeds, uci)
         else:
             speed(ask, rows)
 

@@ -97,9 +97,11 @@ def make(config: Config, spec: Spec) -> Agent:
             min_leaf=config.min_leaf or max(np.sqrt(rows), _FEWEST_IN_LEAF),
             penalty=(config.pruning + 1e-6) * noise + 1e-12,  # never 0, so that a tie goes to the smaller tree
         )
+        found = search.grow(config.depth, rows * budget[limited])
+        found = search.or_one_action(found) if config.pruning else found
         state = State(*(np.zeros(x.shape, np.float32) for x in init(key)))
         state.preference[:] = fallback
-        _store(search.grow(config.depth, rows * budget[limited]), 0, columns, state)
+        _store(found, 0, columns, state)
         return state._replace(share=state.share / rows)
 
     return Agent(init, scores.keep, act, fit=fit, describe=describe)

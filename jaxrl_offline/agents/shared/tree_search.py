@@ -71,6 +71,30 @@ class Search:
             return Leaf(left.action, left.weight + right.weight)
         return Node(column, split, left, right)
 
+    def or_one_action(self, tree: Node | Leaf) -> Node | Leaf:
+        """Gives all rows an action that is clearly best on average, unless the tree gains more than noise would.
+
+        The best of n splits of pure noise gains up to sqrt(2 log n) standard errors (Donoho and Johnstone 1994).
+        """
+        best = self._leaf(self.totals.sum(axis=0), 0)
+        errors = np.sqrt(2 * np.log(sum(len(own.goes_right) for own in self.columns) + 1))
+
+        def is_clear(gain: np.ndarray) -> bool:
+            return bool(gain.sum() > errors * np.sqrt(len(gain) * gain.var()))
+
+        others = [Leaf(action, 0) for action in (*self.free, *self.limited) if action != best.action]
+        is_best = all(is_clear(self._gain(best, other)) for other in others)
+        return best if is_best and not is_clear(self._gain(tree, best)) else tree
+
+    def _gain(self, tree: Node | Leaf, other: Leaf) -> np.ndarray:
+        """Returns each row's score under a tree, less that under one action."""
+        if isinstance(tree, Leaf):
+            return self.totals[:, 1 + tree.action] - self.totals[:, 1 + other.action]
+        own = self.columns[tree.column]
+        return np.where(
+            own.goes_right[tree.split, own.bin], self._gain(tree.right, other), self._gain(tree.left, other)
+        )
+
     def _of_rows(self, rows: np.ndarray) -> "Search":
         columns = [own._replace(bin=own.bin[rows]) for own in self.columns]
         return dataclasses.replace(self, columns=columns, totals=self.totals[rows])
@@ -87,7 +111,7 @@ class Search:
         left, right = (self._leaf(side[split], option) for side, option in zip(sides, options, strict=True))
         return Node(column, int(split), left, right) if split else left
 
-    def _leaf(self, totals: np.ndarray, option: np.integer) -> Leaf:
+    def _leaf(self, totals: np.ndarray, option: int | np.integer) -> Leaf:
         action = self.limited[option - 1] if option else self.free[totals[1 + self.free].argmax()]
         return Leaf(int(action), float(totals[0]))
 
