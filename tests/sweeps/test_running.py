@@ -18,7 +18,7 @@ from jaxrl_offline.sweeps import Search
 
 
 def test_a_sweep_becomes_a_frame(fields, tmp_path):
-    runs = sweep(
+    runs = sweeps.sweep(
         fragile_agent, fields, tmp_path, search=Search({"growth": [0.5, 0.9], "reward_shift": [0, -1]}), steps=2
     )
     for frame in jo.results_frame(runs), jo.results_frame(tmp_path):

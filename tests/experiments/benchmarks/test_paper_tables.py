@@ -101,7 +101,8 @@ def test_ogbenchs_score_is_the_mean_of_its_last_three_evaluations(cli, tmp_path)
     write_runs(tmp_path, [90.0], env=preset.env, steps=1_000_000, rows=1_000_000, options={"standardize": False})
     file = tmp_path / "seed-0/config.json"
     run = json.loads(file.read_text())
-    run |= {"agent": "bc", "config": preset.config, "data": run["data"] | {"source": preset.env}}
+    config = vars(registry.BUILT_IN["bc"].Config(**preset.config))
+    run |= {"agent": "bc", "config": config, "data": run["data"] | {"source": preset.env}}
     file.write_text(json.dumps(run))
 
     def shown_with(scores):
