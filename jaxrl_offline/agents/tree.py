@@ -1,6 +1,7 @@
 """A policy tree (Athey and Wager 2021; Zhou, Athey and Wager 2023): the splits with the best doubly robust score."""
 
 import itertools
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from flax import struct
 from jax import Array
 
 from jaxrl_offline.agents.interface import Agent, Spec
-from jaxrl_offline.agents.shared import scores
+from jaxrl_offline.agents.shared import scores, tree_search
 from jaxrl_offline.agents.shared.scores import Scores
 from jaxrl_offline.agents.shared.tree_search import Leaf, Node, Search, Splits
 from jaxrl_offline.data.columns.schema import Column
@@ -19,6 +20,8 @@ from jaxrl_offline.nn.masks import features_of
 from jaxrl_offline.settings import static
 
 __all__ = ["Config", "make"]
+
+_log = logging.getLogger(__name__)
 
 _MOST_COLUMNS = 1000  # the search takes every pair
 _LEVELS_IN_ANY_SET = 7
@@ -99,6 +102,9 @@ def make(config: Config, spec: Spec) -> Agent:
         )
         found = search.grow(config.depth, rows * budget[limited])
         found = search.or_one_action(found) if config.pruning else found
+        for action in set(limited) - {leaf.action for leaf in tree_search.leaves(found)}:
+            if value[:, action].sum() > value[:, search.free].sum(axis=0).max():
+                _log.warning(f"{given.actions[action]} gains on average, but no split fits it into its --budget.")
         state = State(*(np.zeros(x.shape, np.float32) for x in init(key)))
         state.preference[:] = fallback
         _store(found, 0, columns, state)
@@ -195,7 +201,7 @@ def describe(state: State, columns: Sequence[Column], actions: Sequence[str]) ->
         if column.has_gaps and (column, 0) in used:
             lines.append(f"A missing {column.name} counts as {column.fill:.7g}.")
         if left := [level for i, level in enumerate(column.levels or ()) if (column, i) not in used]:
-            lines.append(f"A new {column.name} counts as {left[0] or 'empty'}.")
+            lines.append(f"A new {column.name} is treated like {left[0] or 'empty'}.")
     return lines
 
 

@@ -21,6 +21,7 @@ _MIN_INFORMATIVE_REWARDS = 100
 _MIN_GROUP_SIZE = 50
 _MIN_EVEN_SIZE = 30
 _MIN_EVENTS = 15
+_MIN_AMOUNTS = 50  # rare amounts, such as purchases, are skewed themselves
 _MIN_CLUSTERS = 10
 _ERRORS = 3
 
@@ -80,7 +81,12 @@ def of_group(
     warnings = [f"among the rows {group}, {text}" for text in found.warnings if text not in general]
     if general:
         warnings.append(f"about {found.unsupported_mass:.0%} of the population is unlike any row {group}")
-    if warning := _few_differ(outcome[weights > 0], _MIN_EVENTS, f"rows {group} have an outcome"):
+    seen = outcome[weights > 0]
+    if warning := _few_differ(
+        seen,
+        _MIN_EVENTS if np.isin(seen, [seen.min(), seen.max()]).all() else _MIN_AMOUNTS,
+        f"rows {group} have an outcome",
+    ):
         warnings.append(f"{warning} for an interval")
     return dataclasses.replace(found, warnings=tuple(warnings))
 

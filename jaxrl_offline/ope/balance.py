@@ -15,6 +15,8 @@ from scipy import special
 
 from jaxrl_offline.data.columns.context import Context
 from jaxrl_offline.estimators import clusters
+from jaxrl_offline.estimators.diagnostics import Diagnostics
+from jaxrl_offline.ope.overlap import Gap, Overlap, widest_gap
 
 MAX_DIFFERENCE = 0.05
 """A smaller standardised difference passes, however significant it is."""
@@ -43,24 +45,44 @@ class Balance:
     worst: tuple[Imbalance, ...]
     """The most unbalanced terms. Those that fail come first, and then the rest by their p-values."""
     terms: int
+    gap: Gap | None = None
 
     @property
     def failed(self) -> list[str]:
-        return [imbalance.term for imbalance in self.worst if imbalance.fails]
+        return [imbalance.term for imbalance in self.worst if imbalance.fails] + ([self.gap.where] if self.gap else [])
+
+    def added_to(self, checked: Diagnostics, cause: str, subject: str = "") -> Diagnostics:
+        """Returns the diagnostics with a failure, if there is one, and its likely `cause`."""
+        if not self.failed:
+            return checked
+        unsupported = max(checked.unsupported_mass, self.gap.share if self.gap else 0)
+        checked = dataclasses.replace(checked, unsupported_mass=unsupported)
+        return checked.with_warnings(f"{subject}{self.complaint()}: {cause}")
 
     def complaint(self) -> str:
+        if self.gap:
+            return f"no row stands for the {self.gap.share:.0%} of the population {self.gap.where}"
         worst = self.worst[0]
         return f"weighting leaves {worst.term} unbalanced, by {worst.difference:.2f} standard deviations"
 
 
 def check(
-    weights: np.ndarray, context: Any, cluster: Any = None, expected: Any = 1.0, max_rows: int = 200_000
+    weights: np.ndarray,
+    context: Any,
+    cluster: Any = None,
+    expected: Any = 1.0,
+    max_rows: int = 200_000,
+    overlap: Overlap | None = None,
 ) -> Balance:
-    """Tests whether `weights`, (rows,) or (rows, sets) for several at once, average `expected` in every context."""
+    """Tests whether `weights`, (rows,) or (rows, sets) for several at once, average `expected` in every context.
+
+    With an `overlap`, it also looks for a range in which no row has any weight.
+    """
     rows = len(weights)
     context = Context.of(context, rows)
     excess = (weights - expected).reshape(rows, -1)
     code = clusters.codes(cluster, rows)
+    kept: Any = slice(None)
     if rows > max_rows:
         kept = np.sort(np.random.default_rng(0).choice(rows, max_rows, replace=False))
         context = context.take(kept)
@@ -72,7 +94,11 @@ def check(
     tried = len(tests) * excess.shape[1]
     found = [Imbalance(name, difference, min(1.0, tried * chance)) for name, difference, chance in tests]
     found.sort(key=lambda imbalance: (not imbalance.fails, imbalance.p_value, -imbalance.difference))
-    return Balance(tuple(found[:_KEPT]), len(tests))
+    gap = None
+    if overlap:
+        overlap = Overlap(overlap.usual[kept], overlap.fitted[kept])
+        gap = widest_gap(weights[kept] > 0, overlap, np.broadcast_to(expected, rows)[kept], context, code)
+    return Balance(tuple(found[:_KEPT]), len(tests), gap)
 
 
 def terms_of(context: Context) -> Iterator[tuple[str, np.ndarray]]:

@@ -11,6 +11,7 @@ from jaxrl_offline.data.clusters import could_be_people, fixed_columns
 from jaxrl_offline.data.columns.context import is_id_name, level_codes
 
 _MIN_IDS = 20
+_MIN_LABELS_PER_ACTION = 3
 _MIN_ROWS_PER_ID = 1.1
 _SAME_ACTION = 0.95
 _DEPENDENCE_P = 0.01
@@ -56,7 +57,11 @@ def find_repeated_id(
     found = []
     for name, code in codes_of.items():
         ids = int(code.max()) + 1
-        if ids < _MIN_IDS or len(code) < _MIN_ROWS_PER_ID * ids:
+        if len(code) < _MIN_ROWS_PER_ID * ids:
+            continue
+        if ids < _MIN_IDS:
+            if action is not None and _were_assigned(code, np.asarray(action)):
+                found.append(RepeatedId(name, ids, len(code) / ids, _respond_alike(reward, code, action)))
             continue
         settles = action is not None and _fixes_the_action(code[:_ROWS_PROBED], np.asarray(action)[:_ROWS_PROBED])
         if settles or is_id_name(name) or _has_features(name, probes):
@@ -64,6 +69,14 @@ def find_repeated_id(
             dependent = (settles or name not in modelled) and is_alike
             found.append(RepeatedId(name, ids, len(code) / ids, dependent))
     return max(found, key=lambda column: (column.dependent, is_id_name(column.name), column.rows_per_id), default=None)
+
+
+def _were_assigned(code: np.ndarray, action: np.ndarray) -> bool:
+    """Whether each of a few labels got one action, and each action several labels, as schools do in a trial."""
+    of_label = np.zeros(code.max() + 1, action.dtype)
+    of_label[code] = action
+    labels = np.unique(of_label, return_counts=True)[1]
+    return len(labels) > 1 and labels.min() >= _MIN_LABELS_PER_ACTION and np.array_equal(of_label[code], action)
 
 
 def _has_features(name: str, probes: Mapping[str, np.ndarray]) -> bool:

@@ -125,6 +125,7 @@ QUICK = FAST | {"target_rate": 0.05}
         ("brac", QUICK | {"divergence": "js", "estimator": "dual", "alpha": 0.3}),
     ],
 )
+@pytest.mark.slow_except("cql-config0")
 def test_agents_find_the_delayed_reward_and_respect_masks(two_doors, tmp_path, agent, config):
     jo.train(agent, two_doors, tmp_path, config, steps=1000)
     policy, states = jo.load_policy(tmp_path), [[0.0], [1.0]]
@@ -134,6 +135,7 @@ def test_agents_find_the_delayed_reward_and_respect_masks(two_doors, tmp_path, a
     assert (chances[:, 1] == 0).all() and chances.sum(axis=1) == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_the_support_penalty_holds_in_states_that_lack_the_commonest_action(tmp_path):
     state = np.tile(np.arange(60), 4)
     action = np.where(state % 3, 0, 1 + state % 20)
@@ -143,6 +145,7 @@ def test_the_support_penalty_holds_in_states_that_lack_the_commonest_action(tmp_
     assert np.mean(jo.load_policy(tmp_path)(state) == action) > 0.9
 
 
+@pytest.mark.slow
 def test_brac_with_kl_reaches_its_closed_form(tmp_path):
     action = np.repeat([0, 1, 2], [600, 300, 100])
     data = jo.Dataset.from_arrays(np.zeros(1000), action, 1.0 * action, np.ones(1000))

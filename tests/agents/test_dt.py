@@ -68,6 +68,7 @@ def test_decision_transformer_learns_and_acts():
         held = jax.jit(memory.observe)(state, held, batch.action[t], batch.reward[t])
 
 
+@pytest.mark.slow
 def test_dt_sees_a_score_on_the_last_row(tmp_path):
     action = np.repeat(np.random.default_rng(0).choice([-0.8, 0.8], 200), 5)
     step = np.arange(1000) % 5

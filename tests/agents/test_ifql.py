@@ -34,6 +34,7 @@ def test_ifql():
     np.testing.assert_allclose(jax.jit(agent.act)(key, state, s[None])[0], best, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_chunks_filler_is_not_imitated(tmp_path):
     rng = np.random.default_rng(0)
     data = jo.Dataset.from_arrays(np.zeros(2000), np.full((2000, 1), 0.5), np.ones(2000), rng.random(2000) < 0.2)

@@ -32,6 +32,7 @@ SHORT_RUNS = {
 
 
 @pytest.mark.parametrize("agent", SHORT_RUNS, ids=lambda name: Path(name).stem)
+@pytest.mark.slow_except("td3bc")
 def test_agents_far_exceed_uniform_pendulum_data(agent, pendulum, tmp_path):
     steps = {"awac": 10_000, "iql": 20_000, "mopo": 3000, "fql": 3000}.get(agent, 5000)
     [run] = jo.train(agent, pendulum, tmp_path, SHORT_RUNS[agent], env="Pendulum-v1", steps=steps, eval_episodes=20)
@@ -47,6 +48,7 @@ def narrow():
     return jo.Dataset.from_arrays(state, action, 1 + state + action, np.ones(1000), action_space=jo.data.Box.of(-1, 1))
 
 
+@pytest.mark.slow
 def test_an_ensemble_is_right_and_sure_on_the_data_and_unsure_off_it(narrow, tmp_path):
     jo.train("ensemble", narrow, tmp_path, {"hidden": (32, 32), "critics": 5, "critic_lr": 3e-3}, steps=1500)
     policy, rows = jo.load_policy(tmp_path), narrow.transitions
@@ -57,6 +59,7 @@ def test_an_ensemble_is_right_and_sure_on_the_data_and_unsure_off_it(narrow, tmp
 
 
 @pytest.mark.parametrize("penalty", ["c0", "c1"])
+@pytest.mark.slow
 def test_cql_values_fall_as_its_weight_rises(narrow, tmp_path, penalty):
     states, values = narrow.transitions.observation, []
     for weight in 0.0, 0.3, 3.0:

@@ -51,6 +51,7 @@ def test_rollouts_learn_where_episodes_end_and_begin_again_there():
     np.testing.assert_allclose(steps.reward, -1)
 
 
+@pytest.mark.slow
 def test_a_sweep_fits_once_and_its_runs_resume_without_the_file(cli, data_file, tmp_path, monkeypatch):
     fits = []
     monkeypatch.setattr(dynamics.storage, "fit", lambda *a, **k: fits.append(1) or fitting.fit(*a, **k))

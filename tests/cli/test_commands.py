@@ -98,6 +98,7 @@ assert not jax._src.xla_bridge.backends_are_initialized()
     subprocess.run([sys.executable, "-c", program], check=True, stdout=subprocess.DEVNULL)
 
 
+@pytest.mark.slow
 def test_the_command_keeps_what_it_compiles_unless_told_not_to(data_file, tmp_path):
     variables = {name: value for name, value in os.environ.items() if not name.startswith("JAX_COMPILATION")}
     variables["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"

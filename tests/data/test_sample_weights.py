@@ -22,6 +22,7 @@ def sample(seed=0, lift=0.0, rows=40_000):
     return log.assign(w=np.where(reward, 1, 10))[(reward == 1) | (rng.random(rows) < 0.1)]
 
 
+@pytest.mark.slow
 def test_the_intervals_cover_the_whole_logs_values():
     hits = []
     for seed in range(60):
@@ -34,6 +35,7 @@ def test_the_intervals_cover_the_whole_logs_values():
 
 
 @pytest.mark.parametrize("lift, verdict", [(0, "undecided"), (0.05, "better")])
+@pytest.mark.slow_except("0.05-better")
 def test_the_commands_judge_the_whole_log(cli, tmp_path, lift, verdict):
     sample(lift=lift, rows=80_000).to_csv(tmp_path / "log.csv", index=False)
     judged = tmp_path / "log.csv", "--candidates", "rule", "--weight", "w"

@@ -94,6 +94,7 @@ def test_no_member_trains_on_the_clusters_that_it_holds_out(log):
         assert not trained & held and len(trained | held) == 7
 
 
+@pytest.mark.slow
 def test_pure_noise_stops_the_fit_early():
     rng = np.random.default_rng(0)
     noise = jo.Dataset.from_arrays(*rng.normal(size=(3, 90)), np.arange(90) % 3 == 2)
@@ -127,6 +128,7 @@ def test_rollouts_give_the_closed_form_however_a_policy_is_written(log, model_fi
     assert (ranking.verdict.outcome, ranking.verdict.candidate) in [("better", "traced"), ("better", "numpy")]
 
 
+@pytest.mark.slow
 def test_a_log_that_never_varies_its_action_cannot_vouch_for_another():
     data = simulate(lambda state, rng: 0.3 + state[:, 1:], 2000)
     policies = {"same": lambda x: 0.3 + x[:, 1:], "other": lambda x: 0.8 - x[:, 1:]}

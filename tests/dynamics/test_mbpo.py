@@ -67,6 +67,7 @@ def drift():
     return jo.Dataset.from_arrays(observation, action, reward, np.zeros(40_000), None, following)
 
 
+@pytest.mark.slow
 def test_a_fit_stops_when_it_stalls_and_puts_its_best_members_first(drift, tmp_path):
     model = mbpo_fitting.load_or_fit(tmp_path / "model.npz", drift, untrained(members=7), 10**7, 0, False)
     stored = np.load(tmp_path / "model.npz")
@@ -75,6 +76,7 @@ def test_a_fit_stops_when_it_stalls_and_puts_its_best_members_first(drift, tmp_p
     np.testing.assert_array_equal(model.params["members"]["bias_out"], best_first)
 
 
+@pytest.mark.slow
 def test_a_long_fit_finds_the_noise_in_the_datas_units_and_rollouts_draw_it(drift, tmp_path, monkeypatch):
     # The source stops on the error of the means, which here is before the variances have settled.
     monkeypatch.setattr(mbpo_fitting, "_IMPROVEMENT", -1.0)
@@ -120,6 +122,7 @@ def test_the_rules_end_episodes_where_the_simulators_do(body):
 
 
 @pytest.mark.parametrize("agent", ["mopo", "mobile", "combo"])
+@pytest.mark.slow_except("mobile")
 def test_a_preset_trains_with_this_model_and_refuses_a_wrong_rule(cli, shared, agent, tmp_path):
     command = "train", agent, "--preset", "hopper-medium-v2", "--data", shared / "data/d4rl/hopper-medium-v2.hdf5"
     command += "--hidden", 4, "--batch-size", 8, "--model-steps", 30, "--steps", 3, "--env", "none", "--out", tmp_path

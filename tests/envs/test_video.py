@@ -4,9 +4,12 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 import jaxrl_offline as jo
 
 
+@pytest.mark.slow
 def test_a_video_needs_no_display(data_file, tmp_path):
     import imageio_ffmpeg
 

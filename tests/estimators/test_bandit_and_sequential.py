@@ -30,6 +30,7 @@ def expect(value, expected, tolerance, label):
 @pytest.mark.quick_compilation
 @pytest.mark.exact_matmul
 @pytest.mark.parametrize("double", [False, True])
+@pytest.mark.slow_except("False")
 def test_bandit_reference_values(shared, double):
     with jax.enable_x64(double):
         for case, log in reference_cases(shared, "bandit", bandit.Log):
@@ -42,6 +43,7 @@ def test_bandit_reference_values(shared, double):
 @pytest.mark.quick_compilation
 @pytest.mark.exact_matmul
 @pytest.mark.parametrize("double", [False, True])
+@pytest.mark.slow_except("False")
 def test_sequential_reference_values(shared, double):
     with jax.enable_x64(double):
         for case, log in reference_cases(shared, "sequential", sequential.Log):

@@ -59,6 +59,7 @@ def test_a_file_needs_its_task_and_refuses_another_world(log, cli):
     assert "another world" in cli.error("data", "inspect", log, "--ogbench-task", TASK.replace("medium", "large"))
 
 
+@pytest.mark.slow
 def test_a_sparse_task_pays_minus_one_for_any_unsolved_step(tmp_path):
     jo.generate("puzzle-3x3-play", tmp_path / "log.npz", rows=2)
     names = "puzzle-3x3-play-singletask-task1-v0", "puzzle-3x3-play-sparse-singletask-task1-v0"
@@ -83,6 +84,7 @@ def test_starts_follow_the_seed_and_leave_numpys_generator_alone():
     np.testing.assert_equal(np.random.get_state()[1:3], before)
 
 
+@pytest.mark.slow
 def test_the_table_has_a_row_for_each_task_of_a_log(log, cli, tmp_path):
     flags = "--agents", "bc", "--data-dir", log.parent, "--out", tmp_path
     short = "--steps", 2, "--seeds", 0, "--eval-episodes", 1
@@ -100,6 +102,7 @@ def wandering(tmp_path_factory):
     return jo.load_dataset(file, ogbench_task=TASK)
 
 
+@pytest.mark.slow
 def test_the_generated_log_wanders_over_the_maze(wandering):
     rows = wandering.transitions
     moves = rows.next_observation - rows.observation
@@ -107,6 +110,7 @@ def test_the_generated_log_wanders_over_the_maze(wandering):
     assert len(np.unique(np.round(rows.observation[:6000] / 4), axis=0)) > 20
 
 
+@pytest.mark.slow
 def test_fql_can_cross_the_maze_where_cloning_cannot(wandering, tmp_path):
     """So short a run of fql solves the maze about half the time, so two or more of eight do with a chance of 96%."""
     small = {"hidden": (64, 64), "actor_lr": 1e-3}

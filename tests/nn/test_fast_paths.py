@@ -84,6 +84,7 @@ def test_a_bfloat16_product_rounds_its_factors_and_nothing_else(in_float32, monk
     assert_close(found, (x @ kernel, slope @ kernel.T, x.T @ slope), rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_bfloat16_run_follows_the_exact_one_and_is_kept_apart_from_it(cli, data_file, tmp_path):
     command = "train", "cql", "--data", data_file, "--hidden", 16, 16, "--steps", 20, "--seeds", 0, 1, "--stack", 2
     cli(*command, "--out", tmp_path / "exact")

@@ -72,6 +72,7 @@ def test_an_estimate_averages_over_the_noise():
     assert ranked.estimate.value == pytest.approx(1 / 3, abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_model_rolls_out_a_memory():
     """The first reward is 3, and each later one is the action, here a tenth of the rewards so far."""
     action = np.random.default_rng(0).uniform(-1, 1, 1500)

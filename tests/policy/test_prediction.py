@@ -107,6 +107,7 @@ def test_a_released_run_predicts_by_position(cli, tmp_path):
     np.testing.assert_allclose(pd.read_csv(tmp_path / "out.csv")[["action"]], expected["actions"], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_log_in_another_order_is_judged_by_name_with_no_flags(run, cli, tmp_path):
     log = patients(3000, 3)
     truth = np.mean(jo.load_policy(run)(log) == best_drug(log))
@@ -187,6 +188,7 @@ assert "ward=icu" in session.get_modelmeta().custom_metadata_map["schema"] and "
 """
 
 
+@pytest.mark.slow
 def test_onnx_gives_every_agents_actions_without_jax(run, tmp_path):
     pytest.importorskip("onnxruntime")
     stored = [x for x in sorted(STORED.glob("run-v1/*")) if x.name != "bear"]

@@ -21,6 +21,7 @@ def trained(agent, data, out, steps=20, config=None, **options):
 
 # combo and mobile are stored as mopo is.
 @pytest.mark.parametrize("agent", [name for name in registry.FOR_EPISODES if name not in ("combo", "mobile")])
+@pytest.mark.slow_except("cql", "bc", "td3bc")
 def test_a_stored_policy_acts_as_it_did_in_training(agent, fields, tmp_path):
     fields["actions"][::2] = np.sign(fields["actions"][::2]) * 2  # on the bounds
     fields["observations"][:, 1] = fields["next_observations"][:, 1] = 7.0  # a constant feature

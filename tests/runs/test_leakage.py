@@ -119,6 +119,7 @@ def test_people_who_stay_throughout_do_not_pass_for_the_latest_episodes():
 
 
 @given(st.integers(0, 3), st.floats(0.5, 3), st.integers(0, 100))
+@pytest.mark.slow
 def test_rounded_rows_in_other_units_are_known(run, digits, unit, seed):
     def rewritten(log):
         return log.assign(**(log.filter(like="obs_").round(digits) * unit), reward=log.reward.round())

@@ -75,6 +75,7 @@ def wait_for_rows(process, run, count):
 
 @pytest.mark.exact_matmul
 @on_cpu_only
+@pytest.mark.slow
 def test_killed_and_interrupted_runs_end_bit_identical(cli, data_file, tmp_path):
     command = ["train", "awr", "--data", data_file, "--hidden", 8, "--seeds", 0, 1, "--steps", 6000]
     command += ["--log-every", 30, "--checkpoint-every", 70, "--out"]
@@ -92,6 +93,7 @@ def test_killed_and_interrupted_runs_end_bit_identical(cli, data_file, tmp_path)
 @pytest.mark.exact_matmul
 @on_cpu_only
 @pytest.mark.parametrize("stacked", [1, 2])
+@pytest.mark.slow_except("1")
 def test_a_full_disk_at_any_write_loses_nothing(cli, data_file, tmp_path, monkeypatch, stacked):
     command = ["train", FRAGILE, "--data", data_file, "--seeds", 0, 1, "--stack", stacked, "--steps", 100]
     command += ["--log-every", 15, "--checkpoint-every", 50, "--out"]

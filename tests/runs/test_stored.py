@@ -48,6 +48,7 @@ def test_a_stored_policy_acts_as_it_did(path):
 
 
 @pytest.mark.parametrize("stored", RESUMABLE, ids=name_of)
+@pytest.mark.slow_except("resumable-v1/cql", "resumable-v1/awr", "resumable-v2/mopo")
 def test_a_stored_run_trains_on_as_it_would_have(stored, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(stored.parent, tmp_path / "stored"))
     [run] = Path(stored.name).glob("seed-*")

@@ -72,6 +72,7 @@ def test_a_sweep_compiles_once_and_its_runs_match_the_same_runs_alone(fields, tm
 
 
 @pytest.mark.exact_matmul
+@pytest.mark.slow
 def test_any_number_of_runs_is_sharded_over_several_devices(cli, data_file, tmp_path):
     command = "sweep", "awr", "--data", data_file, "--hidden", 8, "--iteration-steps", 7, "--log-every", 5
     command += "--grid", "temperature=0.1,0.2,0.5,1,2,5,10"
@@ -128,6 +129,7 @@ def test_a_run_that_another_process_holds_is_left_alone(cli, sweep):
 
 
 @pytest.mark.exact_matmul
+@pytest.mark.slow
 def test_two_processes_share_one_sweep(cli, sweep):
     command = *sweep, "--seeds", *range(12), "--steps", 300, "--log-every", 10
     for process in [in_new_process(*command) for _ in range(2)]:

@@ -73,6 +73,7 @@ def test_an_agents_callbacks_still_run():
         ("fql", {"chunk": 2}, 1),
     ],
 )
+@pytest.mark.slow_except("td3bc-changes1-2")
 def test_the_accelerators_loop_takes_the_cpus_steps_with_no_implicit_transfer(name, changes, runs, fields, monkeypatch):
     definition = registry.find(name)
     problem = Problem.create(jo.load_dataset(fields), Options(steps=20))
@@ -97,6 +98,7 @@ def test_scans_begin_only_where_a_cycle_does():
     assert [loop.fitting_steps(*x) for x in [(0, 30), (5, 30), (5, 2), (8, 7)]] == [24, 3, 2, 7]
 
 
+@pytest.mark.slow
 def test_training_goes_on_while_a_stack_is_scored_and_each_score_is_the_policys_own(fields, tmp_path, monkeypatch):
     reached_the_end = threading.Event()
     advance, score = Loop.advance, scoring.Scorer.__call__

@@ -120,6 +120,7 @@ def test_a_simulator_that_does_not_repeat_loses_no_row_and_says_so(fields, tmp_p
     assert np.flatnonzero(after["online/rows/ended"]).tolist() == [3, 10, 17]
 
 
+@pytest.mark.slow
 def test_a_chunks_memory_is_resumed_and_the_run_can_be_repeated(cli, data_file, tmp_path):
     command = "train", "fql", "--data", data_file, "--env", "Pendulum-v1", "--hidden", 4, "--chunk", 3, "--steps", 0
     command += "--batch-size", 4, "--eval-episodes", 1, "--out", tmp_path / "parts", "--online-steps"

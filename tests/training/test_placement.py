@@ -46,6 +46,7 @@ def test_stacks_fit_in_memory_and_are_as_few_as_can_be(runs, devices, fitting):
     assert width <= fitting * len(used) and -(-runs // width) == -(-runs // (fitting * len(used)))
 
 
+@pytest.mark.slow
 def test_the_memory_bound_covers_what_xla_allocates(fields):
     problem, config = Problem.create(jo.load_dataset(fields), Options()), awac.Config(hidden=(64, 64))
     loop, configs, seeds = Loop(awac.make, problem.spec), stack([config] * 4), np.arange(4, dtype=np.uint32)
@@ -59,6 +60,7 @@ def test_the_memory_bound_covers_what_xla_allocates(fields):
     )
 
 
+@pytest.mark.slow
 def test_a_transformer_is_planned_by_what_it_holds_at_once(fields):
     problem, config = Problem.create(jo.load_dataset(fields), Options()), dt.Config()
     agent = dt.make(config, problem.spec)

@@ -48,6 +48,7 @@ def test_a_tree_is_a_run_like_any_other(train, cli):
     assert cli("export", "run", "--out", "tree.jax").out
 
 
+@pytest.mark.slow
 def test_a_tree_has_an_onnx_form(train, cli):
     onnxruntime = pytest.importorskip("onnxruntime")
     train(campaign()[0])
@@ -57,6 +58,7 @@ def test_a_tree_has_an_onnx_form(train, cli):
 
 
 @pytest.mark.parametrize("agent", ["tree", "drlearner"])
+@pytest.mark.slow_except("tree")
 def test_no_gain_is_claimed_where_there_is_none(train, cli, agent):
     train(campaign(lift=0)[0], "--holdout", 0.5, agent=agent)
     assert cli.json("ope", "policy", "run")["verdict"] == "undecided"
@@ -64,6 +66,7 @@ def test_no_gain_is_claimed_where_there_is_none(train, cli, agent):
 
 @pytest.mark.parametrize("agent", ["tree", "drlearner"])
 @pytest.mark.parametrize("limit", [{"cost": {"call": 2}}, {"budget": "call=18%"}], ids=["cost", "budget"])
+@pytest.mark.slow_except("cost-tree", "budget-tree", "budget-drlearner")
 def test_a_cost_or_a_budget_leaves_those_who_gain_most(tmp_path, agent, limit):
     table, effect = campaign()
     data = jo.load_dataset(table, observation_columns=["age", "town"], reward_column="visit")
@@ -87,6 +90,10 @@ def test_a_run_is_judged_net_of_its_costs_and_in_its_own_direction(train, cli):
     details = found["verdict_details"]
     assert (found["verdict"], details["measure"]) == ("better", "mean visit plus costs")
     assert details["gain"]["low"] < -np.mean(effect == 3) < details["gain"]["high"]
+    restated = cli.json("ope", "policy", "run", "--baseline", "wait", "--cost", "Call=1.5")
+    assert (
+        restated["verdict_details"] == details and "In every value, Call costs 1.5, Wait costs -0.5." in found["notes"]
+    )
     assert "cannot say that less" in cli.error("data", "convert", "log.csv", "x.hdf5", *COLUMNS, "--less-is-better")
 
 

@@ -40,6 +40,7 @@ def entries(fields, tmp_path):
     return [scoring.Entry(Path(run.path), jo.load_policy(run.path), 0)]
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_replaced_and_a_changed_simulator_is_the_users(scorer, entries, monkeypatch):
     in_process = []
     scores = scoring.scores
@@ -74,6 +75,7 @@ def is_worker(process):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It finds the workers in /proc")
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=lambda stop: stop.name)
+@pytest.mark.slow_except("SIGKILL")
 def test_workers_miss_ctrl_c_and_end_with_their_trainer(data_file, tmp_path, stop):
     (tmp_path / "script.py").write_text(SCRIPT)
     command = [sys.executable, tmp_path / "script.py", "train", "bc", "--data", data_file, "--out", tmp_path / "out"]

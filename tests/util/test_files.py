@@ -1,5 +1,6 @@
 """Files and the compilation cache survive two writers and damage."""
 
+import pytest
 from processes import run_program
 
 from jaxrl_offline._util import files
@@ -13,6 +14,7 @@ def test_two_writers_of_one_file_leave_one_whole(tmp_path):
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"long and first"]
 
 
+@pytest.mark.slow
 def test_the_compilation_cache_heals(table_run):
     def entries():
         done = run_program("predict", table_run, "log.csv", "--out", "advice.csv", "--overwrite", **everything)

@@ -78,7 +78,9 @@ def regression(
 
     It learns only from the rows that the mask `learned` picks.
     """
-    design = Design(Context.of(context, len(outcome)), action, actions, with_ranks=model == "auto")
+    design = Design(
+        Context.of(context, len(outcome)), action, actions, with_ranks=model == "auto", with_products=model == "auto"
+    )
     predicted = splits = list(_splits(fold, _MAX_TRAINING_ROWS, seed))
     if learned is not None:
         splits = [_Split(*(x[learned[x]] if learned[x].any() else x for x in split)) for split in predicted]

@@ -14,6 +14,9 @@ from jaxrl_offline.estimators.regression.additive import Block
 MAX_NUMBERS = 2_000
 _MAX_COEFFICIENTS = 2_000_000
 _MAX_Z_SCORE = 8
+_MAX_FACTORS = 12
+_MAX_IN_PRODUCT = 3
+_MAX_ROWS_FOR_PRODUCTS = 50_000  # with more, trees learn the curves themselves
 _ROWS_RANKED = 20_000
 _FEW_VALUES = 10
 _MAX_SKEWNESS = 0.5
@@ -24,7 +27,12 @@ class Design:
     """The context and the action as each kind of model takes them."""
 
     def __init__(
-        self, context: Context, action: np.ndarray | None = None, actions: int | None = None, with_ranks: bool = False
+        self,
+        context: Context,
+        action: np.ndarray | None = None,
+        actions: int | None = None,
+        with_ranks: bool = False,
+        with_products: bool = False,
     ) -> None:
         if len(context.numbers) > MAX_NUMBERS:
             raise InputError(f"{len(context.numbers):,} numeric context columns exceed the limit of {MAX_NUMBERS:,}")
@@ -35,7 +43,13 @@ class Design:
         self.standard = np.empty((context.rows, len(context.numbers)), np.float32)
         for i, column in enumerate(context.numbers.values()):
             self.standard[:, i] = (column - column.mean(dtype=np.float64)) / (column.std(dtype=np.float64) or 1)
-        ranks = [x for x in map(_normal_scores, self.standard.T) if x is not None] if with_ranks else []
+        normal = [_normal_scores(x) if with_ranks else None for x in self.standard.T]
+        ranks = [x for x in normal if x is not None]
+        self.factors = None
+        if with_products and 0 < len(normal) <= _MAX_FACTORS and context.rows <= _MAX_ROWS_FOR_PRODUCTS:
+            self.factors = np.column_stack(
+                [x if own is None else own for x, own in zip(self.standard.T, normal, strict=True)]
+            )
         self.linear = np.column_stack([self.standard, *ranks]) if ranks else self.standard
 
     def logged(self, rows: np.ndarray) -> np.ndarray | None:
@@ -58,6 +72,10 @@ class Design:
             own = [Block(curve[:, :1] * numbers, everyone, 1), *(Block(curve[:, :1], *level) for level in levels)]
             numbers = np.hstack([numbers, curve])  # one block, since the logged action may follow the numbers closely
         shared = [Block(numbers, everyone, 1), *(Block(ones, *level) for level in levels)]
+        if self.factors is not None:
+            factors = self.factors[rows].clip(-_MAX_IN_PRODUCT, _MAX_IN_PRODUCT).astype(np.float64)
+            one, other = np.triu_indices(factors.shape[1])
+            shared.append(Block(factors[:, one] * factors[:, other] - (one == other), everyone, 1))
         return [block for block in shared + own if block.shape[1]] or [Block(ones, everyone, 1)]
 
     def _curve(self, action: np.ndarray) -> np.ndarray:

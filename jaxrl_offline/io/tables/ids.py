@@ -14,6 +14,7 @@ from jaxrl_offline.io.tables.cells import UserTable
 from jaxrl_offline.io.tables.numbers import matches
 
 _ROWS_PROBED = 100_000
+_FEW_FRACTIONS = 10  # fewer are rates or prices, which tell nobody apart
 # As pandas and NumPy write whole floats. 1.000 is left alone, since it may be a thousand.
 _FLOAT = re.compile(r"\d+[.,](0{1,2}|0{4,}|\d{18}e\+\d\d)")
 _ROUNDED = re.compile(r"^\d[.,]\d{1,5}[eE]\+(1[1-9]|[2-9]\d)$")
@@ -45,7 +46,8 @@ def possible_ids(table: UserTable, names: Iterable[str], fractions: bool = False
             probe = table.column(name)[:_ROWS_PROBED].cast(pa.string())
             has_fractions = pc.any(pc.match_substring_regex(probe, r"^\s*[-+]?\d*[.,]\d*[1-9]\d*\s*$")).as_py()
             most = fractions * len(probe) / 2 if has_fractions else len(probe) - 1
-            if pc.count_distinct(probe).as_py() > most:
+            least = _FEW_FRACTIONS if has_fractions else 0
+            if not least <= pc.count_distinct(probe).as_py() <= most:
                 continue
             text = table.text(name, lower=False)
         except (pa.ArrowException, InputError):  # lists, raw bytes, two columns of one name

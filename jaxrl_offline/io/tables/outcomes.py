@@ -6,7 +6,8 @@ import numpy as np
 
 from jaxrl_offline.data.checks import check_propensities
 from jaxrl_offline.data.checks.limits import check_choices_fit
-from jaxrl_offline.data.columns.names import label_order, listed, number_label
+from jaxrl_offline.data.columns.context import Context
+from jaxrl_offline.data.columns.names import label_order, listed, normal_name, number_label
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io.tables.actions import action_labels
 from jaxrl_offline.io.tables.cells import UserTable
@@ -53,7 +54,23 @@ def read_outcome_table(
             f"{table.source}: name with --context the columns that bear on both {what} and the outcome, "
             f"among {listed(others)}. Pass --context none if only chance decided"
         )
-    covariates = read_covariates(table, where, [*filter(None, [outcome, action])], values, [propensity or ""])
+    covariates = read_covariates(table, where, [*filter(None, [outcome, action])], values, [propensity or "propensity"])
+    if (
+        action
+        and not (propensity or covariates.context.columns)
+        and "propensity" in table
+        and len(table.text("propensity").unique()) > 1
+    ):
+        raise InputError(
+            f"{table.source}: nothing would be adjusted for, yet there is a column propensity. If it is the chance of "
+            "the action that each row was given, pass --propensity propensity. Otherwise name a --context, or remove it"
+        )
+    if where.by and (name := normal_name(where.by)) not in {
+        *covariates.context.numbers,
+        *covariates.context.categories,
+    }:
+        # Subgroups may differ in their actions too.
+        covariates = covariates._replace(context=covariates.context | Context.of({name: covariates.by}, len(table)))
     actions, logged = _actions(table, action) if action else ([], np.zeros(len(table), int))
     header = table.header(action) if action else ""
     return OutcomeTable(table.source, table.header(outcome), values, covariates, header, actions, logged, chance)

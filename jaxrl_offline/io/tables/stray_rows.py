@@ -59,12 +59,27 @@ def _sums_up(values: np.ndarray) -> bool:
 def refuse_missing_codes(table: UserTable, reward: str, gaps: bool = False) -> None:
     """Refuses codes for a missing reward. Outliers may be real, so only extreme nines, such as -999, count."""
     values = table.numbers(reward, gaps)
+    if gaps:
+        reason = "looks like a code for a missing outcome. Empty such cells, or if it is real change the outcomes' unit"
+        table.refuse(_short_codes(values), table.text(reward), reward, reason)
     is_code = np.isin(np.abs(values), _NINES)
     others = values[~is_code & ~np.isnan(values)]
     if is_code.any() and len(others) >= _FEWEST_ROWS and np.ptp(others):
         remedy = "Empty such cells" if gaps else "Delete such rows"
         reason = f"looks like a code for a missing reward. {remedy}, or if it is real change the rewards' unit"
         table.refuse(is_code & (np.abs(values) > _FAR * np.abs(others).max()), table.text(reward), reward, reason)
+
+
+def _short_codes(values: np.ndarray) -> np.ndarray:
+    """Marks a survey's -9, -99 or 99 where it repeats far from all other outcomes. A 99 among a few prices is real."""
+    is_code = np.isin(values, (-9, -99, 99))
+    others = values[~is_code & ~np.isnan(values)]
+    if is_code.sum() < _FEWEST_TERMS or len(others) < _FEWEST_ROWS or not np.ptp(others):
+        return np.zeros(len(values), bool)
+    is_menu = len(np.unique(others)) <= _FEWEST_ROWS and others.max() > _FEWEST_ROWS
+    is_far_above = (values > others.max() + np.ptp(others)) & (not is_menu)
+    is_far_below = values < (0 if others.min() >= 0 else others.min() - 3 * others.std())
+    return is_code & (is_far_above | is_far_below)
 
 
 def refuse_repeats(table: UserTable, episode: np.ndarray | None, values: np.ndarray) -> None:

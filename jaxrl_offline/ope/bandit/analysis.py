@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from jaxrl_offline.data import sample_weights
-from jaxrl_offline.data.columns import amounts
 from jaxrl_offline.data.columns.context import Context
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators import bandit, gains, intervals
@@ -116,9 +115,8 @@ def analyze_bandit(
     measure = Measure.of_mean(outcome, less_is_better, bool(cost))
     if cost and not inputs.actions:
         raise InputError("--cost is for discrete actions")
-    costs = measure.sign * amounts.by_action(cost, names, "--cost") if cost else None
     modelled = models.complete(inputs, sample.context, cluster, propensity_model, reward_model, bandwidth, seed)
-    modelled = dataclasses.replace(modelled, cost=costs)
+    modelled = modelled.with_costs(cost, names, less_is_better)
     reward_min = _least_reward(inputs.reward, reward_min)
 
     comparison, compared = _compare(modelled, baseline, measure, cluster, confidence, seed)
@@ -215,12 +213,12 @@ def _balanced(
     estimated = sample.inputs.propensity is None
     if not (estimated or sample.context.columns):
         return None, checked
-    found = sample.balance(modelled.weighted(policy).weight, more=_choices(policy, sample.inputs.actions))
-    if not found.failed:
-        return found, checked
+    found = sample.balance(
+        modelled.weighted(policy).weight, modelled.overlap(policy), more=_choices(policy, sample.inputs.actions)
+    )
     propensities = "the estimated propensities miss something" if estimated else "the logged propensities are wrong"
     cause = f"{propensities}, or the log never takes the candidate's action in some contexts"
-    return found, checked.with_warnings(f"{found.complaint()}: {cause}")
+    return found, found.added_to(checked, cause)
 
 
 def _choices(policy: np.ndarray, actions: int | None) -> Context:

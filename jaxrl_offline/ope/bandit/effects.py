@@ -28,7 +28,10 @@ from jaxrl_offline.ope.pairs import Pair
 
 Among = Literal["all", "treated"]
 
-_CONTROLS = "control", "controls", "ctrl", "placebo", "untreated", "none", "nothing", "no", "baseline", "holdout", "0"
+_CONTROLS = (
+    *("control", "controls", "ctrl", "placebo", "sham", "untreated", "none", "nothing", "no", "nein", "non", "off"),
+    *("baseline", "holdout", "usual", "standard", "default", "current", "existing", "old", "0"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Effect:
     """The plain difference between the known outcomes of the two actions' rows."""
     warnings: tuple[str, ...]
     diagnostics: Diagnostics
-    """The diagnostics of whichever of the two actions has the smaller effective sample size."""
+    """The diagnostics of whichever of the two actions has the weaker evidence."""
     balance: Balance
     sensitivity: Sensitivity | None
     subgroups: tuple[Group, ...]
@@ -58,6 +61,8 @@ class EffectAnalysis:
     action: str
     """The name of the action's column."""
     baseline: str
+    is_baseline_arbitrary: bool
+    """Whether the baseline is only the first action in sorted order."""
     among: Among
     effects: tuple[Effect, ...]
     pairs: tuple[Pair, ...]
@@ -116,7 +121,8 @@ def analyze_effects(
     if among not in ("all", "treated"):
         raise InputError(f"--among is all or treated, not {among!r}")
     read = read_outcome_table(table, settings.with_keywords(ContextColumns(), columns), reward, action, propensity)
-    control = _control(read, baseline)
+    named = _control(read, baseline)
+    control = named or 0
     context, cluster, ids, by, weight = read.covariates
     weight = None if weight is None else weight / weight.mean()
     inputs = Inputs(read.action, read.outcome, read.propensity, None, len(read.actions), {}, weight)
@@ -137,23 +143,22 @@ def analyze_effects(
     critical = gains.critical_value(spread, confidence, seed)
     in_subgroup = confidence ** (1 / max(len(others) * len(sample.members), 1))
     effects = [
-        _effect(read.actions[place], contrast, estimate, sample, modelled, critical, in_subgroup)
-        for place, contrast, estimate in zip(
-            others, contrasts, gains.simultaneous(spread, confidence, seed), strict=True
-        )
+        _effect(read, contrast, estimate, sample, modelled, critical, in_subgroup)
+        for contrast, estimate in zip(contrasts, gains.simultaneous(spread, confidence, seed), strict=True)
     ]
     terms = {x.action: own.treated.terms for x, own in zip(effects, contrasts, strict=True) if among == "all"}
     return EffectAnalysis(
         outcome=read.outcome_name,
         action=read.action_name,
         baseline=read.actions[control],
+        is_baseline_arbitrary=named is None,
         among=among,
         effects=tuple(effects),
         pairs=pairs.differences(
             list(terms), lambda a, b: modelled.spread(terms[a] - terms[b], sample.cluster), confidence
         ),
-        rows=sample.rows,
-        missing=int(np.isnan(sample.inputs.reward).sum()),
+        rows=len(read.outcome),
+        missing=int(np.isnan(read.outcome).sum()),
         by=columns.get("by"),
         clusters=sample.clusters,
         confidence=confidence,
@@ -161,11 +166,11 @@ def analyze_effects(
     )
 
 
-def _control(read: OutcomeTable, baseline: Any) -> int:
-    """Returns the baseline that the user named, or else the action whose name says that it is one, or the first."""
+def _control(read: OutcomeTable, baseline: Any) -> int | None:
+    """Returns the baseline that the user named, or else the action whose name says that it is one, if any does."""
     if baseline is None:
         first_words = [label(name).partition("_")[0] for name in read.actions]
-        return next((first_words.index(word) for word in _CONTROLS if word in first_words), 0)
+        return next((first_words.index(word) for word in _CONTROLS if word in first_words), None)
     if (place := place_of(baseline, read.actions)) is None:
         raise InputError(
             f"{read.source}: --baseline {baseline} is not among {read.action_name}'s {listed(read.actions)}"
@@ -243,7 +248,7 @@ def _diagnostics(contrast: _Contrast, sample: Sample, rows: np.ndarray) -> list[
 
 
 def _effect(
-    name: str,
+    read: OutcomeTable,
     contrast: _Contrast,
     estimate: Estimate,
     sample: Sample,
@@ -254,12 +259,18 @@ def _effect(
     weight = sample.inputs.weight
     share = np.average(contrast.population, weights=weight)
     arms = contrast.treated, contrast.control
-    checked = _diagnostics(contrast, sample, np.arange(sample.rows))
+    overlaps = [modelled.overlap(np.full(sample.rows, arm.action)) for arm in arms]
+    balances = [
+        sample.balance(arm.weight / share, own, contrast.population / share)
+        for arm, own in zip(arms, overlaps, strict=True)
+    ]
+    checked = [
+        balanced.added_to(own, "some contexts have too few such rows", f"among the rows {arm.name}, ")
+        for arm, balanced, own in zip(
+            arms, balances, _diagnostics(contrast, sample, np.arange(sample.rows)), strict=True
+        )
+    ]
     warnings = [warning for own in checked for warning in own.warnings]
-    balances = [sample.balance(arm.weight / share, contrast.population / share) for arm in arms]
-    for arm, own in zip(arms, balances, strict=True):
-        if own.failed:
-            warnings.append(f"among the rows {arm.name}, {own.complaint()}: some contexts have too few such rows")
 
     sensitive = None
     if sample.inputs.propensity is None:
@@ -269,13 +280,13 @@ def _effect(
     treated, control = (_known_mean(sample, arm) for arm in arms)
     subgroups = (_subgroup(group, contrast, sample, in_subgroup, tuple(warnings)) for group in sample.members)
     return Effect(
-        action=name,
+        action=read.actions[contrast.treated.action],
         estimate=estimate,
-        rows=int(np.sum(sample.inputs.action == contrast.treated.action)),
+        rows=int(np.sum(read.action == contrast.treated.action)),
         mean=float(np.average(contrast.treated.terms, weights=weight) / share),
         unadjusted=treated - control,
         warnings=tuple(warnings),
-        diagnostics=min(checked, key=lambda own: own.effective_sample_size or 0),
+        diagnostics=min(checked, key=lambda own: (not own.warnings, own.effective_sample_size or 0)),
         balance=max(balances, key=lambda own: (bool(own.failed), max((x.difference for x in own.worst), default=0))),
         sensitivity=sensitive,
         subgroups=tuple(subgroups),

@@ -125,10 +125,8 @@ def _checked(sample: Sample, modelled: Modelled) -> tuple[Balance, Diagnostics]:
     checked = diagnostics.of_group(modelled.response, outcome, _KNOWN, sample.cluster, weight)
     value = float(np.average(modelled.logged_terms, weights=weight))
     checked = checked.with_warnings(*diagnostics.outside_range(value, outcome))
-    balanced = sample.balance(modelled.response)
-    if balanced.failed:
-        checked = checked.with_warnings(f"{balanced.complaint()}: in some contexts, too few outcomes are known")
-    return balanced, checked
+    balanced = sample.balance(modelled.response, modelled.overlap(sample.inputs.action))
+    return balanced, balanced.added_to(checked, "in some contexts, too few outcomes are known")
 
 
 def _estimates(modelled: Modelled, cluster: np.ndarray | None, confidence: float, seed: int) -> dict[str, Estimate]:

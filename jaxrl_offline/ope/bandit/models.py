@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxrl_offline._util.float64 import float64
 from jaxrl_offline.data import sample_weights
+from jaxrl_offline.data.columns import amounts
 from jaxrl_offline.data.columns.context import Context
 from jaxrl_offline.data.folds import FOLDS, assign_folds
 from jaxrl_offline.errors import InputError
@@ -20,6 +21,7 @@ from jaxrl_offline.estimators.sensitivity import Sensitivity
 from jaxrl_offline.estimators.statistic import Statistic
 from jaxrl_offline.ope.bandit import propensities
 from jaxrl_offline.ope.bandit.inputs import Inputs
+from jaxrl_offline.ope.overlap import Overlap
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,8 +35,32 @@ class Modelled:
     notes: list[str]
     chance_known: np.ndarray
     """For each row, the probability that its reward is not missing."""
+    fitted_known: np.ndarray
+    """The same before raking, which changes only the rows with a reward."""
+    logging_probs: np.ndarray | None = None
+    """If the propensities are estimated, the probability of each action that was logged."""
     cost: np.ndarray | None = None
     """For each action, what is taken from its rewards."""
+
+    def with_costs(self, given: Any, names: Sequence[str], less_is_better: bool = False) -> "Modelled":
+        """Takes each action's cost from its rewards, or adds it to a loss."""
+        if not given:
+            return self
+        cost = amounts.by_action(given, names, "--cost")
+        stated = [f"{name} costs {amount:g}" for name, amount in zip(names, cost, strict=True) if amount]
+        note = f"In every value, {', '.join([*stated, 'any other action is free'][: len(names)])}."
+        return dataclasses.replace(self, cost=-cost if less_is_better else cost, notes=[note, *self.notes])
+
+    def overlap(self, policy: np.ndarray) -> Overlap | None:
+        """Returns each row's chance of showing what a policy does, unless the log itself says what that chance is."""
+        inputs = self.inputs
+        known = np.mean(self.response > 0)
+        if not inputs.actions or (self.logging_probs is None and known == 1):
+            return None
+        share = np.bincount(inputs.action, minlength=inputs.actions) / len(policy)
+        takes = policy > 0 if policy.ndim == 2 else policy[:, None] == np.arange(inputs.actions)
+        fitted = 1.0 if self.logging_probs is None else np.sum(takes[:, share > 0] * self.logging_probs, axis=1)
+        return Overlap(known * (takes @ share), fitted * self.fitted_known)
 
     @functools.cached_property
     def response(self) -> np.ndarray:
@@ -149,11 +175,13 @@ def complete(
     fold = assign_folds(rows, seed, cluster=cluster, strata=None if cluster is None else inputs.action)
 
     notes = []
-    chance_known = np.ones(rows)
+    chance_known = fitted_known = np.ones(rows)
+    probs = None
     if not known.all():
         acted = _as_context(inputs)
         found = propensities.estimate(context | acted, 1 * known, fold, propensity_model, cluster, seed)
-        chance_known = np.where(known, found.propensity, 1 - found.propensity)
+        fitted_known = np.asarray(found.probs)[:, 1]
+        chance_known = np.where(known, found.propensity, fitted_known)
         context = context if acted.columns else found.context
         notes.append(
             f"{np.sum(~known):,} of the {rows:,} outcomes are missing. The others are weighted for them, by "
@@ -164,6 +192,7 @@ def complete(
         found = propensities.estimate(context, inputs.action, fold, propensity_model, cluster, seed, continuous)
         inputs = dataclasses.replace(inputs, propensity=found.propensity)
         context = found.context
+        probs = found.probs
         added = f", and on {', '.join(found.added)}" if found.added else ""
         notes.append(
             f"The propensities are estimated, by cross-fitted {found.kind} on {basis}{added}. The result holds only "
@@ -183,10 +212,21 @@ def complete(
         if inputs.actions is None:
             bandwidth = bandwidth or _bandwidth(np.asarray(inputs.propensity))
             notes.append(f"A Gaussian kernel weights actions near the target's, with a bandwidth of {bandwidth:.3g}.")
-            return Modelled(inputs, fitted.predict, fitted.predict(inputs.action), bandwidth, notes, chance_known)
+            return Modelled(
+                inputs, fitted.predict, fitted.predict(inputs.action), bandwidth, notes, chance_known, fitted_known
+            )
         table = np.column_stack([fitted.predict(np.full(rows, x) if actions else None) for x in range(inputs.actions)])
     inputs = dataclasses.replace(inputs, reward_hat=table)
-    return Modelled(inputs, lambda action: _at(table, action), _at(table, inputs.action), None, notes, chance_known)
+    return Modelled(
+        inputs,
+        lambda action: _at(table, action),
+        _at(table, inputs.action),
+        None,
+        notes,
+        chance_known,
+        fitted_known,
+        probs,
+    )
 
 
 def _as_context(inputs: Inputs) -> Context:

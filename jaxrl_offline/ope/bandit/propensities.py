@@ -29,6 +29,8 @@ class Propensities:
     context: Context
     """The context with the terms that were added, which a reward model should have too."""
     added: tuple[str, ...]
+    probs: np.ndarray | None
+    """The model's probability of each action that was logged, (rows, those actions), unless they are continuous."""
 
 
 class _Fit(NamedTuple):
@@ -36,6 +38,7 @@ class _Fit(NamedTuple):
     propensity: np.ndarray
     surprise: np.ndarray
     """The residuals of the action, (rows, sets), which no function of the context should predict."""
+    probs: np.ndarray | None = None
 
 
 def estimate(
@@ -57,7 +60,7 @@ def estimate(
     fit = _densities if continuous else _probabilities
     if model != "auto":
         found = fit(given, action, fold, model, seed)
-        return Propensities(found.propensity, found.kind, given, ())
+        return Propensities(found.propensity, found.kind, given, (), found.probs)
 
     context = given
     added: dict[str, np.ndarray] = {}
@@ -69,7 +72,7 @@ def estimate(
         context = given | Context(given.rows, numbers, {name: added[name] for name in added if name not in numbers})
     if missed:
         found = fit(context, action, fold, "auto", seed)
-    return Propensities(found.propensity, found.kind, context, tuple(added))
+    return Propensities(found.propensity, found.kind, context, tuple(added), found.probs)
 
 
 def _missed_terms(surprise: np.ndarray, given: Context, cluster: Any, added: Collection[str]) -> dict[str, np.ndarray]:
@@ -88,7 +91,7 @@ def _probabilities(context: Context, action: np.ndarray, fold: np.ndarray, model
         propensity = raked(propensity, label, probs, context, calibrate=model == "auto")
     # The last action's surprise is that of the others together.
     commonest = np.argsort(-np.bincount(label), kind="stable")[: max(len(logged) - 1, 1)][:_ACTIONS_CHECKED]
-    return _Fit(fitted.kind, propensity, (label[:, None] == commonest) - probs[:, commonest])
+    return _Fit(fitted.kind, propensity, (label[:, None] == commonest) - probs[:, commonest], probs)
 
 
 def raked(

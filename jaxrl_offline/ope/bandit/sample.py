@@ -13,6 +13,7 @@ from jaxrl_offline.estimators import clusters
 from jaxrl_offline.ope import balance, repeated_ids
 from jaxrl_offline.ope.balance import Balance
 from jaxrl_offline.ope.bandit.inputs import Inputs
+from jaxrl_offline.ope.overlap import Overlap
 
 _MAX_SUBGROUPS = 500
 
@@ -58,7 +59,9 @@ class Sample:
         cluster = None if self.cluster is None else clusters.codes(self.cluster[rows], len(rows))
         return cluster, None if self.inputs.weight is None else self.inputs.weight[rows]
 
-    def balance(self, weights: np.ndarray, expected: Any = 1.0, more: Context | None = None) -> Balance:
+    def balance(
+        self, weights: np.ndarray, overlap: Overlap | None, expected: Any = 1.0, more: Context | None = None
+    ) -> Balance:
         """Tests whether `weights` average as `expected` does at every value of the context, and in each subgroup."""
         known = self.context | (more or Context(self.rows))
         if self.members:
@@ -67,7 +70,7 @@ class Sample:
                 code[own] = place
             known |= Context(self.rows, {}, {"the subgroups": code}, {"the subgroups": list(self.members)})
         row_weight = 1.0 if self.inputs.weight is None else self.inputs.weight
-        return balance.check(row_weight * weights, known, self.cluster, row_weight * expected)
+        return balance.check(row_weight * weights, known, self.cluster, row_weight * expected, overlap=overlap)
 
 
 def _clusters(

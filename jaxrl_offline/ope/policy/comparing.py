@@ -140,10 +140,8 @@ def ranking_of(
 
 def _balanced(found: Estimates, policy: int, checked: Diagnostics) -> tuple[Balance | None, Diagnostics]:
     balanced = found.balance(policy) if found.balance else None
-    if balanced and balanced.failed:
-        cause = "the propensities are wrong, or the log never takes its action in some states"
-        checked = checked.with_warnings(f"{balanced.complaint()}: {cause}")
-    return balanced, checked
+    cause = "the propensities are wrong, or the log never takes its action in some states"
+    return balanced, balanced.added_to(checked, cause) if balanced else checked
 
 
 def _no_difference(data: Dataset, gain: intervals.Estimate, value: float) -> str | None:

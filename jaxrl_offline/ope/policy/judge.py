@@ -9,7 +9,7 @@ from typing import Any, Literal
 from jaxrl_offline import dynamics, settings
 from jaxrl_offline._util import files
 from jaxrl_offline.data import Dataset
-from jaxrl_offline.data.columns.names import normal_name
+from jaxrl_offline.data.columns.names import label, normal_name
 from jaxrl_offline.errors import InputError, suggestion
 from jaxrl_offline.estimators import fqe
 from jaxrl_offline.estimators.duality import VariantName
@@ -117,7 +117,7 @@ def judge_policies(
         dynamics_file=chosen.dynamics_file,
         progress=progress,
         baseline=given and (baseline.among(given, found.policies) or given),
-        cost=chosen.cost or _costs_of(folders, found.data),
+        cost=_costs(chosen.cost, folders, found.data),
     )
     return dataclasses.replace(ranking, notes=(*ranking.notes, *found.notes, *log.notes))
 
@@ -161,12 +161,24 @@ def _with_column(name: str, folders: list[RunFolder], data: Source, reading: Rea
         raise
 
 
-def _costs_of(folders: Sequence[RunFolder], data: Dataset) -> tuple[str, ...]:
-    """Returns the costs that the runs were trained with, since they should be judged net of them too."""
+def _costs(given: tuple[str, ...], folders: Sequence[RunFolder], data: Dataset) -> tuple[str, ...]:
+    """Returns the given costs, and for the other actions those that the runs were trained with."""
+
+    def by_action(items: Iterable[str]) -> dict[str, str]:
+        return {label(item.rpartition("=")[0]): item for item in items}
+
+    named = by_action(given)
     records = [folder.record for folder in folders if folder.record.is_built_in and folder.record.config.get("cost")]
-    costs = {tuple(sorted(record.config["cost"])) for record in records}
-    outcomes = {normal_name(record.data.reading.get("reward_column", data.reward_name)) for record in records}
-    if len(costs) > 1 or outcomes - {normal_name(data.reward_name)}:
-        cause = "different costs" if len(costs) > 1 else "costs in the units of another reward"
-        raise InputError(f"The runs were trained with {cause}. Name those to judge by with --cost, which may be 0")
-    return costs.pop() if costs else ()
+    inherited: dict[str, str] = {}
+    for record in records:
+        is_same_unit = normal_name(record.data.reading.get("reward_column", data.reward_name)) == normal_name(
+            data.reward_name
+        )
+        for action, item in by_action(record.config["cost"]).items():
+            earlier = item if action in named else inherited.setdefault(action, item)
+            if action not in named and (
+                label(earlier.rpartition("=")[2]) != label(item.rpartition("=")[2]) or not is_same_unit
+            ):
+                cause = f"both {earlier} and {item}" if is_same_unit else f"{item}, in the units of another reward"
+                raise InputError(f"The runs were trained with the cost {cause}. Name the one to judge by with --cost")
+    return (*given, *inherited.values())

@@ -12,9 +12,7 @@ import numpy as np
 from jaxrl_offline import settings
 from jaxrl_offline.data import Dataset, Discrete, checks, clusters, operations, sample_weights
 from jaxrl_offline.data.checks import boundaries, limits
-from jaxrl_offline.data.columns import amounts
 from jaxrl_offline.data.columns.names import normal_name
-from jaxrl_offline.data.columns.schema import action_names
 from jaxrl_offline.dynamics import Config as DynamicsConfig
 from jaxrl_offline.dynamics import fit as fit_dynamics
 from jaxrl_offline.dynamics import load_or_fit
@@ -129,8 +127,7 @@ def rank_policies(
 def _estimates(inputs: Inputs, estimator: Method, cost: Any) -> Estimates:
     data = inputs.data
     if estimator in ("auto", "wdr") and one_step.suits(inputs):
-        names = action_names(data.schema, inputs.targets.here.shape[-1])
-        return one_step.estimate(inputs, amounts.by_action(cost, names, "--cost") if cost else None)
+        return one_step.estimate(inputs, cost)
     data.require_every_reward("this estimator")
     if cost:
         raise InputError("--cost needs one-step episodes with discrete actions, and --estimator auto or wdr")

@@ -36,6 +36,11 @@ def _sentences(effect: Effect, analysis: EffectAnalysis) -> list[str]:
     return [finding, f"The change is {ends}", *([sensitivity_text(effect.sensitivity)] if effect.sensitivity else [])]
 
 
+def _on_baseline(analysis: EffectAnalysis) -> list[str]:
+    note = f"{analysis.baseline} is the baseline only because it comes first. Choose another with --baseline."
+    return [note] if analysis.is_baseline_arbitrary else []
+
+
 def _advice(analysis: EffectAnalysis) -> list[str]:
     lacks_overlap = any(x.balance.failed or "population" in " ".join(x.warnings) for x in analysis.effects)
     return [_TRY_TREATED] if lacks_overlap and analysis.among == "all" else []
@@ -52,6 +57,7 @@ def _subgroup_warnings(analysis: EffectAnalysis) -> list[str]:
 
 def effects_text(analysis: EffectAnalysis) -> str:
     lines = [line for effect in analysis.effects for line in (*_sentences(effect, analysis), "")]
+    lines += [line for note in _on_baseline(analysis) for line in (note, "")]
     ends = [f"{level(analysis.confidence)} low", "high"]
     rows = [
         (x.action, x.rows, *x.estimate, x.mean, x.mean - x.estimate.value, x.unadjusted, trust(x.warnings))
@@ -94,16 +100,21 @@ def effects_json(analysis: EffectAnalysis) -> dict[str, Any]:
 
 
 def _header(analysis: EffectAnalysis, less_is_better: bool) -> Header:
-    """Colours the finding only if the user has said which way is better."""
+    """Colours the finding only if it is clear which way is better, and which action is the baseline."""
     directions = set(map(_direction, analysis.effects))
     label = directions.pop() if len(directions) == 1 else "effects"
-    if less_is_better:
+    if less_is_better and not analysis.is_baseline_arbitrary:
         label = {"higher": "worse", "lower": "better"}.get(label, label)
     sentences = [line for effect in analysis.effects for line in _sentences(effect, analysis)]
     if len(analysis.effects) > 1:
         sentences.insert(0, f"The effects of {analysis.action} on {analysis.outcome}")
     tone = "plain" if label in ("higher", "lower", "effects") else label
-    return Header(tone, label, sentences[0], [*sentences[1:], *["Less is taken to be better."] * less_is_better])
+    return Header(
+        tone,
+        label,
+        sentences[0],
+        [*sentences[1:], *_on_baseline(analysis), *["Less is taken to be better."] * less_is_better],
+    )
 
 
 def effects_page(analysis: EffectAnalysis, source: str, less_is_better: bool = False) -> Page:

@@ -27,6 +27,8 @@ def headline(verdict: Verdict) -> str:
 def explanation(verdict: Verdict, sensitivity: Sensitivity | None = None, pairs: Sequence[Pair] = ()) -> list[str]:
     if verdict.causes:
         return distrust(verdict.causes)
+    if not any(verdict.gain):
+        return ["The two do the same in every logged case."]
     value, low, high = map(signed, verdict.gain)
     measure = verdict.measure
     lines = [

@@ -187,6 +187,7 @@ def test_the_latex_has_short_names_the_best_in_bold_and_means_by_family(cli, tmp
     assert "pen-human-v1" in rows and "adroit, mean" not in rows and "data is" not in latex
 
 
+@pytest.mark.slow
 def test_reproduce_and_train_use_the_same_preset(cli, shared, tmp_path):
     folder = shared / "data/d4rl"
     flags = "--agents", "awr", "--datasets", "walker2d-medium", "--data-dir", folder, "--out", tmp_path / "a"
@@ -203,6 +204,7 @@ def test_reproduce_and_train_use_the_same_preset(cli, shared, tmp_path):
     assert "weeks" in cli("reproduce", "--list").out
 
 
+@pytest.mark.slow
 def test_an_outside_agent_joins_antmazes_table(cli, shared, tmp_path):
     flags = "--agents", "iql", EXAMPLE, "--datasets", "antmaze-umaze", "--data-dir", shared / "data/d4rl"
     table = cli.json("reproduce", "d4rl", *flags, *SHORT, "--out", tmp_path)
@@ -212,6 +214,7 @@ def test_an_outside_agent_joins_antmazes_table(cli, shared, tmp_path):
     assert [row["dataset"] for row in table["scores"]] == list(presets.FAMILIES["antmaze"])
 
 
+@pytest.mark.slow
 def test_regrown_logs_are_built_scored_and_not_called_d4rl(cli, shared, tmp_path):
     sources = "--policies", shared / "data/policies", "--sample", shared / "data/d4rl/halfcheetah-medium-v2.hdf5"
     flags = "--scale", 0.002, "--agents", "bc", "--out", tmp_path

@@ -23,6 +23,7 @@ def umaze(tmp_path_factory):
     return jo.load_dataset(file)
 
 
+@pytest.mark.slow
 def test_umaze_has_as_many_legs_as_the_real_file(umaze):
     """D4RL's has 12,459 in a million rows. Without its noise the recipe makes about 13,500."""
     assert is_near(umaze.episode_lengths, 1_000_000 / 12_459)
@@ -82,6 +83,7 @@ def test_random_sets_have_the_real_lengths_and_returns(body, length, episode_ret
     ("task", "length", "deviation"),
     [("door", 200, 420), ("hammer", 200, 6100), ("pen", 100, 1770), ("relocate", 200, 810)],
 )
+@pytest.mark.slow
 def test_experts_earn_d4rls_reference_returns(shared, task, length, deviation, tmp_path):
     data = jo.generate(f"{task}-expert", tmp_path / "data.hdf5", rows=4000, policies=shared / "data/policies")
     expert = jo.envs.task(data.env).reference_returns[1]
@@ -107,6 +109,7 @@ def test_navigating_reaches_goal_after_goal_and_stitching_stays_at_one(tmp_path)
 
 
 @pytest.mark.parametrize("name", ["cube-double-play", "scene-noisy"])
+@pytest.mark.slow
 def test_a_manipulation_log_moves_things_and_opens_in_ogbench(name, tmp_path):
     ogbench = pytest.importorskip("ogbench")
     file = tmp_path / f"{name}-v0.npz"
@@ -143,6 +146,7 @@ def test_regenerated_data_say_so_wherever_they_go(cli, tmp_path):
     assert jo.load_dataset(tmp_path / "part-v0").regenerated == "maze2d-umaze-v1"
 
 
+@pytest.mark.slow
 def test_reproduce_fills_a_table_with_no_download(cli, tmp_path, monkeypatch):
     whole = recipes.generate
     monkeypatch.setattr(recipes, "generate", lambda *args, **options: whole(*args, **options, rows=400))

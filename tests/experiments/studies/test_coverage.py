@@ -1,6 +1,9 @@
 """The coverage study shows where intervals hold and where they warn."""
 
+import pytest
 
+
+@pytest.mark.slow
 def test_intervals_cover_with_fair_overlap_and_warn_without(reproduce):
     (fair, poor), (fair_mdp, poor_mdp) = reproduce("coverage", "--logs", 100, "--mdp-logs", 40, "--aversions", 0, 6)
     assert fair["dr"] >= 0.88 and fair_mdp["wdr"] >= 0.85 and fair["warned"] < 0.05  # 95% less 3 standard errors

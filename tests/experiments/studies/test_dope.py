@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 
+@pytest.mark.slow
 def test_dopes_policies_are_ranked_from_a_small_log(reproduce, shared):
     flags = "--bodies", "hopper", "--rows", 5000, "--rollouts", 1, "--steps", 1000, "--estimator", "fqe"
     rows, [agreement] = reproduce("dope", "--policies", shared / "data/policies", *flags)

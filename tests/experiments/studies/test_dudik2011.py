@@ -1,8 +1,10 @@
 """DR beats IPS on classification sets turned into bandits."""
 
 import numpy as np
+import pytest
 
 
+@pytest.mark.slow
 def test_dr_beats_ips_without_bias_on_a_classification_set(reproduce, tmp_path):
     x = np.random.default_rng(0).normal(size=(800, 3))
     label = np.argmax(x + 0.5 * np.random.default_rng(1).gumbel(size=x.shape), axis=1)

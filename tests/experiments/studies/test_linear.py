@@ -3,6 +3,7 @@
 import pytest
 
 
+@pytest.mark.slow
 def test_linear_methods_agree_only_with_tabular_features(reproduce):
     (poor, *_, tabular), (uniform, on_policy) = reproduce("linear")
     assert tabular["residual"] == tabular["fixed point"] == 0 and poor["between them"] > 0.1

@@ -9,6 +9,7 @@ from jaxrl_offline.experiments.studies import tuning
 from jaxrl_offline.ope import judge_policies
 
 
+@pytest.mark.slow
 def test_checkpoints_are_chosen_from_held_out_episodes(reproduce, shared, monkeypatch):
     """Which episodes judge, and whose value is reported. The choice need not be good, as the docs' own is not."""
     seen = {}

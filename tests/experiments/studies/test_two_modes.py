@@ -1,6 +1,9 @@
 """Flow policies keep both modes of a log."""
 
+import pytest
 
+
+@pytest.mark.slow
 def test_flows_keep_both_ways_round_an_obstacle(reproduce):
     [[_, mean, sampled, *flows, _]] = reproduce("two-modes", "--seeds", 0)
     assert mean["success"] < 0.2

@@ -151,3 +151,47 @@ def test_the_page_takes_no_side_unless_told(effects, cli, rng, tmp_path):
 )
 def test_bad_input_is_named(effects, cli, rng, change, flags, message):
     assert message in effects(clinic(rng, 1, 300).assign(**change), "--context", "ward", *flags, how=cli.error)
+
+
+@pytest.mark.parametrize(
+    "barred",
+    [lambda x: x[0] > 0.96, lambda x: abs(x[0] - 0.4) < 0.02, lambda x: (x[0] > 0.8) & (x[1] > 0.75)],
+    ids=["cut-off", "band", "corner"],
+)
+def test_a_few_rows_that_could_never_be_treated_void_every_analysis(rng, barred):
+    x = rng.random((2, 3000))
+    action = (rng.random(3000) < 0.5) & ~barred(x)
+    table = pd.DataFrame({"x0": x[0], "x1": x[1], "action": action, "reward": 10 * barred(x) + rng.normal(size=3000)})
+    [effect] = jo.ope.analyze_effects(table, context="x*").effects
+    assert "no row stands for" in effect.warnings[0] and effect.diagnostics.unsupported_mass > 0.02
+    assert jo.ope.analyze_mean(table.assign(reward=table.reward.where(action)), "reward", context="x*").warnings
+    log = jo.estimators.bandit.Log(1 * action, table.reward, None, None)
+    assert jo.ope.analyze_bandit(log, x.T, candidates={"all": np.ones(3000)}).verdict.outcome == "untrusted"
+    rules = {"all": np.ones(3000, int)}
+    data = jo.Dataset.from_arrays(x.T, 1 * action, table.reward, np.ones(3000))
+    assert jo.ope.rank_policies(rules, data).verdict.outcome == "untrusted"
+
+
+def test_a_trial_of_a_few_schools_is_judged_by_its_schools(rng):
+    school = np.arange(1280) // 80
+    table = pd.DataFrame(
+        {"s": school, "action": school % 2, "reward": rng.normal(size=16)[school] + rng.normal(size=1280)}
+    )
+    assert jo.ope.analyze_effects(table, context="none").clusters == 16
+
+
+def test_subgroups_are_adjusted_for(rng):
+    town = rng.integers(2, size=3000)
+    table = pd.DataFrame(
+        {"town": town, "action": rng.random(3000) < 0.2 + 0.6 * town, "reward": 3 * town + rng.normal(size=3000)}
+    )
+    [effect] = jo.ope.analyze_effects(table, context="none", by="town").effects
+    assert not effect.warnings and abs(effect.estimate.value) < 0.15 < 1.5 < effect.unadjusted
+
+
+def test_a_baseline_that_merely_comes_first_is_said_to(effects, cli, rng, tmp_path):
+    table = clinic(rng, 1, 600).replace({"Old": "Blue", "New": "Blue", "Placebo": "Red"})
+    text = effects(table, "--context", "sick", "--less-is-better", "--html", tmp_path / "page.html", how=cli).out
+    assert "Blue is the baseline only because" in text and '"better"' not in (tmp_path / "page.html").read_text()
+    assert effects(table.replace({"Red": "Usual care"}), "--context", "sick")["baseline"] == "Usual care"
+    assert "--propensity" in effects(table.rename(columns={"p": "propensity"}), "--context", "none", how=cli.error)

@@ -75,6 +75,8 @@ def test_fit_takes_text_and_agrees_with_the_command(survey, form):
         (lambda y: y, [], "name with --context"),
         (lambda y: y * np.nan, ["--context", "age"], "column income is empty"),
         (lambda y: y.fillna(-9999), ["--context", "age"], "code for a missing reward. Empty such cells"),
+        (lambda y: y.fillna(-9), ["--context", "age"], "code for a missing outcome"),
+        (lambda y: (y / 20).round().fillna(99), ["--context", "age"], "code for a missing outcome"),
         (lambda y: y * 0 + 1, ["--context", "age"], "If it means 0, fill in the 0"),
         (lambda y: y.astype(object).where(y.index != 6, "refused"), ["--context", "age"], "income, row 7 (line 8)"),
         (lambda y: y, ["--context", "income"], "income cannot be context"),
@@ -98,3 +100,8 @@ def test_ope_bandit_weights_for_rewards_that_one_action_loses(cli, rng, tmp_path
     assert found["estimates"]["dr"]["low"] < lift < found["estimates"]["dr"]["high"]
     assert found["behavior"]["value"] == pytest.approx(reward.mean(), abs=0.04)
     assert "name with --context" in cli.error("ope", "bandit", tmp_path / "log.csv")
+
+
+def test_a_price_of_99_is_no_code(rng):
+    price = rng.choice([0, 19, 29, 99], 300)
+    assert jo.ope.analyze_mean(pd.DataFrame({"y": price}), "y").estimates["dr"].value == pytest.approx(price.mean())

@@ -25,6 +25,7 @@ def test_tabular_fqe_reaches_the_exact_values():
 
 
 @pytest.mark.parametrize(("estimator", "logged"), [("auto", True), ("auto", False), ("fqe", True)])
+@pytest.mark.slow_except("fqe-True")
 def test_discrete_policies_get_their_exact_values_though_episodes_are_cut(estimator, logged):
     data = MDP.simulate(UNIFORM, 3000, time_limit=4)
     data = data if logged else dataclasses.replace(data, behavior_log_prob=None)
@@ -57,6 +58,7 @@ SMALL = dynamics.Config(members=3, hidden=(32,), steps=1500)
 
 
 @pytest.mark.parametrize(("estimator", "dice"), [("fqe", "best"), ("drl", "best"), ("dice", "best"), ("dice", "dual")])
+@pytest.mark.slow_except("fqe-best")
 def test_continuous_policies_get_their_values_and_a_warning_off_the_data(follower, estimator, dice):
     policies = {str(action): constant(action) for action in (-0.5, 0.5, 5.0)}
     ranking = rank_policies(policies, follower, SHORT, estimator=estimator, dice=dice)
@@ -67,6 +69,7 @@ def test_continuous_policies_get_their_values_and_a_warning_off_the_data(followe
     assert "100% of its actions" in " ".join(wild.diagnostics.warnings) and ranking.verdict.candidate == "0.5"
 
 
+@pytest.mark.slow
 def test_auto_takes_the_model_where_it_predicts_better_and_says_so(cli, follower, tmp_path):
     jo.save_dataset(follower, tmp_path / "log.hdf5")
     (tmp_path / "rules.py").write_text("policies = {a: lambda x, a=a: 0 * x + a for a in (-0.5, 0.5, 5.0)}")
@@ -81,6 +84,7 @@ def test_auto_takes_the_model_where_it_predicts_better_and_says_so(cli, follower
     assert values == pytest.approx([2, 2, -2, -2], abs=0.15)
 
 
+@pytest.mark.slow
 def test_auto_keeps_fqe_where_noise_hides_any_difference(follower):
     reward = follower.steps.reward + np.random.default_rng(1).normal(size=1800).astype(np.float32)
     noisy = dataclasses.replace(follower, steps=follower.steps.replace(reward=reward))
@@ -101,6 +105,7 @@ def test_fqes_standard_error_is_that_of_a_regression():
     assert policy.estimate.high - policy.estimate.low == pytest.approx(2 * half_width, rel=0.2)
 
 
+@pytest.mark.slow
 def test_a_network_grows_only_while_held_out_returns_are_predicted_better():
     rng = np.random.default_rng(0)
     x = rng.uniform(-3, 3, 2000)
@@ -113,6 +118,7 @@ def test_a_network_grows_only_while_held_out_returns_are_predicted_better():
     assert sizes == [6400, 3200]
 
 
+@pytest.mark.slow
 def test_ratios_give_the_exact_value_of_a_finite_horizon():
     data = dataclasses.replace(MDP.simulate(UNIFORM, 3000, time_limit=4), behavior_log_prob=None)
     config = dataclasses.replace(QUICK, discount=1.0)
@@ -129,6 +135,7 @@ def test_what_an_estimator_cannot_do_is_refused(follower):
         rank_policies({"rule": np.zeros(1800)}, follower, estimator="model")
 
 
+@pytest.mark.slow
 def test_smoothing_gives_a_deterministic_policy_a_density(follower):
     with pytest.raises(jo.InputError, match="no importance weights"):
         rank_policies({"a": constant(0.4)}, follower, estimator="wdr")
@@ -147,6 +154,7 @@ def test_a_short_fit_says_that_it_has_not_converged(follower):
         rank_policies({"a": constant(0.5)}, follower, fqe.Config(discount=1.0))
 
 
+@pytest.mark.slow
 def test_the_command_ranks_stored_runs(cli, tmp_path, data_file):
     jo.save_dataset(MDP.simulate(UNIFORM, 2000), tmp_path / "log.hdf5")
     for name, table in TABLES.items():

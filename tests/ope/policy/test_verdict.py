@@ -16,6 +16,7 @@ from jaxrl_offline.ope.policy import candidates
 from jaxrl_offline.runs.folder import RunFolder
 
 
+@pytest.mark.slow
 def test_a_verdict_that_hangs_on_the_horizon_is_a_question(cli, tmp_path):
     """Treating costs 1, and earns 1.3 at the next visit, which the third never has."""
     rng = np.random.default_rng(0)
@@ -148,6 +149,7 @@ def test_rules_from_a_column_and_a_file_agree_and_a_repeated_id_is_found(cli, tm
     ("estimator", "discount", "horizon", "logged"),
     [("wdr", 1.0, 4, True), ("wdr", 0.8, 2, False), ("fqe", 1.0, 4, True), ("wdr", 1.0, 7, True)],
 )
+@pytest.mark.slow_except("wdr-1.0-4-True")
 def test_a_finite_horizon_gives_the_exact_value(estimator, discount, horizon, logged):
     data = MDP.simulate(UNIFORM, 3000, time_limit=4)
     data = data if logged else dataclasses.replace(data, behavior_log_prob=None)

@@ -1,11 +1,10 @@
 """Ranking on one-step episodes, where weighted DR is the self-normalised DR of `ope bandit`, with the same models."""
 
-import dataclasses
 import functools
-
-import numpy as np
+from typing import Any
 
 from jaxrl_offline.data import Discrete
+from jaxrl_offline.data.columns.schema import action_names
 from jaxrl_offline.estimators import intervals
 from jaxrl_offline.estimators.gains import Influence
 from jaxrl_offline.estimators.regression.design import MAX_NUMBERS
@@ -23,10 +22,11 @@ def suits(inputs: Inputs) -> bool:
     return is_one_step and isinstance(data.action_space, Discrete) and columns <= MAX_NUMBERS
 
 
-def estimate(inputs: Inputs, cost: np.ndarray | None) -> Estimates:
+def estimate(inputs: Inputs, cost: Any) -> Estimates:
     cluster = inputs.cluster
     context = as_bandit.context_of(inputs.data)
-    modelled = dataclasses.replace(as_bandit.fit_models(inputs.data, context, cluster, inputs.seed), cost=cost)
+    names = action_names(inputs.data.schema, inputs.targets.here.shape[-1])
+    modelled = as_bandit.fit_models(inputs.data, context, cluster, inputs.seed).with_costs(cost, names)
     policies = inputs.targets.here[:-1]
     statistics = [
         Statistic(log.target_hat) + weighted_mean(modelled.residual, log.weight)
@@ -38,6 +38,10 @@ def estimate(inputs: Inputs, cost: np.ndarray | None) -> Estimates:
     def resampled(policy: int, less: int | None) -> intervals.Estimate:
         statistic = statistics[policy] if less is None else statistics[policy] - statistics[less]
         return intervals.bootstrap(statistic, inputs.confidence, seed=inputs.seed, cluster=cluster)
+
+    def balanced(policy: int) -> balance.Balance:
+        own = policies[policy]
+        return balance.check(modelled.weighted(own).weight, context, cluster, overlap=modelled.overlap(own))
 
     def sensitivity(policy: int, baseline: int, critical_value: float) -> Sensitivity:
         return modelled.sensitivity(
@@ -51,6 +55,6 @@ def estimate(inputs: Inputs, cost: np.ndarray | None) -> Estimates:
         diagnostics=[modelled.diagnostics(policy, cluster) for policy in policies],
         notes=["Estimator: doubly robust, with self-normalised weights.", *modelled.notes],
         resampled=resampled,
-        balance=lambda policy: balance.check(modelled.weighted(policies[policy]).weight, context, cluster),
+        balance=balanced,
         sensitivity=sensitivity if inputs.data.behavior_log_prob is None else None,
     )
