@@ -102,7 +102,7 @@ def make(config: Config, spec: Spec) -> Agent:
         )
         found = search.grow(config.depth, rows * budget[limited])
         found = search.or_one_action(found) if config.pruning else found
-        for action in set(limited) - {leaf.action for leaf in tree_search.leaves(found)}:
+        for action in set(limited.tolist()) - {leaf.action for leaf in tree_search.leaves(found)}:
             if value[:, action].sum() > value[:, search.free].sum(axis=0).max():
                 _log.warning(f"{given.actions[action]} gains on average, but no split fits it into its --budget.")
         state = State(*(np.zeros(x.shape, np.float32) for x in init(key)))
