@@ -24,6 +24,8 @@ __all__ = [
 
 def bellman_target(reward: Array, discount: Array, next_value: Array) -> Array:
     """Returns r + discount V(s') with no gradient. Each row has its discount; `next_value` may lead with the critic."""
+    if discount is None:
+        raise ValueError("The batch has no discount, because the agent's Config has no field named discount")
     chex.assert_rank(reward, 1)
     chex.assert_equal_shape_suffix([reward, discount, next_value], 1)
     return jax.lax.stop_gradient(reward + discount * next_value)

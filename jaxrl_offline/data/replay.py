@@ -35,16 +35,16 @@ class Batch(NamedTuple):
     next_observation: Any
     terminal: Array
     """1.0 where nothing follows, else 0.0."""
-    discount: Any = None
-    """The config's `discount` to the power of the row's steps, and 0 after a terminal. None if it has no such field."""
-    weight: Any = 1.0
-    """How much the row counts in a loss. It is 0 where the log was cut off inside a chunk of actions, and else 1."""
     last: Any = None
     """1.0 where the row reaches its episode's final transition, whether the episode ended or was cut off."""
     row: Any = None
     """The position in the dataset of the row's first step."""
     next_action: Any = None
     """The action that was logged at `next_observation`. It has no meaning where `last` is 1."""
+    discount: Any = None
+    """The config's `discount` to the power of the row's steps, and 0 after a terminal. None if it has no such field."""
+    weight: Any = 1.0
+    """How much the row counts in a loss. It is 0 where the log was cut off inside a chunk of actions, and else 1."""
     action_weight: Any = None
     """For a chunk, 0 at each value of `action` that is filler after a terminal, which nothing should imitate."""
 

@@ -78,24 +78,23 @@ def predict_frame(policy: "Policy", frame: Any) -> Any:
     return frame.assign(**{name: added[name].to_numpy() for name in added.column_names})
 
 
-def _trained_rows(policy: "Policy", table: Any, reading: dict[str, Any]) -> np.ndarray:
+def _trained_rows(policy: "Policy", table: Any, reading: dict[str, Any]) -> np.ndarray | None:
     """Returns the numbers of the training rows, if the table is a log. Episodes are easier to recognise than rows."""
-    none = np.empty(0, int)
     is_large = isinstance(table, str | os.PathLike) and _bytes_of(files.path(table)) > _LARGEST_LOG
     if policy.record is None or is_large:
-        return none
+        return None
     choices = reading_of(policy.record, table) | {name: x for name, x in reading.items() if x}
     try:
         data = matching.in_schema(load_dataset(table, **choices), policy.schema, "the policy")
     except InputError:
-        return none
+        return None
     record = policy.training_fingerprint(data)
     if (
         record is None
         or data.table_rows is None
         or data.steps.observation.shape[1] != len(policy.scaler.observation_mean)
     ):
-        return none
+        return None
     return data.table_rows[record.trained_among(data)[data.episode_of_step]]
 
 
@@ -104,7 +103,7 @@ def _bytes_of(path: Path) -> int:
 
 
 class _Adviser:
-    def __init__(self, policy: "Policy", observed: Sequence[str], trained_rows: np.ndarray) -> None:
+    def __init__(self, policy: "Policy", observed: Sequence[str], trained_rows: np.ndarray | None) -> None:
         if policy.has_memory:
             raise InputError("This policy acts from its episode's history, which single rows lack. Use policy.step")
         if policy.schema and observed:
@@ -177,11 +176,14 @@ class _Adviser:
         return pa.table([*map(pa.array, columns), *marks], [*names, "unseen", trained_rows.COLUMN])
 
     def _marks(self, observation: np.ndarray, row_numbers: np.ndarray) -> pa.Array:
-        """Marks the rows that the run trained on. The marks are empty if the run has no full fingerprint."""
+        """Marks the rows that the run trained on. A mark is empty where that cannot be told."""
         if self._fingerprint is None:
             return pa.nulls(len(observation), pa.bool_())
-        trained = self._fingerprint.cases_among(observation) | np.isin(row_numbers, self._trained_rows)
-        return pa.array(trained, mask=None if self._fingerprint.complete else ~trained)
+        trained = self._fingerprint.cases_among(observation)
+        if self._trained_rows is not None:
+            trained |= np.isin(row_numbers, self._trained_rows)
+        can_tell = self._trained_rows is not None or any(len(own.hashes) for own in self._fingerprint.cases)
+        return pa.array(trained, mask=None if can_tell and self._fingerprint.complete else ~trained)
 
     def _of_block(self, observation: np.ndarray, legal: Any, schema: Schema) -> list[tuple[str, np.ndarray]]:
         policy = self._policy

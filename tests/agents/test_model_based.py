@@ -24,7 +24,7 @@ FLAGS += "--model-members", 3, "--model-hidden", 4, "--model-steps", 25
 
 def test_batches_come_only_from_rounds_that_have_been_made():
     marks = np.float32(np.arange(1, 13).reshape(3, 4))
-    logged = Batch(*[np.zeros(4000, np.float32)] * 6)
+    logged = Batch(*[np.zeros(4000, np.float32)] * 5, discount=np.zeros(4000, np.float32))
     for rounds, made in (1, 4), (2, 8), (7, 12):
         rollouts = model_based.Rollouts(
             Transitions(*[jax.numpy.asarray(marks)] * 5), jax.numpy.asarray(marks), rounds, None

@@ -113,7 +113,9 @@ def test_the_sampled_gradient_has_the_exact_ones_mean_for_each_critic(settings):
     # Critics that disagree, so that drawing by their mean weights needs its correction.
     state = state._replace(critic=nn.Learner.create(normal_like(state.critic.params, scale=0.8)))
     observation, action, following = normal_like([np.empty((5, 3)), np.empty((5, 2)), np.empty((5, 3))], seed=1)
-    batch = Batch(observation, action, np.ones(5), following, np.zeros(5), np.full(5, config.discount), np.ones(5))
+    batch = Batch(
+        observation, action, np.ones(5), following, np.zeros(5), discount=np.full(5, config.discount), weight=np.ones(5)
+    )
 
     def gradients_and_metrics(samples, draws):
         update = cql.make(config.replace(gradient_samples=samples), oracle.SPEC).update

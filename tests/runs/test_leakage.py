@@ -242,3 +242,10 @@ def test_a_bandit_logs_people_are_clusters_if_they_respond_alike(cli, tmp_path, 
     ]
     found, named, ignored = (gain["high"] - gain["low"] for gain in gains)
     assert found == pytest.approx(named, rel=0.05) and found > 2 * ignored
+
+
+def test_rows_that_cannot_be_told_are_not_marked_as_unseen(tmp_path):
+    log = noise().round(0)[["obs_0", "obs_1", "action", "reward"]]
+    policy = jo.load_policy(jo.train("tree", log, tmp_path, holdout=0.3)[0].path)
+    assert policy.predict(log).trained_on.sum() == 1050
+    assert policy.predict(log[["obs_0", "obs_1"]]).trained_on.isna().all()
