@@ -227,4 +227,4 @@ def _conditions(path: list[tuple[list[tuple[Column, int]], float, bool]]) -> lis
 
 
 def _number(value: Any) -> str:
-    return np.format_float_positional(np.float32(value), trim="-")
+    return np.format_float_positional(np.float32(value) + 0, trim="-")

@@ -109,7 +109,7 @@ def test_sensitivity_finds_the_confounder_that_made_the_effect(rng, among):
 
 
 def test_quitting_smoking_adds_the_published_weight():
-    """Hernan and Robins, Causal Inference: What If, chapter 12, have 3.4 kg (2.4, 4.5), and 3.5 (2.5, 4.5) censored."""
+    """Hernan and Robins, Causal Inference: What If, have about 3.4 kg, between 2.5 and 4.5."""
     context = ["sex", "race", "age", "smokeintensity", "smokeyrs", "wt71"]
     levels = ["education", "exercise", "active"]
     found = jo.ope.analyze_effects(study("nhefs"), "qsmk", "wt82_71", context=context, categorical=levels)
