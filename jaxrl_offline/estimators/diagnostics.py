@@ -60,7 +60,7 @@ def of_rows(
     """Checks the weights of a bandit log. `never_logged` is the target's mass on actions that no row has."""
     whole = weights if row_weight is None else weights * row_weight
     found = _from_weights(whole, sample_weights.reweighted(weights, row_weight), never_logged, "rows", cluster, cluster)
-    if warning := _few_differ(reward[weights > 0], _MIN_INFORMATIVE_REWARDS, "rows with any weight have a reward"):
+    if warning := _few_differ(reward, weights > 0, _MIN_INFORMATIVE_REWARDS, "rows with any weight have a reward"):
         return found.with_warnings(f"{warning} to rank policies")
     return found
 
@@ -82,19 +82,18 @@ def of_group(
     if general:
         warnings.append(f"about {found.unsupported_mass:.0%} of the population is unlike any row {group}")
     seen = outcome[weights > 0]
-    if warning := _few_differ(
-        seen,
-        _MIN_EVENTS if np.isin(seen, [seen.min(), seen.max()]).all() else _MIN_AMOUNTS,
-        f"rows {group} have an outcome",
-    ):
+    least = _MIN_EVENTS if np.isin(seen, [seen.min(), seen.max()]).all() else _MIN_AMOUNTS
+    if warning := _few_differ(outcome, weights > 0, least, f"rows {group} have an outcome"):
         warnings.append(f"{warning} for an interval")
     return dataclasses.replace(found, warnings=tuple(warnings))
 
 
-def _few_differ(values: np.ndarray, least: int, subject: str) -> str | None:
-    usual = np.median(values) if len(values) else 0.0
-    unusual = int(np.sum(values != usual))
-    return f"only {unusual} {subject} other than {usual:g}: too few" if unusual < min(least, len(values) / 4) else None
+def _few_differ(values: np.ndarray, counted: np.ndarray, least: int, subject: str) -> str | None:
+    """Warns of rare events among the counted rows, unless they are common in the log and so merely avoided there."""
+    usual = np.median(values[counted]) if counted.any() else 0.0
+    unusual = int(np.sum(values[counted] != usual))
+    is_rare = unusual < min(least, counted.sum() / 4) and np.mean(values[~np.isnan(values)] != usual) < 1 / 4
+    return f"only {unusual} {subject} other than {usual:g}: too few" if is_rare else None
 
 
 def outside_range(estimate: float, outcome: np.ndarray) -> list[str]:

@@ -140,6 +140,8 @@ def analyze_effects(
         contrasts = [_for_treated(modelled, x, control, names, own) for x, own in zip(others, odds, strict=True)]
 
     spread = gains.spread_of((Statistic(_terms(x, sample.inputs.weight)) for x in contrasts), sample.cluster)
+    if read.propensity is None:
+        spread = _with_model_error(spread, [_unadjusted(sample, x) for x in contrasts], sample.rows)
     critical = gains.critical_value(spread, confidence, seed)
     in_subgroup = confidence ** (1 / max(len(others) * len(sample.members), 1))
     effects = [
@@ -277,20 +279,31 @@ def _effect(
         movable = (contrast.treated.odds + contrast.control.odds) / share
         residual = np.where(contrast.control.weight > 0, -1, 1) * modelled.residual
         sensitive = sensitivity.analyze(_terms(contrast, weight), movable, residual, critical, sample.cluster)
-    treated, control = (_known_mean(sample, arm) for arm in arms)
     subgroups = (_subgroup(group, contrast, sample, in_subgroup, tuple(warnings)) for group in sample.members)
     return Effect(
         action=read.actions[contrast.treated.action],
         estimate=estimate,
         rows=int(np.sum(read.action == contrast.treated.action)),
         mean=float(np.average(contrast.treated.terms, weights=weight) / share),
-        unadjusted=treated - control,
+        unadjusted=_unadjusted(sample, contrast),
         warnings=tuple(warnings),
         diagnostics=min(checked, key=lambda own: (not own.warnings, own.effective_sample_size or 0)),
         balance=max(balances, key=lambda own: (bool(own.failed), max((x.difference for x in own.worst), default=0))),
         sensitivity=sensitive,
         subgroups=tuple(subgroups),
     )
+
+
+def _with_model_error(spread: gains.Spread, unadjusted: list[float], rows: int) -> gains.Spread:
+    """Adds an error for the confounding that fitted models leave: what they removed, over the root of the rows.
+
+    It is negligible unless the confounding dwarfs the outcome's noise. The rate is what Kang and Schafer's test shows.
+    """
+    return spread._replace(covariance=spread.covariance + np.diag((spread.value - unadjusted) ** 2 / rows))
+
+
+def _unadjusted(sample: Sample, contrast: _Contrast) -> float:
+    return _known_mean(sample, contrast.treated) - _known_mean(sample, contrast.control)
 
 
 def _known_mean(sample: Sample, arm: _Arm) -> float:

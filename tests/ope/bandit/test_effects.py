@@ -9,6 +9,7 @@ import pytest
 from scipy import special, stats
 
 import jaxrl_offline as jo
+from jaxrl_offline.experiments.studies import kang_schafer
 
 
 def study(name):
@@ -195,3 +196,15 @@ def test_a_baseline_that_merely_comes_first_is_said_to(effects, cli, rng, tmp_pa
     assert "Blue is the baseline only because" in text and '"better"' not in (tmp_path / "page.html").read_text()
     assert effects(table.replace({"Red": "Usual care"}), "--context", "sick")["baseline"] == "Usual care"
     assert "--propensity" in effects(table.rename(columns={"p": "propensity"}), "--context", "none", how=cli.error)
+
+
+def test_intervals_allow_for_confounding_that_dwarfs_the_noise():
+    """Kang and Schafer's covariates, with their response as a treatment that does nothing."""
+    held = []
+    for seed in range(20):
+        z = np.random.default_rng(seed).normal(size=(1000, 4))
+        outcome = z @ [27.4, 13.7, 13.7, 13.7] + np.random.default_rng([seed, 1]).normal(size=1000)
+        table = kang_schafer.draw(seed).assign(reward=outcome, action=lambda x: x.y.notna())
+        _, low, high = jo.ope.analyze_effects(table, context="x*").effects[0].estimate
+        held.append(low < 0 < high)
+    assert np.mean(held) >= 0.8  # 95% less 3 standard errors

@@ -78,7 +78,7 @@ def test_auto_takes_the_model_where_it_predicts_better_and_says_so(cli, follower
     output = cli("ope", "policy", tmp_path / "rules.py", *flags, "--dynamics-file", tmp_path / "model.npz")
     assert output.out.startswith("Verdict: better") and "auto chose model, because" in output.out
     assert "Dynamics: 1,500/1,500 steps" in output.err and dynamics.load(tmp_path / "model.npz").steps == 1500
-    header, _, up, down, wild = output.out.splitlines()[3:8]
+    header, _, up, down, wild = output.out[output.out.index("\nrun ") + 1 :].splitlines()[:5]
     assert header.endswith("by fqe") and "rules.py:5.0" in wild
     values = [float(row.split()[place]) for row in (up, down) for place in (1, -1)]
     assert values == pytest.approx([2, 2, -2, -2], abs=0.15)
