@@ -103,9 +103,7 @@ class Policy(SteppedPolicy):
         if self._agent.describe is None:
             return []
         sizes = self.interface
-        actions = action_names(self.schema, sizes.action_size)
-        logged = self.scaler.logged_actions
-        known = actions if logged is None else [actions[action] for action in np.asarray(logged)]
+        known = action_names(self.schema, sizes.action_size, self.scaler.logged_actions)
         columns = named_columns(self.schema, sizes.observation_size, sizes.states, sizes.layout)
         return self._agent.describe(self.state, columns, known)
 

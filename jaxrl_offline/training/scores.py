@@ -60,6 +60,5 @@ def scores_of(problem: Problem, seed: int) -> Scores:
 
 def _actions(problem: Problem) -> Sequence[str]:
     """Returns the names of the actions that the agent knows."""
-    logged = problem.scaler.logged_actions
-    names = action_names(problem.schema, problem.scaler.action_count or problem.spec.action_size)
-    return names if logged is None else [names[action] for action in logged]
+    scaler = problem.scaler
+    return action_names(problem.schema, scaler.action_count or problem.spec.action_size, scaler.logged_actions)

@@ -213,7 +213,8 @@ def named_columns(schema: Schema | None, size: int, states: int | None, layout: 
     return tuple(Column(f"{path}[{i}]" if shape else path) for path, shape in parts for i in range(math.prod(shape)))
 
 
-def action_names(schema: Schema | None, count: int) -> tuple[str, ...]:
-    """Returns the name of each discrete action: its label, or else its number."""
+def action_names(schema: Schema | None, count: int, only: Any = None) -> tuple[str, ...]:
+    """Returns the name of each discrete action, or `only` of these: its label, or else its number."""
     labels = schema.labels or () if schema else ()
-    return (*labels, *map(str, range(len(labels), count)))
+    names = (*labels, *map(str, range(len(labels), count)))
+    return names if only is None else tuple(names[action] for action in np.asarray(only))

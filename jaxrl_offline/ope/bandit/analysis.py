@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -123,14 +123,23 @@ def analyze_bandit(
     best = compared[0]
     policy = inputs.candidates[best.name]
     reference = None if baseline is None else inputs.candidates[baseline]
-    balanced, checked = _balanced(sample, modelled, policy, best.diagnostics)
+    weighted = modelled.weighted(policy)
+    balanced, checked = _balanced(sample, modelled, policy, weighted, best.diagnostics)
     causes = list(checked.warnings)
+    weights = [weighted.weight]
+    reference_terms = modelled.logged_terms
+    baseline_value = None
     if reference is not None:
-        _, of_baseline = _balanced(sample, modelled, reference, modelled.diagnostics(reference, cluster))
+        its_log = modelled.weighted(reference)
+        weights.append(its_log.weight)
+        reference_terms = modelled.terms_of(its_log)
+        [baseline_value] = gains.simultaneous(modelled.spread(reference_terms, cluster), confidence)
+        _, of_baseline = _balanced(
+            sample, modelled, reference, its_log, modelled.diagnostics(reference, its_log, cluster)
+        )
         causes += [f"for {baseline}, {warning}" for warning in of_baseline.warnings]
     decided = verdict.decide(comparison, best.name, confidence, sample.rows, causes, "rows", baseline, measure)
 
-    weighted = modelled.weighted(policy)
     is_fitted = estimated or missing > 0
     resampling = cluster, confidence, len(compared), resamples, seed, inputs.weight
     found = estimate_all(weighted, modelled.logged_terms, thresholds or {}, is_fitted, *resampling)
@@ -143,8 +152,7 @@ def analyze_bandit(
     if len(compared) > 1:
         notes.append("The intervals are widened for having picked the best candidate.")
 
-    gain = measure.sign * (modelled.terms(policy) - modelled.terms(reference))
-    weights = [modelled.weighted(own).weight for own in (policy, reference) if own is not None]
+    gain = measure.sign * (modelled.terms_of(weighted) - reference_terms)
     describe = Choices.of_discrete if inputs.actions else Choices.of_amounts
     return BanditAnalysis(
         estimates=found.by_estimator,
@@ -162,9 +170,7 @@ def analyze_bandit(
         subgroups=subgroups.judge(sample, gain, weights, decided),
         assumptions=(*sample.notes, *modelled.notes),
         clusters=sample.clusters,
-        baseline=None
-        if reference is None
-        else gains.simultaneous(modelled.spread(modelled.terms(reference), cluster), confidence)[0],
+        baseline=baseline_value,
         pairs=_pairs(modelled, compared, baseline, cluster, confidence),
         choices=describe(policy, inputs.action, names or ["the action"], inputs.weight),
         missing=missing,
@@ -184,10 +190,16 @@ def _compare(
     policies = dict(modelled.inputs.candidates)
     weight = modelled.inputs.weight
     reference = modelled.terms(None if baseline is None else policies.pop(baseline))
-    # One at a time, so that only a single candidate's weights are held.
-    improvements = (measure.sign * (modelled.terms(policy) - reference) for policy in policies.values())
-    spread = gains.spread_of((Statistic(sample_weights.reweighted(x, weight)) for x in improvements), cluster)
-    checked = [modelled.diagnostics(policy, cluster) for policy in policies.values()]
+    checked = []
+
+    def improvements() -> Iterator[Statistic]:
+        """Yields them one at a time, so that only a single candidate's weights are held."""
+        for policy in policies.values():
+            log = modelled.weighted(policy)
+            checked.append(modelled.diagnostics(policy, log, cluster))
+            yield Statistic(sample_weights.reweighted(measure.sign * (modelled.terms_of(log) - reference), weight))
+
+    spread = gains.spread_of(improvements(), cluster)
     comparison = gains.compare(spread, confidence, seed, [not own.warnings for own in checked])
     value = float(np.average(reference, weights=weight))
     compared = [
@@ -207,15 +219,13 @@ def _pairs(
 
 
 def _balanced(
-    sample: Sample, modelled: Modelled, policy: np.ndarray, checked: Diagnostics
+    sample: Sample, modelled: Modelled, policy: np.ndarray, log: bandit.WeightedLog, checked: Diagnostics
 ) -> tuple[Balance | None, Diagnostics]:
     """Checks a policy's balance, where that can fail, and adds a failure to its diagnostics."""
     estimated = sample.inputs.propensity is None
     if not (estimated or sample.context.columns):
         return None, checked
-    found = sample.balance(
-        modelled.weighted(policy).weight, modelled.overlap(policy), more=_choices(policy, sample.inputs.actions)
-    )
+    found = sample.balance(log.weight, modelled.overlap(policy), more=_choices(policy, sample.inputs.actions))
     propensities = "the estimated propensities miss something" if estimated else "the logged propensities are wrong"
     cause = f"{propensities}, or the log never takes the candidate's action in some contexts"
     return found, found.added_to(checked, cause)

@@ -189,9 +189,9 @@ def _require_outcomes(read: OutcomeTable, inputs: Inputs) -> None:
 
 def _for_all(modelled: Modelled, action: int, name: str) -> _Arm:
     """Augmented inverse propensity weighting (Robins, Rotnitzky and Zhao 1994)."""
-    always = np.full(len(modelled.response), action)
-    weight = modelled.weighted(always).weight
-    return _Arm(action, name, weight, weight * (1 - np.asarray(modelled.inputs.propensity)), modelled.terms(always))
+    log = modelled.weighted(np.full(len(modelled.response), action))
+    odds = log.weight * (1 - np.asarray(modelled.inputs.propensity))
+    return _Arm(action, name, log.weight, odds, modelled.terms_of(log))
 
 
 def _for_treated(modelled: Modelled, action: int, control: int, names: list[str], odds: np.ndarray) -> _Contrast:

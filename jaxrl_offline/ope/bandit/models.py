@@ -89,9 +89,9 @@ class Modelled:
 
     def terms(self, policy: np.ndarray | None) -> np.ndarray:
         """Each row's doubly robust term for a policy, or with None for the logging policy."""
-        if policy is None:
-            return self.logged_terms
-        log = self.weighted(policy)
+        return self.logged_terms if policy is None else self.terms_of(self.weighted(policy))
+
+    def terms_of(self, log: bandit.WeightedLog) -> np.ndarray:
         return log.target_hat + log.weight * self.residual
 
     def weighted(self, policy: np.ndarray) -> bandit.WeightedLog:
@@ -113,11 +113,11 @@ class Modelled:
             target_hat=(self.predict(policy) if target_hat is None else target_hat) - self._cost_of(policy),
         )
 
-    def diagnostics(self, policy: np.ndarray, cluster: np.ndarray | None) -> Diagnostics:
+    def diagnostics(self, policy: np.ndarray, log: bandit.WeightedLog, cluster: np.ndarray | None) -> Diagnostics:
+        """Checks a policy, given the log as it is `weighted` for it."""
         inputs = self.inputs
-        weight = self.weighted(policy).weight
-        found = diagnostics.of_rows(weight, inputs.reward, self.never_logged(policy), cluster, inputs.weight)
-        value = np.average(self.terms(policy) + self._cost_of(policy), weights=inputs.weight)
+        found = diagnostics.of_rows(log.weight, inputs.reward, self.never_logged(policy), cluster, inputs.weight)
+        value = np.average(self.terms_of(log) + self._cost_of(policy), weights=inputs.weight)
         return found.with_warnings(*diagnostics.outside_range(float(value), inputs.reward))
 
     def spread(self, terms: np.ndarray, cluster: np.ndarray | None) -> gains.Spread:

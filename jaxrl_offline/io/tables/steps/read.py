@@ -58,7 +58,7 @@ def read_with_rules(source: Any, reading: Reading, rules: Sequence[str]) -> tupl
     if columns.masks:
         action = actions.with_masks(steps, columns.acted[0], action, columns.masks)
     arrays = {name: values[step_of_row] for name, values in _outcomes(steps, columns, action, reading.bandit).items()}
-    missing = _filled_in(arrays["rewards"]) if columns.reward else None
+    missing = _filled_in(arrays["rewards"]) if columns.reward and reading.bandit else None
     observed, observations, usable = _observations(table, columns, last, closing)
     arrays |= {name: values[order] for name, values in observations.items()}
     if not (columns.step or columns.time):

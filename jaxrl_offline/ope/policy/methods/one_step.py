@@ -28,10 +28,12 @@ def estimate(inputs: Inputs, cost: Any) -> Estimates:
     names = action_names(inputs.data.schema, inputs.targets.here.shape[-1])
     modelled = as_bandit.fit_models(inputs.data, context, cluster, inputs.seed).with_costs(cost, names)
     policies = inputs.targets.here[:-1]
-    statistics = [
-        Statistic(log.target_hat) + weighted_mean(modelled.residual, log.weight)
-        for log in map(modelled.weighted, policies)
-    ]
+    statistics = []
+    checked = []
+    for policy in policies:
+        log = modelled.weighted(policy)
+        statistics.append(Statistic(log.target_hat) + weighted_mean(modelled.residual, log.weight))
+        checked.append(modelled.diagnostics(policy, log, cluster))
     statistics.append(Statistic(modelled.logged_terms))
     influence = Influence.of(statistics, cluster)
 
@@ -52,7 +54,7 @@ def estimate(inputs: Inputs, cost: Any) -> Estimates:
         estimator="wdr",
         value=influence.value,
         spread=functools.partial(sampling_spread, influence),
-        diagnostics=[modelled.diagnostics(policy, cluster) for policy in policies],
+        diagnostics=checked,
         notes=["Estimator: doubly robust, with self-normalised weights.", *modelled.notes],
         resampled=resampled,
         balance=balanced,
