@@ -131,6 +131,14 @@ def _check_number(field: dataclasses.Field, number: float) -> None:
             raise InputError(f"{flag(field.name)} must be {limit.replace('_', ' ')} {bound}, not {number:g}")
 
 
+def in_groups(keywords: dict[str, Any], *groups: Any) -> list[Any]:
+    """Returns each group of settings with the keywords that are its fields, and refuses any other keyword."""
+    known = [name for group in groups for name in vars(group)]
+    for name in keywords.keys() - known:
+        raise InputError(f"There is no setting {name!r}. {suggestion(name, known)}")
+    return [with_keywords(group, {name: x for name, x in keywords.items() if name in vars(group)}) for group in groups]
+
+
 def with_keywords(group: T, keywords: dict[str, Any]) -> T:
     """Returns a checked group of flags with these changed. A list, or a single name, will do for a tuple."""
     changes = {}

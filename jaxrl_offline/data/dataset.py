@@ -179,6 +179,12 @@ class Dataset:
     def has_images(self) -> bool:
         return any(leaf.ndim > 2 for leaf in leaves_of(self.steps.observations))
 
+    @property
+    def rewards_can_differ(self) -> bool:
+        """Tells whether one policy could earn more than another, if only by ending its episodes at another time."""
+        steps = self.steps
+        return bool(np.ptp(steps.reward) or (steps.terminal.any() and np.ptp(self.episode_lengths) and steps.reward[0]))
+
     def require_vectors(self) -> None:
         """Refuses images, which a dataset and its batches can hold but no stock network, estimator or file takes."""
         if self.has_images:

@@ -25,6 +25,7 @@ class Rows(NamedTuple):
     legal: Any
     episode: Any
     time: Any
+    weight: Any = None
 
     @classmethod
     def of(cls, data: Dataset) -> "Rows":

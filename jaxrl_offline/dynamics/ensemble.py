@@ -79,7 +79,7 @@ class Ensemble(struct.PyTreeNode):
             scaler=Scaler.fit(data),
             units={name: np.stack(mean_and_scale(values)) for name, values in columns.items()},
             limits={"observation": _range_of(seen), "reward": _range_of(steps.reward)},
-            ending_rate=np.float32(steps.terminal[steps.usable].mean()),
+            ending_rate=np.float32(steps.terminal.mean()),
             chance=np.ones(seen.shape[1], np.float32),
             usual_disagreement=np.float32(1),
             hidden=tuple(hidden),
@@ -191,7 +191,7 @@ class Ensemble(struct.PyTreeNode):
         """Returns the training loss, and the unweighted error that is used for early stopping."""
         prediction = self.predict(params, steps.observation, steps.action, steps.time)
         miss = prediction.reward - self._standard("reward", steps.reward)
-        ending = steps.usable * optax.sigmoid_binary_cross_entropy(prediction.ending_logit, 1.0 * steps.terminal)
+        ending = optax.sigmoid_binary_cross_entropy(prediction.ending_logit, 1.0 * steps.terminal)
         if self.scaler.states:
             state = steps.next_observation[..., 0].astype(jnp.int32)
             fitted = plain = optax.softmax_cross_entropy_with_integer_labels(prediction.change, state)

@@ -86,7 +86,7 @@ def fit(
     count = int(held_out_by.max()) + 1
     ensemble = Ensemble.untrained(data, config.hidden, timed)
     steps, split = jax.device_put((Rows.of(data), Folds.of(data, held_out_by)))
-    length = (config.steps or int(np.clip(_PASSES * len(data) / config.batch_size, *_DEFAULT_STEPS))) // _ROUNDS
+    length = (config.steps or default_steps(data, config.batch_size)) // _ROUNDS
     index = np.arange(count)
     members = separate.for_each(_start, ensemble, separate.raw_keys(seed, count))
 
@@ -107,6 +107,10 @@ def fit(
         raise InputError(f"{data.source}: the model of the dynamics diverged")
     ensemble, by_steps, of_ending = validation.measure(ensemble.replace(params=members.best), steps, split)
     return Model(ensemble, held_out_by, by_steps, of_ending, len(errors) * length, data.fingerprint)
+
+
+def default_steps(data: Dataset, batch_size: int = Config.batch_size) -> int:
+    return int(np.clip(_PASSES * len(data) / batch_size, *_DEFAULT_STEPS))
 
 
 def _has_stalled(errors: list[np.ndarray]) -> bool:

@@ -26,7 +26,6 @@ class _Measured(NamedTuple):
 
     continuing: Any
     change_error: Any
-    usable: Any
     endings: Any
     ending_loss: Any
     disagreement: Any
@@ -48,9 +47,8 @@ def measure(ensemble: Ensemble, steps: Rows, folds: Folds) -> tuple[Ensemble, tu
         mean = observation_error / max(observations, 1)
         if observations or ahead == 1:
             errors.append(Error(ahead, mean if ensemble.scaler.states else mean**0.5, (reward_error / rewards) ** 0.5))
-    constant = -sum(
-        count * np.log(count / total.usable) for count in (total.endings, total.usable - total.endings) if count
-    )
+    rows = ensemble.members * _ROWS
+    constant = -sum(count * np.log(count / rows) for count in (total.endings, rows - total.endings) if count)
     return ensemble, tuple(errors), float(total.ending_loss / constant) if constant else 0.0
 
 
@@ -62,9 +60,8 @@ def _measure(shared: tuple[Ensemble, Rows, Folds], member: Array) -> _Measured:
     return _Measured(
         continuing=rows.continues.sum(),
         change_error=jnp.where(rows.continues[:, None], error**2, 0).sum(axis=0),
-        usable=rows.usable.sum(),
         endings=rows.terminal.sum(),
-        ending_loss=jnp.sum(rows.usable * optax.sigmoid_binary_cross_entropy(own.ending_logit, 1.0 * rows.terminal)),
+        ending_loss=jnp.sum(optax.sigmoid_binary_cross_entropy(own.ending_logit, 1.0 * rows.terminal)),
         disagreement=ensemble.disagreement(own, other),
         replayed=_replay(ensemble, member, steps, folds.held_out(member, _REPLAYS)),
     )

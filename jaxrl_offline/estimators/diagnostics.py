@@ -14,7 +14,7 @@ from jaxrl_offline.estimators.statistic import as_arrays
 
 __all__ = ["Diagnostics", "of_bandit", "of_episodes"]
 
-_MIN_EFFECTIVE_SIZE = 100
+MIN_EFFECTIVE_SIZE = 100
 _HEAVIEST = 5  # the most that one unit may weigh, in a sample of the least size whose weights average 1
 _MAX_UNSUPPORTED = 0.02
 _MIN_INFORMATIVE_REWARDS = 100
@@ -36,6 +36,12 @@ class Diagnostics:
     unsupported_mass: float
     """How much of the target's probability falls where the log has nothing to say."""
     warnings: tuple[str, ...]
+
+    @property
+    def has_collapsed(self) -> bool:
+        """Tells whether so few units carry the importance weights that they cannot support an interval."""
+        size, heaviest = self.effective_sample_size, self.largest_weight_share
+        return size is not None and (size < MIN_EFFECTIVE_SIZE or (heaviest or 0) > _HEAVIEST / MIN_EFFECTIVE_SIZE)
 
     def with_warnings(self, *more: str) -> "Diagnostics":
         return dataclasses.replace(self, warnings=(*self.warnings, *more))
@@ -127,7 +133,7 @@ def _from_weights(
     units: str,
     cluster: np.ndarray | None,
     cluster_of_ratio: np.ndarray | None,
-    least_size: int = _MIN_EFFECTIVE_SIZE,
+    least_size: int = MIN_EFFECTIVE_SIZE,
 ) -> Diagnostics:
     total = weights.sum()
     warnings = []
@@ -166,7 +172,7 @@ def with_ratios(found: Diagnostics, ratios: np.ndarray) -> Diagnostics:
     weights = np.abs(ratios.astype(np.float64)) / (np.abs(ratios).sum() or np.nan)
     size = float(np.nan_to_num(1 / np.square(weights).sum()))
     found = dataclasses.replace(found, effective_sample_size=size, largest_weight_share=float(weights.max()))
-    if size < _MIN_EFFECTIVE_SIZE:
+    if size < MIN_EFFECTIVE_SIZE:
         return found.with_warnings(_too_few(size, len(ratios), "rows"))
     return found
 

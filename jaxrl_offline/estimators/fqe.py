@@ -87,11 +87,13 @@ def fit(
     seed: int = 0,
     horizon: int | None = None,
     done: Callable[[int], None] | None = None,
+    row_weights: np.ndarray | None = None,
 ) -> Fit:
     """Fits one Q-function for each policy and each member, and tells `done` how many more have finished.
 
     `episode_weights`, (members, episodes), makes a member a bootstrap resample or leaves a fold out of it.
     With a `horizon`, values count that many steps from an episode's start, and later rows are ignored.
+    `row_weights` weights each step's squared error.
     """
     settings.check(config)
     regression = _Regression.of(data, config, horizon)
@@ -99,7 +101,8 @@ def fit(
     shape = len(targets.here), len(episode_weights)
     policy, member = pairs(*shape)
     own = policy, separate.raw_keys(seed, shape[1])[member], np.asarray(episode_weights, np.float32)[member]
-    found = separate.for_each(_fit, (regression, rows, targets), own, done)
+    weighted = rows._replace(weight=np.float32(np.ones(len(data.usable)) if row_weights is None else row_weights))
+    found = separate.for_each(_fit, (regression, weighted, targets), own, done)
     params, history, impossible = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), found)
 
     history = history.astype(np.float64)
@@ -142,6 +145,14 @@ def steps_beyond_the_log(data: Dataset, horizon: int | None) -> int:
     return max(0, horizon - int(data.episode_lengths.max()))
 
 
+def check_discount(data: Dataset, discount: float, horizon: int | None) -> None:
+    if discount == 1 and not horizon and data.steps.terminal.sum() < 0.9 * len(data.episode_ends):
+        raise InputError(
+            f"{data.source}: many episodes are cut off, so an undiscounted value has no end. "
+            "Use a --discount below 1, or a --horizon"
+        )
+
+
 def look_ahead(data: Dataset, discount: float, horizon: int | None) -> float:
     """Estimates the effective horizon, which is about how many steps a value depends on."""
     undiscounted = 3 * float(data.episode_lengths.mean()) + steps_beyond_the_log(data, horizon)
@@ -166,11 +177,7 @@ class _Regression(struct.PyTreeNode):
     @classmethod
     def of(cls, data: Dataset, config: Config, horizon: int | None) -> "_Regression":
         discount = config.discount
-        if discount == 1 and not horizon and data.steps.terminal.sum() < 0.9 * len(data.episode_ends):
-            raise InputError(
-                f"{data.source}: many episodes are cut off, so an undiscounted value has no end. "
-                "Use a --discount below 1, or a --horizon"
-            )
+        check_discount(data, discount, horizon)
         # A log can cover a single action's range, and there the norm only slows the fit.
         normalized = data.steps.action[0].size > 1 if config.layer_norm is None else config.layer_norm
         q_function = QFunction.of(data, config.hidden, discount, horizon, normalized)
@@ -197,7 +204,7 @@ class _Regression(struct.PyTreeNode):
             following = jnp.clip(q_function.value(frozen, batch.next_state, own.following), self.low, self.high)
             backup = batch.reward + config.discount * jnp.where(batch.terminal, 0, following)
             error = (backup - q_function.q(params, batch.state, own.action)) / q_function.scale
-            return jnp.mean(weights[batch.episode] * batch.usable * error**2)
+            return jnp.mean(weights[batch.episode] * batch.usable * batch.weight * error**2)
 
         def learning_rate(count: Array) -> Array:
             return config.lr * cosine_decay(count / config.steps, floor=0.05)

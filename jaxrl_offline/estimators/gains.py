@@ -148,10 +148,12 @@ def compare(
     seed: int = 0,
     trusted: Sequence[bool] | None = None,
     last_resort: Sequence[bool] | None = None,
+    merit: Sequence[float] | None = None,
 ) -> Comparison:
     """Picks the best of several gains: the highest among the `trusted` that are shown to be above 0, or else of all.
 
     So a wild estimate cannot hide a sound one. Those marked as a `last_resort` are picked only if there is no other.
+    A `merit` for each candidate, such as a lower bound, takes the place of its gain in the choice.
     """
     critical = critical_value(spread, confidence, seed)
     gains = _intervals(spread, critical)
@@ -159,7 +161,7 @@ def compare(
     finite = [i for i in finite if last_resort is None or not last_resort[i]] or finite
     eligible = [i for i in finite if trusted is None or trusted[i]]
     shown = [i for i in eligible if gains[i].low > 0]
-    best = max(shown or finite, key=lambda i: gains[i].value, default=0)
+    best = max(shown or finite, key=lambda i: gains[i].value if merit is None else merit[i], default=0)
     gain = gains[best]
     beaten = [i for i in (eligible if shown else finite) if gains[i].value <= gain.value]
     if len(beaten) > 1 and gain.value > 0 and math.isfinite(gain.low):

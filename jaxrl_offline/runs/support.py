@@ -1,6 +1,6 @@
 """How far an observation lies from those that a policy was trained on."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,14 +42,14 @@ class Support(NamedTuple):
         usual = np.quantile(_squared_distances(measured, centres).min(axis=1), USUAL_SHARE)
         return cls(mean, scale, centres, np.sqrt(np.float32(max(usual, 0.01))))
 
-    def distance(self, observation: np.ndarray) -> np.ndarray:
+    def distance(self, observation: Any) -> Any:
         """Returns the distance to the nearest centre, with missing values filled. 1% of training rows are beyond 1."""
-        nearest = _squared_distances((observation - self.mean) / self.scale, self.centres).min(axis=1)
-        return np.sqrt(nearest.clip(0)) / self.radius
+        nearest = _squared_distances((observation - self.mean) / self.scale, self.centres).min(axis=-1)
+        return nearest.clip(0) ** 0.5 / self.radius
 
 
-def _squared_distances(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+def _squared_distances(rows: Any, centres: Any) -> Any:
     distances = rows @ (-2 * centres.T)
-    distances += np.square(centres).sum(axis=1)
-    distances += np.square(rows).sum(axis=1, keepdims=True)
+    distances += (centres**2).sum(axis=1)
+    distances += (rows**2).sum(axis=-1, keepdims=True)
     return distances

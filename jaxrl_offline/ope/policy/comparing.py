@@ -35,6 +35,8 @@ class Ranked:
     """The policy's value by each of the other estimators that were run."""
     versus_baseline: Estimate | None = None
     """The gain over the baseline, for each other policy, where a candidate is the baseline."""
+    out_of_support: bool = False
+    """Whether it goes so far from the data that any other policy is preferred."""
 
     @property
     def gain(self) -> Estimate:
@@ -62,6 +64,8 @@ class Ranking:
     source: str = "data"
     """The name of the log."""
     pairs: tuple[Pair, ...] = ()
+    improvements: gains.Spread | None = dataclasses.field(default=None, compare=False)
+    """Each policy's improvement on the logging policy, in their order, with the covariance of the errors."""
 
     @property
     def judged(self) -> Ranked:
@@ -85,7 +89,8 @@ def ranking_of(
     each = np.eye(len(names) + 1)
     trusted = [not checked[i].warnings for i in rivals]
     spread = found.spread(each[rivals] - each[reference])
-    comparison = gains.compare(spread, confidence, inputs.seed, trusted, out_of_support[rivals].tolist())
+    merit = None if found.pessimistic is None else found.pessimistic[rivals].tolist()
+    comparison = gains.compare(spread, confidence, inputs.seed, trusted, out_of_support[rivals].tolist(), merit)
     best = rivals[comparison.best]
     balanced, checked[best] = _balanced(found, best, checked[best])
 
@@ -97,7 +102,8 @@ def ranking_of(
         _, checked[reference] = _balanced(found, reference, checked[reference])
         causes += [f"for {baseline}, {warning}" for warning in checked[reference].warnings]
 
-    order = np.lexsort([-np.nan_to_num(found.value[:-1], nan=-np.inf), out_of_support])
+    leads = (np.arange(len(names)) == best) & (merit is not None and baseline is None)
+    order = np.lexsort([-np.nan_to_num(found.value[:-1], nan=-np.inf), out_of_support, ~leads])
     over_baseline = {} if baseline is None else dict(zip(rivals, comparison.gains, strict=True))
     over_behavior = comparison.gains
     if baseline is not None:
@@ -112,7 +118,9 @@ def ranking_of(
         others = {name: sign * float(values[i]) for name, values in found.other_estimates.items()}
         versus_baseline = over_baseline[i].times(sign) if i in over_baseline else None
         estimates = alone.times(sign), from_best.times(sign), gain.times(sign)
-        return Ranked(names[i], *estimates, checked[i], _choices(inputs, i), others, versus_baseline)
+        return Ranked(
+            names[i], *estimates, checked[i], _choices(inputs, i), others, versus_baseline, bool(out_of_support[i])
+        )
 
     def difference(one: str, other: str) -> gains.Spread:
         return found.spread(measure.sign * (each[[names.index(one)]] - each[names.index(other)]))
@@ -135,6 +143,7 @@ def ranking_of(
         balance=balanced,
         sensitivity=found.sensitivity(best, reference, comparison.critical_value) if found.sensitivity else None,
         pairs=(*pairs.differences(list(gained), difference, confidence), *pairs.with_baseline(gained, baseline)),
+        improvements=found.spread(each[order] - each[-1]),
     )
 
 
@@ -146,8 +155,7 @@ def _balanced(found: Estimates, policy: int, checked: Diagnostics) -> tuple[Bala
 
 def _no_difference(data: Dataset, gain: intervals.Estimate, value: float) -> str | None:
     """Warns if no real gain is possible, since without noise any rounding or fitting error would look significant."""
-    may_end_sooner = data.steps.terminal.any() and np.ptp(data.episode_lengths) and data.steps.reward.any()
-    if not (np.ptp(data.steps.reward) or may_end_sooner):
+    if not data.rewards_can_differ:
         return "every step earns the same, so no policy can be told from another"
     is_rounding = gain.low * gain.high > 0 and abs(gain.value) < _ROUNDING * abs(value)
     return "the gain is within the rounding of float32. Subtract the usual reward" if is_rounding else None

@@ -10,7 +10,7 @@ from jaxrl_offline import dynamics, settings
 from jaxrl_offline._util import files
 from jaxrl_offline.data import Dataset
 from jaxrl_offline.data.columns.names import label, normal_name
-from jaxrl_offline.errors import InputError, suggestion
+from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators import fqe
 from jaxrl_offline.estimators.duality import VariantName
 from jaxrl_offline.io.reading import Reading
@@ -41,7 +41,7 @@ class Settings:
     assume_unseen: bool = False
     """Vouch that runs with no record of their training data never saw these episodes."""
     estimator: Method = "auto"
-    """auto takes weighted DR if the importance weights are reliable, or else a model or FQE by held-out error."""
+    """auto takes weighted DR if the importance weights are reliable, or else direct, which is a model or FQE."""
     dice: VariantName = "best"
     """The objective that gives the ratios of dice and drl: BestDICE's, DualDICE's or GradientDICE's."""
     smoothing: float = 0.0
@@ -80,7 +80,7 @@ def judge_policies(
     else void its verdict. `step` chooses among the policies that the runs kept. Every other flag of `ope policy`, such
     as `horizon`, `discount`, `estimator` or `cluster`, is a keyword.
     """
-    chosen, q_network, reading = _in_groups(flags)
+    chosen, q_network, reading = settings.in_groups(flags, Settings(), fqe.Config(), Reading())
     paths = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
     folders, written = _runs_and_rules(paths)
     written = dict(rules or {}) | written
@@ -120,18 +120,6 @@ def judge_policies(
         cost=_costs(chosen.cost, folders, found.data),
     )
     return dataclasses.replace(ranking, notes=(*ranking.notes, *found.notes, *log.notes))
-
-
-def _in_groups(flags: dict[str, Any]) -> tuple[Settings, fqe.Config, Reading]:
-    groups: list[Any] = [Settings(), fqe.Config(), Reading()]
-    known = [name for group in groups for name in vars(group)]
-    for name in flags.keys() - known:
-        raise InputError(f"There is no setting {name!r}. {suggestion(name, known)}")
-
-    chosen, q_network, reading = (
-        settings.with_keywords(group, {name: x for name, x in flags.items() if name in vars(group)}) for group in groups
-    )
-    return chosen, q_network, reading
 
 
 def _runs_and_rules(paths: Iterable[str | os.PathLike | RunFolder]) -> tuple[list[RunFolder], dict[str, Any]]:

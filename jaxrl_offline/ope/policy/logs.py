@@ -45,7 +45,7 @@ def read_log(folders: Sequence[RunFolder], source: sources.Source, reading: Read
     if source is None and matching.in_schema(data, records[0].schema, folders[0].path).fingerprint not in fingerprints:
         raise InputError(f"{name} is not what the runs were trained on. To judge on it anyway, give it as --data")
     left_out = [note for note in data.notes if note.startswith("Left out")]
-    data, hints = _with_repeated_id(data)
+    data, hints = with_repeated_id(data)
     return Log(data, actions, [*left_out, *hints])
 
 
@@ -74,7 +74,7 @@ def _choices(records: Sequence[RunRecord], source: sources.Source, reading: Read
     return choices
 
 
-def _with_repeated_id(data: Dataset) -> tuple[Dataset, list[str]]:
+def with_repeated_id(data: Dataset) -> tuple[Dataset, list[str]]:
     """Clusters by an unused column of ids if the episodes of one id have similar returns. Also returns a hint."""
     if data.repeated_id is None or data.repeated_id_of_step is None or data.episode_clusters is not None:
         return data, []

@@ -11,11 +11,14 @@ import numpy as np
 from jax import Array
 
 from jaxrl_offline._util import machine
+from jaxrl_offline.data.rows import take
 from jaxrl_offline.dynamics import Ensemble
+from jaxrl_offline.dynamics.ensemble import Prediction
 from jaxrl_offline.envs import acting
+from jaxrl_offline.runs.support import Support
 
-NOISY_LANES = 2
-"""The first members run again with all of their variance as noise, to show how much their own error matters."""
+NOISY_LANES = 3
+"""The first members run again with all of their variance as noise. Errors of that size can trip a policy up."""
 
 NEGLIGIBLE_WEIGHT = 1e-3
 
@@ -30,8 +33,13 @@ class Plan(NamedTuple):
     steps: Any
     worst_reward: Any
     """The most that a step earns in the pessimistic return, once its rollout is out of distribution."""
+    supports: tuple[Support, ...]
+    """A rollout is out of distribution from its first state outside all of these. The model would predict a recovery,
+    which the log never shows.
+    """
+    usual_disagreement: Any
     tolerance: Any
-    """A rollout is out of distribution once the CUSUM of its log relative disagreements passes this (Page 1954)."""
+    """It is also out of distribution once the CUSUM of its log relative disagreements passes this (Page 1954)."""
     smoothing: Any = None
     """The standard deviation of the noise on continuous actions, and their lower and upper bounds."""
 
@@ -40,11 +48,17 @@ class Returns(NamedTuple):
     """Discounted sums, each (lanes, starts). There is a lane for each member, and then the `NOISY_LANES`."""
 
     plain: Any
-    pessimistic: Any
-    """The return in which steps that are out of distribution earn at most the worst reward."""
     steps: Any
-    out_of_distribution_steps: Any
     weight_left: Any
+    pessimistic: Any
+    """The return if steps that are out of distribution earn at most the worst reward, in the `watched_lanes` alone."""
+    out_of_distribution_steps: Any
+    """These too are counted in the `watched_lanes` alone."""
+
+
+def watched_lanes(members: int) -> np.ndarray:
+    """Gives the lanes whose steps are checked: the first members' own, and then the same members' noisy ones."""
+    return np.append(np.arange(NOISY_LANES), members + np.arange(NOISY_LANES))
 
 
 class _State(NamedTuple):
@@ -121,9 +135,9 @@ def _start(actor: _Actor, plan: Plan) -> _State:
     shape = plan.ensemble.members + NOISY_LANES, len(plan.starts)
     zeros = jnp.zeros(shape, jnp.float32)
     observation = jnp.broadcast_to(plan.starts, (*shape, plan.starts.shape[1]))
-    return _State(
-        jnp.int32(0), observation, actor.start(zeros.size), zeros, Returns(zeros, zeros, zeros, zeros, zeros + 1)
-    )
+    watched = zeros[watched_lanes(plan.ensemble.members)]
+    returns = Returns(zeros, zeros, zeros + 1, watched, watched)
+    return _State(jnp.int32(0), observation, actor.start(zeros.size), watched, returns)
 
 
 @jax.jit
@@ -143,28 +157,50 @@ def _advance(plan: Plan, state: _State, answer: Array, key: Array) -> tuple[_Sta
     ensemble = plan.ensemble
     for_action, for_successor = jax.random.split(key)
 
-    def of_lane(lane: Array, observation: Array, answer: Array) -> tuple[Array, ...]:
+    def step_in(lane: Array, observation: Array, answer: Array) -> tuple[Any, ...]:
         action = _action(plan, for_action, answer)
-        own, other = ensemble.predict_pair(lane, observation, action, state.time)
+        prediction = ensemble.predict(ensemble.member(lane % ensemble.members), observation, action, state.time)
         noise = jnp.where(lane < ensemble.members, ensemble.chance, 1)
-        return action, *ensemble.outcome(for_successor, observation, own, noise), ensemble.disagreement(own, other)
+        key = jax.random.fold_in(for_successor, lane % ensemble.members)
+        return action, prediction, *ensemble.outcome(key, observation, prediction, noise)
 
-    by_lane = answer.reshape(*state.cusum.shape, *answer.shape[1:])
-    action, following, reward, ending, gap = jax.vmap(of_lane)(jnp.arange(len(by_lane)), state.observation, by_lane)
-    cusum = jnp.maximum(state.cusum + jnp.log(gap / ensemble.usual_disagreement), 0)
-    out_of_distribution = jnp.maximum(state.cusum, cusum) > plan.tolerance
+    def doubt_in(lane: Array, observation: Array, action: Array, own: Prediction) -> tuple[Array, Array]:
+        other = ensemble.predict(ensemble.member((lane + 1) % ensemble.members), observation, action, state.time)
+        return ensemble.disagreement(own, other), _is_far(plan, observation, own)
+
+    lanes = jnp.arange(len(state.observation))
+    by_lane = answer.reshape(*state.observation.shape[:2], *answer.shape[1:])
+    action, prediction, following, reward, ending = jax.vmap(step_in)(lanes, state.observation, by_lane)
+
+    watched = watched_lanes(ensemble.members)
+    gap, is_far = jax.vmap(doubt_in)(*take((lanes, state.observation, action, prediction), watched))
+    cusum = jnp.maximum(state.cusum + jnp.log(gap / plan.usual_disagreement), 0)
+    out_of_distribution = is_far | (jnp.maximum(state.cusum, cusum) > plan.tolerance)
+    doubted = jnp.where(out_of_distribution, jnp.minimum(reward[watched], plan.worst_reward), reward[watched])
+
     sums = state.returns
     weight = sums.weight_left
     sums = Returns(
         plain=sums.plain + weight * reward,
-        pessimistic=sums.pessimistic
-        + weight * jnp.where(out_of_distribution, jnp.minimum(reward, plan.worst_reward), reward),
         steps=sums.steps + weight,
-        out_of_distribution_steps=sums.out_of_distribution_steps + weight * out_of_distribution,
         weight_left=weight * plan.discount * (1 - ending),
+        pessimistic=sums.pessimistic + weight[watched] * doubted,
+        out_of_distribution_steps=sums.out_of_distribution_steps + weight[watched] * out_of_distribution,
     )
     state = _State(state.time + 1, following, None, jnp.where(out_of_distribution, jnp.inf, cusum), sums)
     return state, jax.lax.collapse(action, 0, 2), reward.ravel()
+
+
+def _is_far(plan: Plan, observation: Array, prediction: Prediction) -> Array:
+    """Marks the states that are far from all logged ones, or that the model holds back at the edge of its range."""
+    if not plan.supports:
+        return jnp.zeros(len(observation), bool)
+    ensemble = plan.ensemble
+    low, high = ensemble.limits["observation"]
+    mean = ensemble.successor(plan.key, observation, prediction, noise=0)
+    is_at_edge = (low < high) & ((mean <= low) | (mean >= high))
+    distances = jnp.stack([own.distance(ensemble.scaler.filled(observation)) for own in plan.supports])
+    return (distances > 1).all(axis=0) | is_at_edge.any(axis=-1)
 
 
 def _action(plan: Plan, key: Array, answer: Array) -> Array:

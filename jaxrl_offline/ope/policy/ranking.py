@@ -91,7 +91,8 @@ def rank_policies(
     unit = clusters.of(data)
     cluster = unit if unit.max() + 1 < len(unit) else None
     steps = None if horizon == "unlimited" else horizon
-    _check_size(len(policies), data, cluster, fits, steps)
+    check_horizon(steps)
+    _check_size(len(policies), data, cluster, fits)
 
     def ranking_over(steps: int | None, model_file: str | os.PathLike | None) -> Ranking:
         logged = operations.first_steps(data, steps) if steps else data
@@ -184,9 +185,12 @@ def _check_choices(estimator: str, dice: str, data: Dataset, smoothing: float) -
         raise InputError("A deterministic continuous policy has no importance weights. Use auto, or add --smoothing")
 
 
-def _check_size(policies: int, data: Dataset, cluster: np.ndarray | None, fits: int, horizon: int | None) -> None:
+def check_horizon(horizon: int | None) -> None:
     if horizon is not None and not (isinstance(horizon, numbers.Integral) and 1 <= horizon <= _MAX_HORIZON):
         raise InputError(f"--horizon is a whole number of steps from 1 to {_MAX_HORIZON:,}, not {horizon}")
+
+
+def _check_size(policies: int, data: Dataset, cluster: np.ndarray | None, fits: int) -> None:
     episodes = len(data.episode_ends)
     units, kind = (episodes, "episodes") if cluster is None else (int(cluster.max()) + 1, "clusters")
     if fits < 3 or units < max(fits, _MIN_EPISODES) or not policies:

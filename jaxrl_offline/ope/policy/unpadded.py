@@ -18,8 +18,8 @@ class Weights:
         time = data.time_of_step
         lengths = data.episode_lengths
         is_zero = np.isneginf(log_ratio)
-        totals = _running_sums(np.where(is_zero, 0, log_ratio), data)
-        self._log = np.where(_running_sums(is_zero, data) > 0, -np.inf, totals)
+        totals = running_sums(np.where(is_zero, 0, log_ratio), data)
+        self._log = np.where(running_sums(is_zero, data) > 0, -np.inf, totals)
         final = self._log[data.episode_ends - 1]
 
         live, finished = np.full((2, lengths.max() + 1), -np.inf)
@@ -52,6 +52,7 @@ def residuals(reward: np.ndarray, q: np.ndarray, v: np.ndarray, data: Dataset, d
     return sequential.wdr_residuals(reward, q, following, discount**data.time_of_step, discount)
 
 
-def _running_sums(values: np.ndarray, data: Dataset) -> np.ndarray:
+def running_sums(values: np.ndarray, data: Dataset) -> np.ndarray:
+    """Sums the values within each episode, up to and including each step."""
     totals = np.cumsum(values, dtype=np.float64)
     return totals - np.repeat((totals - values)[data.episode_starts], data.episode_lengths)

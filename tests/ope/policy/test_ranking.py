@@ -9,6 +9,7 @@ from judging import GOOD, MDP, UNIFORM, exact
 import jaxrl_offline as jo
 from jaxrl_offline import dynamics
 from jaxrl_offline._util.float64 import float64
+from jaxrl_offline.envs.tabular import random_mdp
 from jaxrl_offline.estimators import fqe, intervals, rank_policies, sequential
 from jaxrl_offline.ope.policy import fqe_size, unpadded
 
@@ -129,7 +130,7 @@ def test_ratios_give_the_exact_value_of_a_finite_horizon():
 
 
 def test_what_an_estimator_cannot_do_is_refused(follower):
-    with pytest.raises(jo.InputError, match="one of auto, fqe, wdr, dice, drl, model, not 'FQI'"):
+    with pytest.raises(jo.InputError, match="one of auto, fqe, wdr, dice, drl, model, direct, not 'FQI'"):
         rank_policies({"a": constant(0.4)}, follower, estimator="FQI")
     with pytest.raises(jo.InputError, match="rule is a column of actions"):
         rank_policies({"rule": np.zeros(1800)}, follower, estimator="model")
@@ -185,3 +186,15 @@ def test_weighted_dr_without_padding_is_the_padded_one(cells, monkeypatch):
     found = intervals.t_interval(statistic)
     assert found.value == pytest.approx(expected.value, abs=1e-9) and found == pytest.approx(expected, abs=1e-3)
     assert statistic.terms[1][0].shape[1] == (61 if cells else 8 * len(last) // 201 + 1)
+
+
+@pytest.mark.slow
+def test_auto_leaves_weights_that_have_collapsed():
+    """With 3 actions at random, hardly any of 300 episodes follows one policy to its end."""
+    mdp = random_mdp(states=5, actions=3, ending=0.02)
+    best = mdp.optimal_policy(0.9)
+    policies = {"best": lambda observation: best[np.asarray(observation)[:, 0].astype(int)]}
+    ranking = rank_policies(policies, mdp.simulate(UNIFORM, 300), QUICK, dynamics=SMALL)
+    assert ranking.estimator != "wdr" and "the importance weights collapse" in ranking.notes[1]
+    assert ranking.verdict.outcome == "better"
+    assert ranking.policies[0].estimate.value == pytest.approx(mdp.value(best, 0.9), abs=0.15)

@@ -32,5 +32,5 @@ def estimate(fits: Fits) -> Estimates:
         f"Estimator: fitted Q evaluation, the mean of {inputs.fits} fits. Intervals cover sampling error and the "
         "variation between fits. They do not cover the Q-network's bias, which grows where a policy leaves the data."
     )
-    notes = [note, *filter(None, [fits.sized.note])]
+    notes = [note, *filter(None, [fits.sized.note]), *fits.censoring.notes]
     return Estimates("fqe", influence.value, spread, support.of_q(inputs, fit.warnings), notes)

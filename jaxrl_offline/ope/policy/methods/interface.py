@@ -61,6 +61,11 @@ class Estimates:
     """Marks the candidates that are so far out of support that any other is preferred."""
     other_estimates: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     """The policies' values by each of the other estimators that were run."""
+    pessimistic: np.ndarray | None = None
+    """Each candidate's value less what rests on a recovery that the log does not show. If given, it picks the best."""
+
+    def because(self, chooser: str, reason: str) -> "Estimates":
+        return dataclasses.replace(self, notes=[f"{chooser} chose {self.estimator}, because {reason}.", *self.notes])
 
     def interval(self, policy: int, less: int | None, confidence: float, quick: bool = False) -> Estimate:
         """Gives the interval of a policy's value, minus that of `less` if given. A `quick` one skips the bootstrap."""
@@ -84,7 +89,9 @@ def widened(spread: Spread, covariance: np.ndarray, freedom: float) -> Spread:
     total = spread.covariance + covariance
     share = np.nan_to_num(np.nansum(np.diag(covariance)) / (np.nansum(np.diag(total)) or 1))
     combined = 1 / (share**2 / min(freedom, spread.units - 1) + (1 - share) ** 2 / (spread.units - 1))
-    return spread._replace(covariance=total, units=min(spread.units, round(combined) + 1))
+    # The added error is symmetric, so it dilutes the skewness.
+    skewness = spread.skewness * (np.diag(spread.covariance) / np.maximum(np.diag(total), np.finfo(float).tiny)) ** 1.5
+    return Spread(spread.value, total, min(spread.units, round(combined) + 1), skewness)
 
 
 def sampling_spread(influence: Influence, sums: np.ndarray) -> Spread:

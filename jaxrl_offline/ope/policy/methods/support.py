@@ -8,7 +8,7 @@ from jaxrl_offline.estimators import diagnostics
 from jaxrl_offline.estimators.diagnostics import Diagnostics
 from jaxrl_offline.ope.policy.methods.interface import Inputs
 
-_FEW_UNITS = 30
+MIN_UNITS = 30
 _MAX_UNLIKE_ACTIONS = 0.25
 
 
@@ -16,7 +16,7 @@ def check(inputs: Inputs, warnings: list[list[str]], unsupported: np.ndarray) ->
     """Builds each candidate's diagnostics, with the method's own warnings first."""
     units = len(inputs.data.episode_ends) if inputs.cluster is None else int(inputs.cluster.max()) + 1
     kind = "episodes" if inputs.cluster is None else "clusters"
-    few = [f"{units} {kind} are too few to trust a fitted value"] if units < _FEW_UNITS else []
+    few = [f"{units} {kind} are too few to trust a fitted value"] if units < MIN_UNITS else []
     return [
         Diagnostics(None, None, float(share), (*own, *few)) for own, share in zip(warnings, unsupported, strict=True)
     ]

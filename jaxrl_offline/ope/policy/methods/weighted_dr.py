@@ -3,7 +3,6 @@
 import numpy as np
 
 from jaxrl_offline.data import Discrete
-from jaxrl_offline.data.returns import returns_to_go
 from jaxrl_offline.estimators import diagnostics, intervals, sensitivity
 from jaxrl_offline.estimators.gains import Influence, Spread
 from jaxrl_offline.estimators.statistic import Statistic
@@ -28,6 +27,7 @@ def estimate(fits: Fits) -> Estimates:
             f"About {found.tail:.0%} of each value lies past the end of the logged episodes, and comes from the "
             "Q-network alone. If the episodes really end there, pass --horizon."
         )
+    notes += fits.censoring.notes
     estimated = inputs.data.behavior_log_prob is None
     if estimated:
         notes.append(
@@ -54,15 +54,17 @@ class _WeightedDr:
         data = inputs.data
         discount = inputs.config.discount
         fitted = fits.cross_fit(inputs.config)
-        self.fit, self.q, self.v, following = fitted
+        self.fits = fits
+        self.fitted = fitted
+        self.fit = fitted.fit
+        self.q, self.v = fitted.q.copy(), fitted.v.copy()
         known = data.behavior_log_prob
         self.logged = behavior.cross_fit_log_probs(data, fits.fold, inputs.seed) if known is None else known
         self.log_prob = [*inputs.log_prob, self.logged]
 
-        self.reward = fits.completed_rewards(fitted)
         goes_on = np.ones(len(data.usable), bool)
         goes_on[data.episode_ends - 1] = False
-        backup = self.reward + discount * goes_on * following
+        backup = fits.completed_rewards(fitted) + discount * goes_on * fitted.following
         for policy in range(len(backup)):
             self.q[policy], self.v[policy] = _shrunk(self.q[policy], self.v[policy], backup[policy], data.time_of_step)
         self.tail = fits.tail
@@ -79,14 +81,12 @@ class _WeightedDr:
             self.diagnostics.append(
                 checked.with_warnings(*warnings, *self._forgetting(policy)) if rests_on_q else checked
             )
-        self.statistics.append(Statistic(returns_to_go(self.reward[-1], data, discount)[data.episode_starts]))
+        self.statistics.append(Statistic(fits.logged_returns(fitted)))
         self.influence = Influence.of(self.statistics, inputs.cluster)
 
     def _corrections(self, policy: int) -> tuple[unpadded.Weights, np.ndarray]:
-        data = self.inputs.data
-        values = self.reward[policy], self.q[policy], self.v[policy]
-        weights = unpadded.Weights(self.log_prob[policy] - self.logged, data)
-        return weights, unpadded.residuals(*values, data, self.inputs.config.discount)
+        weights = unpadded.Weights(self.log_prob[policy] - self.logged, self.inputs.data)
+        return weights, self.fits.corrections(self.fitted, policy, self.q[policy], self.v[policy])
 
     def _forgetting(self, policy: int) -> list[str]:
         if self.inputs.remembers[policy] and self.tail > _NOTABLE_TAIL:
