@@ -1,8 +1,23 @@
-from . import agents, data, divergences, dynamics, envs, estimators, linear, nn, ope, reports, sweeps, training
+from . import (
+    agents,
+    data,
+    divergences,
+    dynamics,
+    envs,
+    estimators,
+    improvement,
+    linear,
+    nn,
+    ope,
+    reports,
+    sweeps,
+    training,
+)
 from .data import Dataset
 from .envs import collect, evaluate, make_env
 from .errors import InputError
 from .experiments.benchmarks.recipes import generate
+from .improvement import improve
 from .io.sources import load_dataset, save_dataset
 from .policy.loading import load_policy
 from .policy.trained import Policy
@@ -24,6 +39,8 @@ __all__ = [
     "estimators",
     "evaluate",
     "generate",
+    "improve",
+    "improvement",
     "linear",
     "load_dataset",
     "load_policy",

@@ -35,6 +35,7 @@ SMOKE = [
     "ope mean bandit.csv --outcome reward",
     "ope effect bandit.csv --propensity propensity",
     *(f"train {agent} --data bandit.csv --observation-columns age --out {agent}" for agent in ("tree", "drlearner")),
+    "improve bandit.csv --bandit --observation-columns age --minutes 1 --out improved",
     f"sweep iql {TINY} --hidden 16 --grid beta=1,3 --out sweep",
     "table sweep",
     "reproduce linear",
@@ -83,7 +84,7 @@ def _end(process):
 def smoke(stage):
     """Every command once, and every agent as a stack of two. A command that failed is tried again."""
     (stage.work / "states.csv").write_text("obs_0,obs_1,obs_2\n1,0,0\n0,1,2\n")
-    rows = (f"{i % 2},{i % 3},0.5,1,{i}\n" for i in range(300))
+    rows = (f"{i % 2},{i % 3},0.5,1,{i}\n" for i in range(1000))
     (stage.work / "bandit.csv").write_text("action,reward,propensity,rule,age\n" + "".join(rows))
     file = stage.work / "passed.json"
     passed = json.loads(file.read_text()) if file.exists() else []

@@ -16,6 +16,7 @@ from jaxrl_offline.errors import InputError, first_line, suggestion
 
 # A command's module is imported only when it runs, so that help and the data tools start at once.
 _COMMANDS = {
+    "improve": ("improve", "main", "DATA --out DIR", "Find a better policy than the log's, or say to keep that"),
     "train": ("train", "main", "AGENT --data DATA --out DIR", "Train an agent, or resume its runs"),
     "sweep": ("sweep", "main", "AGENT ... --grid NAME=V1,V2", "Train over settings and datasets, here or on Slurm"),
     "table": ("table", "main", "DIR", "Compare runs in a table, plots or an HTML report"),

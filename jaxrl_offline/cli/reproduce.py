@@ -37,7 +37,7 @@ def main(args: list[str]) -> int:
     settings.check(flags.experiment)
     logging.getLogger("jaxrl_offline").setLevel(logging.WARNING)  # notes on scratch runs would only distract
     flags.out.mkdir(parents=True, exist_ok=True)
-    commands = [cli.main] if args[0] == "false-gains" else []
+    commands = [cli.main] if args[0] in experiments.OF_COMMANDS else []
     report = experiment.run(flags.experiment, *commands)
     plot = flags.out / f"{args[0]}.png"
     if flags.json:

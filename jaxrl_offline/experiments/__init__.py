@@ -1,6 +1,6 @@
 """Experiments whose results the docs quote. Each has a `Settings` and a `run(settings)` that gives a `Report`.
 
-false-gains tests the commands themselves, flags and files included, so its `run` also takes their `main`.
+Those in `OF_COMMANDS` test the commands themselves, flags and files included, so their `run` takes `main`.
 """
 
 import importlib
@@ -26,6 +26,7 @@ EXPERIMENTS = {
     "dudik2011": _Entry("4 min", "Bias and RMSE of DM, IPS and DR on nine UCI sets (needs --data-dir)"),
     "coverage": _Entry("8 min", "How often 95% intervals hold the exact value, as overlap shrinks"),
     "false-gains": _Entry("3 h", "How often the commands say better where nothing is gained, and where something is"),
+    "improve": _Entry("2 h", "What improve gains, and how often it misleads, in worlds with known values"),
     "sepsis": _Entry("1 min", "Errors of the sequential estimators on ICU-Sepsis (needs the sepsis extra)"),
     "selection": _Entry("5 min", "Pendulum policies ranked from logs, against rollouts"),
     "exact-values": _Entry("20 min", "Every estimator of ope policy against the exact values of tabular MDPs"),
@@ -44,6 +45,7 @@ EXPERIMENTS = {
 
 
 SWEEPS = ("published", "d4rl", "ogbench", "regrown")
+OF_COMMANDS = ("false-gains", "improve")
 
 
 def find(name: str) -> ModuleType:

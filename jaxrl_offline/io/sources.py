@@ -11,7 +11,7 @@ import numpy as np
 from jaxrl_offline._util import files
 from jaxrl_offline.data import clusters
 from jaxrl_offline.data.checks import boundaries
-from jaxrl_offline.data.columns.names import ARRAY_FILES, SCHEMES, TABLES
+from jaxrl_offline.data.columns.names import ARRAY_FILES, SCHEMES, TABLES, normal_name
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io import lerobot
@@ -47,6 +47,8 @@ def _as_chosen(data: Dataset, reading: Reading, earlier: dict[str, Any]) -> Data
         return data
     if clusters.are_waived(data):
         return dataclasses.replace(data, episode_clusters=None, clusters_found_by=None)
+    if data.repeated_id_of_step is not None and normal_name(reading.cluster) == normal_name(data.repeated_id or ""):
+        data = dataclasses.replace(data, episode_clusters=data.repeated_id_of_step[data.episode_starts])
     if data.episode_clusters is None:
         raise InputError(f"{data.source}: --cluster names a column of a step table, and this is not a table")
     return dataclasses.replace(data, clusters_found_by=None)

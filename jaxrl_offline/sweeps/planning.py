@@ -65,11 +65,13 @@ def plan(
     search: Search | None = None,
     *,
     reading: dict[str, Any] | None = None,
+    announce: bool = True,
     **options: Any,
 ) -> list[Job]:
     """Plans a job for each dataset and choice of static settings, with runs in `out`/DATASET/AGENT/SETTINGS/seed-N.
 
     `search` varies `config`, `reading` holds keywords of `load_dataset`, and the rest is as in `train`.
+    `announce` logs the notes on the data.
     """
     definition = registry.find(agent)
     base, chosen = request.resolve(definition, config, options)
@@ -83,7 +85,7 @@ def plan(
         for preprocessing, its_points in _by_preprocessing(points, base).items():
             varied = dataclasses.replace(own, **dict(preprocessing))
             varied.check()
-            problem = Problem.create(logged, varied, announce=dataset is None)
+            problem = Problem.create(logged, varied, announce=announce and dataset is None)
             if dataset is None and problem.env is None and chosen.env is None:
                 _log.warning(
                     f"{logged.source} names no simulator, so its runs get no score. See --env and table --ope."

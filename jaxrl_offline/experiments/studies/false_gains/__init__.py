@@ -14,8 +14,8 @@ import numpy as np
 from jaxrl_offline._util.progress import progress_bar
 from jaxrl_offline.errors import InputError, suggestion
 from jaxrl_offline.experiments.report import Report, Rows, column
+from jaxrl_offline.experiments.studies.commands import Main, printed
 from jaxrl_offline.experiments.studies.false_gains import control, episodic, leaks, one_step, trained
-from jaxrl_offline.experiments.studies.false_gains.commands import Main, printed
 from jaxrl_offline.experiments.studies.false_gains.world import World, holds
 from jaxrl_offline.settings import static
 
