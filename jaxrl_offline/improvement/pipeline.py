@@ -107,7 +107,7 @@ class Pipeline:
 
     def _plan(self, rung: ladder.Rung) -> list[sweeps.Job]:
         asked = self.asked
-        options = self.actions | rung.options | {"seeds": (asked.seed,), "env": "none"}
+        options: dict[str, Any] = self.actions | rung.options | {"seeds": (asked.seed,), "env": "none"}
         options |= {"holdout": self.split.holdout, "holdout_by": asked.holdout_by}
         options["announce"] = rung.agent == ladder.CLONE
         search = sweeps.Search(grid=rung.grid)

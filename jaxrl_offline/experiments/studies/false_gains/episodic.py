@@ -10,6 +10,7 @@ from numpy.random import Generator
 from scipy import stats
 
 from jaxrl_offline.experiments.studies.false_gains.world import Answer, Trial, World, any_is_positive, holds
+from jaxrl_offline.experiments.studies.improve import development
 
 _VISITS = 6
 _MOODS = 3
@@ -110,7 +111,27 @@ def _doses(folder: Path, rng: Generator, real: bool) -> Trial:
     )
 
 
+def _dropout(folder: Path, rng: Generator, real: bool) -> Trial:
+    """The rule gives the sturdy the strong treatment. Its gain is so large that the oracle is taken to know."""
+    clinic = development.CLINIC if real else development.PLACEBO
+    log = pd.read_parquet(clinic.write(folder, int(rng.integers(2**30))))
+    log.assign(rule=_by_frailty(log[["obs_0", "obs_1"]].to_numpy())).to_parquet(folder / "log.parquet")
+    logged, value = (clinic.value(policy, 200_000).mean for policy in (None, _by_frailty))
+    judge = ["ope", "policy", "--data", folder / "log.parquet", "--candidates", "rule", "--horizon", clinic.horizon]
+    return Trial(
+        commands=[[*judge, *_QUICK_FIT]],
+        oracle_says_better=lambda answer: real,
+        true_gain=lambda answer: value - logged,
+        held=lambda answer: _held(answer, logged, value),
+    )
+
+
+def _by_frailty(observation: np.ndarray) -> np.ndarray:
+    return np.where(observation[:, 1] < 0.65, 2, 1)
+
+
 WORLDS = {
+    "dropout": World("the clinic of reproduce improve, in which the sickest drop out", _dropout, 50),
     "six-visits": World("episodes that stop after six visits", functools.partial(_six_visits, known=True), 50),
     "unlogged-visits": World("the same with no propensities", functools.partial(_six_visits, known=False), 50),
     "doses": World("four continuous doses that follow the sickness, judged by FQE", _doses, 50),

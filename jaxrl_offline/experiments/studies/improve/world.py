@@ -10,7 +10,6 @@ import pandas as pd
 from numpy.random import Generator
 
 from jaxrl_offline import envs
-from jaxrl_offline.experiments.benchmarks.snapshots import Snapshot
 from jaxrl_offline.io.sources import save_dataset
 
 Actor = Callable[[np.ndarray], np.ndarray]
@@ -101,12 +100,6 @@ def in_simulator(summary: str, env: str, logger: Logger, rows: int, rollouts: in
         return Value.of(envs.evaluate(policy or with_noise(2**30), env, rollouts, 2**30, 0.99, 400).returns)
 
     return World(summary, write, value)
-
-
-def of_snapshot(summary: str, policies: Path, body: str, number: int, rows: int) -> World:
-    """Makes a world in which one of DOPE's locomotion policies samples its actions."""
-    snapshot = Snapshot.read(policies, body, number)
-    return in_simulator(summary, f"d4rl:{body}", lambda rng, x: snapshot.sample(x, key=rng)[0], rows, 24)
 
 
 def draw(rng: Generator, logits: np.ndarray) -> np.ndarray:
