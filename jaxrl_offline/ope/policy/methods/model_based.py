@@ -1,6 +1,7 @@
 """Ranking by rollouts in a learned model, whose uncertainty widens the intervals."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -22,12 +23,9 @@ from jaxrl_offline.ope.policy.methods.interface import (
     weighed,
     widened,
 )
+from jaxrl_offline.ope.policy.methods.pessimism import Pessimism
 
 _MAX_STEPS = 100_000
-# These are shares of a policy's steps that are out of distribution. Across a pair, plain gives way to pessimistic.
-_WARNED_SHARE = 0.2
-_PESSIMISM_SHARES = 0.3, 0.5
-_FRAGILE_SHARES = 0.1, 0.2  # those that only noise provokes
 _MAX_WEIGHT_LEFT = 0.01
 
 
@@ -44,46 +42,37 @@ def obstacle(inputs: Inputs) -> str | None:
 
 def estimate(fits: Fits) -> Estimates:
     inputs = fits.inputs
+    data = inputs.data
     if cause := obstacle(inputs):
         raise InputError(f"{inputs.data.source}: --estimator model cannot be used: {cause}")
     logged, of_tail = _logged_returns(fits)
     episode = rollout_plan.start_episodes(inputs)
     plan = rollout_plan.plan(fits, episode)
     with progress_bar("Rollouts", 0, len(inputs.policies), inputs.progress, "policies") as done:
-        found = model_rollouts.roll_out(list(inputs.policies.values()), plan, done)
-    plain, steps, weight_left, pessimistic, out_of_distribution_steps = map(np.stack, zip(*found, strict=True))
-
+        each = model_rollouts.roll_out(list(inputs.policies.values()), plan, done)
+    found = model_rollouts.Returns(*map(np.stack, zip(*each, strict=True)))
+    predicted, gap = jax.device_get(_on_the_log(plan.ensemble, Rows.of(data)))
+    pessimism = Pessimism.of(found, gap, plan, data)
     members = plan.ensemble.members
-    noisy = model_rollouts.NOISY_LANES
-    watched_steps = steps[:, model_rollouts.watched_lanes(members)]
-    without_noise, out_of_distribution = (
-        out_of_distribution_steps[:, lanes].sum(axis=(1, 2)) / watched_steps[:, lanes].sum(axis=(1, 2))
-        for lanes in (slice(noisy), slice(noisy, None))
-    )
-    at_stake = (plain[:, :noisy] - pessimistic[:, noisy:]).mean(axis=(1, 2))
-    pessimism = np.interp(out_of_distribution, _PESSIMISM_SHARES, [0, 1])
-    fragility = np.interp(out_of_distribution - without_noise, _FRAGILE_SHARES, [0, 1])
+    plain = found.plain[:, :members]
 
     # The model's errors in the logged rewards recur in the rollouts, so they serve as a control variate.
-    missed = _reward_errors(fits)
-    by_member = np.vstack([plain[:, :members].mean(axis=2) + missed.mean(axis=1), np.zeros(members)])
-    influence = _influence(plain[:, :members].mean(axis=1), episode, logged, missed.mean(axis=0), inputs.cluster)
-    lower_bound = influence.value[:-1] - np.maximum(pessimism, fragility) * at_stake
-    influence.value[:-1] -= pessimism * at_stake
+    weight = fits.censoring.weight * inputs.config.discount**data.time_of_step
+    missed = np.add.reduceat(weight * (data.steps.reward - predicted.T), data.episode_starts, axis=1)
+    by_member = np.vstack([plain.mean(axis=2) + missed.mean(axis=1), np.zeros(members)])
+    influence = _influence(plain.mean(axis=1), episode, logged, missed.mean(axis=0), inputs.cluster)
+    for_choosing = influence.value[:-1] - pessimism.of_choice
+    influence.value[:-1] -= pessimism.of_value
 
     def spread(sums: np.ndarray) -> Spread:
         # The members leave out one fold each, so theirs is a jackknife. What is at stake counts as two standard errors.
         jackknife = covariance_of(weighed(sums, by_member)) * (members - 1) ** 2 / members
-        apart = np.where(sums != 0, sums * np.append(at_stake / 2, of_tail), 0)
+        apart = np.where(sums != 0, sums * np.append(pessimism.at_stake / 2, of_tail), 0)
         return widened(widened(sampling_spread(influence, sums), apart @ apart.T, np.inf), jackknife, members - 1)
 
-    warnings: list[list[str]] = [[] for _ in out_of_distribution]
-    for policy in np.flatnonzero(~(out_of_distribution < _WARNED_SHARE)):
-        warnings[policy].append(f"its rollouts leave the data for {out_of_distribution[policy]:.0%} of their steps")
-    for policy in np.flatnonzero(weight_left.mean(axis=(1, 2)) > _MAX_WEIGHT_LEFT) if not inputs.horizon else ():
-        warnings[policy].append(
-            f"its rollouts have not ended after {rollout_plan.steps(inputs):,} steps. Give a --horizon"
-        )
+    warnings = pessimism.warnings()
+    for policy in np.flatnonzero(found.weight_left.mean(axis=(1, 2)) > _MAX_WEIGHT_LEFT) if not inputs.horizon else ():
+        warnings[policy].append(f"its rollouts have not ended after {plan.steps:,} steps. Give a --horizon")
     note = (
         f"Estimator: rollouts in a learned model, from {len(episode):,} starts. Intervals widen where its members "
         "disagree, where its own error changes the result, and where a rollout leaves the data. They do not cover an "
@@ -94,25 +83,20 @@ def estimate(fits: Fits) -> Estimates:
         "model",
         influence.value,
         spread,
-        support.check(inputs, warnings, out_of_distribution),
+        support.check(inputs, warnings, pessimism.share),
         notes,
-        out_of_support=~(out_of_distribution < _PESSIMISM_SHARES[0]),
-        pessimistic=lower_bound,
+        out_of_support=pessimism.out_of_support,
+        pessimistic=for_choosing,
     )
 
 
-def _reward_errors(fits: Fits) -> np.ndarray:
-    """Sums each logged episode's discounted rewards less each member's predictions: (members, episodes)."""
-    data = fits.inputs.data
-    predicted = np.asarray(_predicted_rewards(fits.model.ensemble, Rows.of(data)), np.float64).T
-    weight = fits.censoring.weight * fits.inputs.config.discount**data.time_of_step
-    return np.add.reduceat(weight * (data.steps.reward - predicted), data.episode_starts, axis=1)
-
-
 @jax.jit
-def _predicted_rewards(ensemble: Ensemble, rows: Rows) -> Array:
-    def of_row(row: Rows) -> Array:
-        return ensemble.reward(ensemble.predict_all(row.observation, row.action, row.time))
+def _on_the_log(ensemble: Ensemble, rows: Rows) -> tuple[Array, Array]:
+    """Gives each member's reward at every logged step, and its disagreement with the next member."""
+
+    def of_row(row: Rows) -> tuple[Array, Array]:
+        own = ensemble.predict_all(row.observation, row.action, row.time)
+        return ensemble.reward(own), ensemble.disagreement(own, jax.tree.map(lambda x: jnp.roll(x, -1, axis=0), own))
 
     return jax.lax.map(of_row, rows, batch_size=4096)
 
