@@ -88,8 +88,8 @@ class Pipeline:
 
         self.logged = sources.load_dataset(source, **vars(reading))
         clustered, hints = logs.with_repeated_id(self.logged)
-        for hint in hints:
-            _log.info(hint)
+        for note in *self.logged.notes, *hints:
+            _log.info(note)
         if clustered is not self.logged:
             self.reading = dataclasses.replace(reading, cluster=self.logged.repeated_id)
             self.logged = sources.load_dataset(source, **vars(self.reading))
@@ -107,9 +107,10 @@ class Pipeline:
 
     def _plan(self, rung: ladder.Rung) -> list[sweeps.Job]:
         asked = self.asked
-        options: dict[str, Any] = self.actions | rung.options | {"seeds": (asked.seed,), "env": "none"}
+        options: dict[str, Any] = (
+            self.actions | rung.options | {"seeds": (asked.seed,), "env": "none", "announce": False}
+        )
         options |= {"holdout": self.split.holdout, "holdout_by": asked.holdout_by}
-        options["announce"] = rung.agent == ladder.CLONE
         search = sweeps.Search(grid=rung.grid)
         return sweeps.plan(rung.agent, self.logged, self.out / "ladder", rung.config, search, **options)
 

@@ -27,7 +27,8 @@ def as_text(found: Improvement) -> str:
     ]
     table = text_table(["", "candidate", gain_word(found.verdict), "standard error", "distance", "warnings"], rows)
     verdict = policy.ranking_text(found.ranking, found.verdict.confidence)
-    return "\n\n".join([advice(found), verdict, _method(found), table, f"Page: {found.page}"])
+    warned = "\n".join(f"{_name(x)}: {warning}." for x in found.candidates for warning in x.warnings)
+    return "\n\n".join(filter(None, [advice(found), verdict, _method(found), table, warned, f"Page: {found.page}"]))
 
 
 def as_json(found: Improvement) -> dict[str, Any]:

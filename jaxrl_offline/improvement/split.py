@@ -62,13 +62,14 @@ def _check_size(data: Dataset, units: int) -> None:
 
     episodes = len(data.episode_ends)
     kind = "independent clusters" if units < episodes else "rows" if data.is_one_step else "episodes"
-    rows = _FEWEST_ROWS
+    rows, reason = _FEWEST_ROWS, "to learn from some and judge on others"
     if data.is_one_step and isinstance(data.action_space, Discrete):
         # A rule agrees with about one row in this many, and only those rows judge it.
         actions = 1 / np.sum(np.square(np.bincount(data.steps.action) / episodes))
         rows = max(rows, 100 * math.ceil(MIN_EFFECTIVE_SIZE * actions / _JUDGING_SHARE / 100))
+        reason = f"to judge a choice among about {actions:.0f} actions"
     if kind != "rows":
         require(units, _FEWEST_UNITS, kind, f"so that {MIN_UNITS} are left for the verdict")
-    require(len(data.usable), rows, "rows", "to learn from some and judge on others")
+    require(len(data.usable), rows, "rows", reason)
     starts = len(boundaries.from_resets(data)[0].episode_ends)
     require(starts, _FEWEST_UNITS, "episodes that begin at a reset", "since values are measured from there")

@@ -8,8 +8,11 @@ import numpy as np
 
 from jaxrl_offline.agents.shared.scores import Scores
 from jaxrl_offline.data import clusters, operations
+from jaxrl_offline.data.columns.context import Context
 from jaxrl_offline.data.columns.schema import action_names, named_columns
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.ope import overlap
+from jaxrl_offline.ope.bandit.models import Modelled
 from jaxrl_offline.ope.policy import as_bandit
 from jaxrl_offline.training.problem import Problem
 
@@ -35,7 +38,9 @@ def scores_of(problem: Problem, seed: int) -> Scores:
         data = operations.thinned(data)
     rows = len(data.usable)
     unit = clusters.of(data)
-    modelled = as_bandit.fit_models(data, as_bandit.context_of(data), unit if unit.max() + 1 < rows else None, seed)
+    cluster = unit if unit.max() + 1 < rows else None
+    context = as_bandit.context_of(data)
+    modelled = as_bandit.fit_models(data, context, cluster, seed)
     for note in modelled.notes:
         _log.info(note)
 
@@ -46,6 +51,10 @@ def scores_of(problem: Problem, seed: int) -> Scores:
     # An action that no row took has only the model's guess.
     legal = np.broadcast_to(np.bincount(data.steps.action, minlength=value.shape[1]) > 0, value.shape)
     legal = legal if data.legal is None else legal & data.legal
+    for action in np.unique(data.steps.action):
+        # Where the log never takes an action, as under a contraindication, the model's guess must not recommend it.
+        unknown = _never_given(action, modelled, legal[:, action], context, cluster)
+        value[unknown, action] = np.nanmin(modelled.inputs.reward) - np.ptp(data.steps.reward)
     known = slice(None) if problem.scaler.logged_actions is None else problem.scaler.logged_actions
     sampled = np.ones(rows) if data.episode_weights is None else data.episode_weights / data.episode_weights.mean()
     return Scores(
@@ -56,6 +65,18 @@ def scores_of(problem: Problem, seed: int) -> Scores:
         columns=named_columns(problem.schema, problem.spec.observation_size, data.states, data.layout),
         actions=_actions(problem),
     )
+
+
+def _never_given(
+    action: int, modelled: Modelled, allowed: np.ndarray, context: Context, cluster: np.ndarray | None
+) -> np.ndarray:
+    """Marks the parts of the context in which the action was allowed, and yet no row got it."""
+    found = np.zeros(context.rows, bool)
+    if chances := modelled.overlap(np.full(context.rows, action)):
+        counts = (modelled.inputs.action == action) & (modelled.response > 0)
+        for _, rows in overlap.gaps(counts, chances, 1.0 * allowed, context, cluster):
+            found[rows] = True
+    return found
 
 
 def _actions(problem: Problem) -> Sequence[str]:

@@ -12,6 +12,7 @@ from jaxrl_offline.data import clusters, hashing
 from jaxrl_offline.ope.policy import candidates
 from jaxrl_offline.runs.leakage import overlap
 from jaxrl_offline.runs.leakage.fingerprints import TrainingFingerprint
+from jaxrl_offline.runs.leakage.overlap import Identity
 
 # It learns its rows by heart, and on them would seem to gain about 1.
 LEARNER = {"critics": 2, "hidden": (64, 64), "critic_lr": 0.003}
@@ -249,3 +250,14 @@ def test_rows_that_cannot_be_told_are_not_marked_as_unseen(tmp_path):
     policy = jo.load_policy(jo.train("tree", log, tmp_path, holdout=0.3)[0].path)
     assert policy.predict(log).trained_on.sum() == 1050
     assert policy.predict(log[["obs_0", "obs_1"]]).trained_on.isna().all()
+
+
+def test_a_reward_of_zero_is_not_taken_for_a_row_without_one():
+    rng = np.random.default_rng(0)
+    reading = rng.normal(size=(12_000, 2)).round(2)
+    reward = rng.normal(size=12_000) * (rng.random(12_000) < 0.9)
+    data = jo.Dataset.from_arrays(reading, np.zeros(12_000, int), reward, np.arange(12_000) % 40 == 39)
+    held_out = np.arange(300) >= 200
+    fingerprint = TrainingFingerprint.of(data, held_out)
+    assert not fingerprint.is_in(Identity(jo.data.select_episodes(data, held_out)))
+    assert fingerprint.is_in(Identity(jo.data.select_episodes(data, np.arange(150, 300))))

@@ -41,3 +41,16 @@ def test_an_exact_model_is_believed_a_little_way_off_a_competent_log():
     truth = jo.evaluate(leaning, "Pendulum-v1", 200, 1, 0.99).return_mean
     assert found.estimate.low < truth < found.estimate.high < found.estimate.low + 150
     assert not found.diagnostics.warnings
+
+
+def test_a_dose_a_little_past_what_such_patients_got_is_flagged():
+    """The log gives 4 to 5 for each kilogram, so a dose can be ordinary and yet never tried at that weight."""
+    rng = np.random.default_rng(0)
+    weight = rng.uniform(45, 110, 4000)
+    share = rng.uniform(4, 5, 4000)
+    data = jo.Dataset.from_arrays(weight, weight * share, share + 0.3 * rng.normal(size=4000), np.ones(4000))
+    doses = {"within": 4.9 * weight, "past": np.where(weight < 50, 5.3, 4.9) * weight}
+    ranking = rank_policies(doses, data, fqe.Config(steps=1000, hidden=(32,)), estimator="fqe")
+    warnings = {own.name: " ".join(own.diagnostics.warnings) for own in ranking.policies}
+    assert not warnings["within"] and "beyond the range that was logged" in warnings["past"]
+    assert (ranking.verdict.outcome, ranking.verdict.candidate) == ("better", "within")

@@ -5,7 +5,7 @@ import numpy as np
 from jaxrl_offline.estimators import clusters
 from jaxrl_offline.estimators.gains import Influence, Spread
 from jaxrl_offline.ope.policy import fqe_influence
-from jaxrl_offline.ope.policy.methods import support
+from jaxrl_offline.ope.policy.methods import hidden_state, support
 from jaxrl_offline.ope.policy.methods.fits import Fits
 from jaxrl_offline.ope.policy.methods.interface import Estimates, covariance_of, sampling_spread, weighed, widened
 
@@ -15,7 +15,8 @@ def estimate(fits: Fits) -> Estimates:
     data = inputs.data
     fitted = fits.cross_fit(fits.sized.config)
     fit = fitted.fit
-    terms = fqe_influence.row_weights(data, inputs.targets, fit, inputs.seed) * fits.residuals(fitted)
+    residuals = fits.residuals(fitted)
+    terms = fqe_influence.row_weights(data, inputs.targets, fit, inputs.seed) * residuals
     start = fitted.v[:, data.episode_starts]
     shares = np.add.reduceat(terms, data.episode_starts, axis=1) + start / start.shape[1]
     shares -= shares.mean(axis=1, keepdims=True)
@@ -30,7 +31,9 @@ def estimate(fits: Fits) -> Estimates:
 
     note = (
         f"Estimator: fitted Q evaluation, the mean of {inputs.fits} fits. Intervals cover sampling error and the "
-        "variation between fits. They do not cover the Q-network's bias, which grows where a policy leaves the data."
+        "variation between fits. They do not cover the Q-network's bias, which grows where a policy leaves the data, "
+        "or where the observations are not the whole state."
     )
     notes = [note, *filter(None, [fits.sized.note]), *fits.censoring.notes]
-    return Estimates("fqe", influence.value, spread, support.of_q(inputs, fit.warnings), notes)
+    found = Estimates("fqe", influence.value, spread, support.of_q(inputs, fit.warnings), notes)
+    return hidden_state.checked(found, residuals[:-1], fits)

@@ -13,7 +13,7 @@ from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators import clusters
 from jaxrl_offline.estimators.gains import Influence, Spread
 from jaxrl_offline.ope.policy import model_rollouts
-from jaxrl_offline.ope.policy.methods import rollout_plan, support
+from jaxrl_offline.ope.policy.methods import hidden_state, rollout_plan, support
 from jaxrl_offline.ope.policy.methods.fits import Fits
 from jaxrl_offline.ope.policy.methods.interface import (
     Estimates,
@@ -58,7 +58,8 @@ def estimate(fits: Fits) -> Estimates:
 
     # The model's errors in the logged rewards recur in the rollouts, so they serve as a control variate.
     weight = fits.censoring.weight * inputs.config.discount**data.time_of_step
-    missed = np.add.reduceat(weight * (data.steps.reward - predicted.T), data.episode_starts, axis=1)
+    errors = data.steps.reward - predicted.T
+    missed = np.add.reduceat(weight * errors, data.episode_starts, axis=1)
     by_member = np.vstack([plain.mean(axis=2) + missed.mean(axis=1), np.zeros(members)])
     influence = _influence(plain.mean(axis=1), episode, logged, missed.mean(axis=0), inputs.cluster)
     for_choosing = influence.value[:-1] - pessimism.of_choice
@@ -79,7 +80,7 @@ def estimate(fits: Fits) -> Estimates:
         "error that all members share, as when the observations are not the whole state."
     )
     notes = [note, fits.model.summary(), *fits.censoring.notes]
-    return Estimates(
+    estimates = Estimates(
         "model",
         influence.value,
         spread,
@@ -88,6 +89,7 @@ def estimate(fits: Fits) -> Estimates:
         out_of_support=pessimism.out_of_support,
         pessimistic=for_choosing,
     )
+    return hidden_state.checked(estimates, np.broadcast_to(errors.mean(axis=0), (len(plain), len(weight))), fits)
 
 
 @jax.jit
