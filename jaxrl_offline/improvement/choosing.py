@@ -31,6 +31,10 @@ class Candidate:
         return PurePosixPath(self.run).parts[2:-1]
 
     @property
+    def name(self) -> str:
+        return " ".join(self.agent_and_settings) + f" at step {self.step:,}" * (self.step > 1)
+
+    @property
     def lower_bound(self) -> float:
         return self.gain - self.standard_error
 

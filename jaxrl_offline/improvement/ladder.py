@@ -39,9 +39,9 @@ def rungs(data: Dataset, discount: float, horizon: int | None, effort: float, co
     """Plans the ladder for the episodes to learn from. `effort` multiplies the steps."""
     is_discrete = isinstance(data.action_space, Discrete)
     discount = _training_discount(data, discount, horizon)
-    reach = min(fqe.look_ahead(data, discount, horizon), 3 * data.episode_lengths.mean())
+    ahead = reach(data, discount, horizon)
     width = _width(data, effort)
-    wanted = max(_PASSES * len(data) / _BATCH, _STEPS_PER_HORIZON * reach, _FEWEST_STEPS)
+    wanted = max(_PASSES * len(data) / _BATCH, _STEPS_PER_HORIZON * ahead, _FEWEST_STEPS)
     every = max(round(min(wanted, _MOST_STEPS[width]) * effort / _KEPT), 50)
     steps = _KEPT * every
 
@@ -54,7 +54,7 @@ def rungs(data: Dataset, discount: float, horizon: int | None, effort: float, co
             Rung("drlearner", {"cost": cost}, {}, {}),
         ]
 
-    target_rate = float(f"{np.clip(_HORIZONS * reach / steps, 0.005, 0.2):.2g}")
+    target_rate = float(f"{np.clip(_HORIZONS * ahead / steps, 0.005, 0.2):.2g}")
     critics = networks | {"critic_lr": _LR, "discount": discount, "target_rate": target_rate, "layer_norm": True}
     options = {"steps": steps, "keep_every": every, **_reward_units(data, discount)}
     kept = [every, 3 * every, steps] if effort >= 0.5 else [2 * every, steps]
@@ -71,6 +71,11 @@ def rungs(data: Dataset, discount: float, horizon: int | None, effort: float, co
         Rung("iql", critics | {"actor_lr": _LR, "scale_rewards": False}, {"beta": [10.0]}, options, kept),
         Rung("rebrac", critics | {"critic_penalty": 0.0}, {"actor_penalty": penalties}, options, kept),
     ]
+
+
+def reach(data: Dataset, discount: float, horizon: int | None) -> float:
+    """Estimates how many steps a value depends on, in a log whose episodes may be short."""
+    return min(fqe.look_ahead(data, discount, horizon), 3 * float(data.episode_lengths.mean()))
 
 
 def _training_discount(data: Dataset, discount: float, horizon: int | None) -> float:

@@ -10,12 +10,11 @@ import numpy as np
 
 from jaxrl_offline import dynamics, settings, sweeps
 from jaxrl_offline._util import files
-from jaxrl_offline.data import Dataset, Discrete, select_episodes
+from jaxrl_offline.data import Dataset, Discrete, clusters, select_episodes
 from jaxrl_offline.dynamics.fitting import default_steps
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.estimators import fqe
 from jaxrl_offline.improvement import choosing, ladder
-from jaxrl_offline.improvement.choosing import Candidate
 from jaxrl_offline.improvement.record import Record
 from jaxrl_offline.improvement.report import as_page
 from jaxrl_offline.improvement.result import Improvement
@@ -23,9 +22,10 @@ from jaxrl_offline.improvement.split import split
 from jaxrl_offline.io import sources
 from jaxrl_offline.io.reading import Reading
 from jaxrl_offline.ope.policy import logs
-from jaxrl_offline.ope.policy.judge import judge_policies
+from jaxrl_offline.ope.policy.comparing import Ranking
 from jaxrl_offline.ope.policy.ranking import check_horizon, rank_policies
 from jaxrl_offline.policy.loading import policy_of
+from jaxrl_offline.policy.trained import Policy
 from jaxrl_offline.runs.extracting import extract
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.leakage.fingerprints import TrainingFingerprint
@@ -94,7 +94,7 @@ class Pipeline:
             self.reading = dataclasses.replace(reading, cluster=self.logged.repeated_id)
             self.logged = sources.load_dataset(source, **vars(self.reading))
         self.actions = {name: getattr(asked, name) for name in ("action_low", "action_high", "num_actions")}
-        self.data = data = spaces.with_spaces(self.logged, None, Options(**self.actions), None)[0]
+        self.data = data = clusters.with_found(spaces.with_spaces(self.logged, None, Options(**self.actions), None)[0])
         self.split = split(data, asked.holdout_by)
         fqe.check_discount(data, asked.discount, self.horizon)
         if asked.cost and not (data.is_one_step and isinstance(data.action_space, Discrete)):
@@ -123,17 +123,19 @@ class Pipeline:
         )
 
     def run(self, progress: bool) -> Improvement:
-        with locked(self.out):
+        # Locking the whole folder would clear away the files that Slurm's tasks are still writing.
+        with locked(self.out / ".improve"):
             if self.record.chosen is None:
                 self.record.write(self.out)
                 for job in (job for jobs in self.jobs for job in jobs):
                     job.run(progress)
                 self.record = self._with_choice(progress)
                 self.record.write(self.out)
-            return self._judged(progress)
+            found = self._judged(progress)
+            as_page(found).write(found.page)
+        return found
 
     def _with_choice(self, progress: bool) -> Record:
-        data = select_episodes(self.data, self.split.choosing, None)
         policies = {}
         for rung, jobs in zip(self.rungs, self.jobs, strict=True):
             for result in (result for job in jobs for result in job.results()):
@@ -144,21 +146,12 @@ class Pipeline:
                     policies[f"{name}@{step}"] = policy_of(RunFolder(result.path), step=step)
 
         _log.info(f"Choosing among {len(policies)} candidates.")
-        asked = self.asked
-        ranking = rank_policies(
-            policies,
-            data,
-            fqe.Config(asked.discount, self._q_steps(data, 0.5), growth=0),
-            # Importance weights would be too noisy to tell candidates apart. The verdict checks the choice.
-            estimator="auto" if data.is_one_step else "direct",
-            fits=3,
-            seed=asked.seed,
-            horizon=self.horizon or "unlimited",
-            warnings={},
-            dynamics=dynamics.Config(steps=self._model_steps(data)),
-            progress=progress,
-            cost=asked.cost,
-        )
+        data = select_episodes(self.data, self.split.choosing, None)
+        config = fqe.Config(self.asked.discount, self._q_steps(data) // 2, growth=0)
+        # Importance weights would be too noisy to tell candidates apart. The verdict checks the choice.
+        estimator = "auto" if data.is_one_step else "direct"
+        how = {"estimator": estimator, "fits": 3, "horizon": self.horizon or "unlimited", "warnings": {}}
+        ranking = self._ranked(policies, data, config, progress, **how)
         assert ranking.improvements is not None
         candidates = choosing.candidates_of(ranking, policies, data)
         chosen = choosing.choose(candidates, ranking.improvements.covariance)
@@ -167,43 +160,37 @@ class Pipeline:
     def _judged(self, progress: bool) -> Improvement:
         assert self.record.chosen is not None
         asked = self.asked
-        chosen = self.record.candidates[self.record.chosen]
-        fingerprint = TrainingFingerprint.of(self.data, self.split.judging)
+        candidates = self.record.candidates
+        chosen = candidates[self.record.chosen]
 
-        def as_run(candidate: Candidate, name: str) -> RunFolder:
-            own = RunFolder(self.out / candidate.run)
-            return extract(own, candidate.step, self.out / name, fingerprint, self.data.env)
-
-        run = as_run(chosen, "chosen")
         _log.info("Judging the chosen candidate.")
-        judging = select_episodes(self.data, self.split.judging, None)
-        ranking = judge_policies(
-            [run],
-            self.logged,
-            horizon=asked.horizon,
-            discount=asked.discount,
-            cost=asked.cost,
-            confidence=asked.confidence,
-            seed=asked.seed,
-            steps=self._q_steps(judging, 1),
-            growth=1 if self.effort >= 0.5 else 0,
-            dynamics_steps=self._model_steps(judging),
-            progress=progress,
-        )
-        named = chosen
+        data = select_episodes(self.data, self.split.judging, None)
+        config = fqe.Config(asked.discount, self._q_steps(data), growth=1 if self.effort >= 0.5 else 0)
+        policy = policy_of(RunFolder(self.out / chosen.run), step=chosen.step)
+        how = {"horizon": asked.horizon, "confidence": asked.confidence}
+        ranking = self._ranked({chosen.name: policy}, data, config, progress, **how)
+
+        # The folder's name carries the verdict, so a script cannot deploy a rejected policy by mistake.
+        named, folder = chosen, self.out / "better"
         if (outcome := ranking.verdict.outcome) != "better":
-            candidates = self.record.candidates
             clone = next(own for own in candidates if own.agent_and_settings[0] == ladder.CLONE)
             named = choosing.safest(candidates, clone, None if outcome == "undecided" else chosen)
-            run = as_run(named, "safest")
+            folder = self.out / "safest"
+        fingerprint = TrainingFingerprint.of(self.data, self.split.judging)
+        extract(RunFolder(self.out / named.run), named.step, folder, fingerprint, self.data.env)
         page = self.out / "verdict.html"
-        found = Improvement(str(run.path), str(page), ranking, chosen, named, self.record.candidates, self.split.sizes)
-        as_page(found).write(page)
-        return found
+        return Improvement(str(folder), str(page), ranking, chosen, named, candidates, self.split.sizes)
 
-    def _q_steps(self, data: Dataset, share: float) -> int:
-        reach = min(fqe.look_ahead(data, self.asked.discount, self.horizon), 3 * data.episode_lengths.mean())
-        return int(share * np.clip(100 * reach, 4000, fqe.Config.steps) * np.clip(self.effort**0.5, 0.5, 3))
+    def _ranked(
+        self, policies: dict[str, Policy], data: Dataset, config: fqe.Config, progress: bool, **how: Any
+    ) -> Ranking:
+        steps = np.clip(default_steps(data) * min(self.effort, 1), 1000, 10_000 * max(self.effort, 1))
+        model = dynamics.Config(steps=int(steps))
+        asked = self.asked
+        return rank_policies(
+            policies, data, config, seed=asked.seed, dynamics=model, progress=progress, cost=asked.cost, **how
+        )
 
-    def _model_steps(self, data: Dataset) -> int:
-        return int(np.clip(default_steps(data) * min(self.effort, 1), 1000, 10_000 * max(self.effort, 1)))
+    def _q_steps(self, data: Dataset) -> int:
+        reach = ladder.reach(data, self.asked.discount, self.horizon)
+        return int(np.clip(100 * reach, 4000, fqe.Config.steps) * np.clip(self.effort**0.5, 0.5, 3))

@@ -22,12 +22,12 @@ def advice(found: Improvement) -> str:
 def as_text(found: Improvement) -> str:
     sign = found.verdict.measure.sign
     rows = [
-        [_role(x, found), _name(x), signed(sign * x.gain), x.standard_error, x.distance, len(x.warnings)]
+        [_role(x, found), x.name, signed(sign * x.gain), x.standard_error, x.distance, len(x.warnings)]
         for x in found.candidates
     ]
     table = text_table(["", "candidate", gain_word(found.verdict), "standard error", "distance", "warnings"], rows)
     verdict = policy.ranking_text(found.ranking, found.verdict.confidence)
-    warned = "\n".join(f"{_name(x)}: {warning}." for x in found.candidates for warning in x.warnings)
+    warned = "\n".join(f"{x.name}: {warning}." for x in found.candidates for warning in x.warnings)
     return "\n\n".join(filter(None, [advice(found), verdict, _method(found), table, warned, f"Page: {found.page}"]))
 
 
@@ -51,7 +51,7 @@ def _method(found: Improvement) -> str:
     sizes = found.episodes
     return (
         f"{len(found.candidates)} candidates were learned from {sizes['learning']:,} {found.verdict.unit}. Another "
-        f"{sizes['choosing']:,} chose {_name(found.chosen)}, and the verdict is from the remaining "
+        f"{sizes['choosing']:,} chose {found.chosen.name}, and the verdict is from the remaining "
         f"{sizes['judging']:,} alone."
     )
 
@@ -63,8 +63,3 @@ def _roles(candidate: Candidate, found: Improvement) -> dict[str, bool]:
 
 def _role(candidate: Candidate, found: Improvement) -> str:
     return ", ".join(role for role, has in _roles(candidate, found).items() if has)
-
-
-def _name(candidate: Candidate) -> str:
-    agent_and_settings = " ".join(candidate.agent_and_settings)
-    return f"{agent_and_settings} at step {candidate.step:,}" if candidate.step > 1 else agent_and_settings

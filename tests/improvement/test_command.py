@@ -57,6 +57,7 @@ def test_with_no_gain_it_says_to_keep_the_present_policy(cli, tmp_path):
     calls(effect=0).to_csv(tmp_path / "log.csv", index=False)
     answer = cli.json("improve", tmp_path / "log.csv", "--out", tmp_path / "out", *FLAGS)
     assert answer["verdict"] == "undecided" and answer["advice"].startswith("Keep the present policy.")
+    assert Path(answer["run"]).name == "safest" and not (tmp_path / "out/better").exists()
     [safest] = [own for own in answer["candidates"] if own["safest"]]
     ages = np.arange(20.0, 80)[:, None]
     kept = jo.load_policy(tmp_path / "out" / safest["run"], step=safest["step"])

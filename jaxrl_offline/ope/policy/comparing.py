@@ -102,7 +102,9 @@ def ranking_of(
         _, checked[reference] = _balanced(found, reference, checked[reference])
         causes += [f"for {baseline}, {warning}" for warning in checked[reference].warnings]
 
-    leads = (np.arange(len(names)) == best) & (merit is not None and baseline is None)
+    leads = np.zeros(len(names), bool)
+    if found.pessimistic is not None:
+        leads[np.lexsort([-np.nan_to_num(found.pessimistic, nan=-np.inf), out_of_support])[0]] = True
     order = np.lexsort([-np.nan_to_num(found.value[:-1], nan=-np.inf), out_of_support, ~leads])
     over_baseline = {} if baseline is None else dict(zip(rivals, comparison.gains, strict=True))
     over_behavior = comparison.gains

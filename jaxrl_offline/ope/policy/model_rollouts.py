@@ -164,17 +164,20 @@ def _advance(plan: Plan, state: _State, answer: Array, key: Array) -> tuple[_Sta
         key = jax.random.fold_in(for_successor, lane % ensemble.members)
         return action, prediction, *ensemble.outcome(key, observation, prediction, noise)
 
-    def doubt_in(lane: Array, observation: Array, action: Array, own: Prediction) -> tuple[Array, Array]:
+    def disagreement_in(lane: Array, observation: Array, action: Array, own: Prediction) -> Array:
         other = ensemble.predict(ensemble.member((lane + 1) % ensemble.members), observation, action, state.time)
-        return ensemble.disagreement(own, other), _is_far(plan, observation, own)
+        return ensemble.disagreement(own, other)
 
     lanes = jnp.arange(len(state.observation))
     by_lane = answer.reshape(*state.observation.shape[:2], *answer.shape[1:])
     action, prediction, following, reward, ending = jax.vmap(step_in)(lanes, state.observation, by_lane)
 
     watched = watched_lanes(ensemble.members)
-    gap, is_far = jax.vmap(doubt_in)(*take((lanes, state.observation, action, prediction), watched))
-    cusum = jnp.maximum(state.cusum + jnp.log(gap / plan.usual_disagreement), 0)
+    is_far = jax.vmap(_is_far, (None, 0, 0))(plan, *take((state.observation, prediction), watched))
+    gap = jax.vmap(disagreement_in)(*take((lanes, state.observation, action, prediction), slice(NOISY_LANES)))
+    # Added noise breaks the ties between columns, and the members would disagree about that alone.
+    evidence = jnp.concatenate([jnp.log(gap / plan.usual_disagreement), jnp.zeros_like(gap)])
+    cusum = jnp.maximum(state.cusum + evidence, 0)
     out_of_distribution = is_far | (jnp.maximum(state.cusum, cusum) > plan.tolerance)
     doubted = jnp.where(out_of_distribution, jnp.minimum(reward[watched], plan.worst_reward), reward[watched])
 

@@ -9,7 +9,7 @@ from jaxrl_offline.ope.policy import model_rollouts
 from jaxrl_offline.ope.policy.model_rollouts import NOISY_LANES
 
 # These are shares of a policy's steps. Across a pair of them, the plain value gives way to the pessimistic.
-_WARNED_SHARE = 0.2
+_WARNED_SHARE = 0.2  # with noise; without, the warning comes with the pessimism
 _PESSIMISM_SHARES = 0.3, 0.5
 _FRAGILE_SHARES = 0.1, 0.2
 
@@ -17,9 +17,9 @@ _FRAGILE_SHARES = 0.1, 0.2
 class Pessimism(NamedTuple):
     """Each field has an entry for each policy."""
 
-    share: np.ndarray
-    """The share of the noisy rollouts' discounted steps that are out of distribution."""
     share_without_noise: np.ndarray
+    """The share of the rollouts' discounted steps that are out of distribution."""
+    share_with_noise: np.ndarray
     at_stake: np.ndarray
     """The plain value less the pessimistic."""
 
@@ -31,15 +31,18 @@ class Pessimism(NamedTuple):
         members = plan.ensemble.members
         calm, noisy = slice(NOISY_LANES), slice(NOISY_LANES, None)
         steps = found.steps[:, model_rollouts.watched_lanes(members)]
-        without_noise, share = (
+        without_noise, with_noise = (
             found.out_of_distribution_steps[:, lanes].sum(axis=(1, 2)) / steps[:, lanes].sum(axis=(1, 2))
             for lanes in (calm, noisy)
         )
-        of_noise = (found.plain[:, calm] - found.plain[:, members:]).mean(axis=(1, 2))
-        of_leaving = (found.plain[:, members:] - found.pessimistic[:, noisy]).mean(axis=(1, 2))
+        calmly, noisily = ((found.plain[:, calm] - found.pessimistic[:, x]).mean(axis=(1, 2)) for x in (calm, noisy))
         # The log's own rare steps raise alarms too, and it does show what follows those.
-        excess = 1 - np.minimum(_false_alarms(gap, plan, data) / np.maximum(share, 1e-9), 1)
-        return cls(share, without_noise, of_noise + excess * of_leaving)
+        calmly *= 1 - np.minimum(_false_alarms(gap, plan, data) / np.maximum(without_noise, 1e-9), 1)
+        return cls(without_noise, with_noise, np.where(np.abs(noisily) > calmly, noisily, calmly))
+
+    @property
+    def share(self) -> np.ndarray:
+        return np.maximum(self.share_without_noise, self.share_with_noise)
 
     @property
     def of_value(self) -> np.ndarray:
@@ -49,7 +52,7 @@ class Pessimism(NamedTuple):
     @property
     def of_choice(self) -> np.ndarray:
         """What comes off it where a winner is picked. That also counts against a policy that noise alone trips up."""
-        fragility = np.interp(self.share - self.share_without_noise, _FRAGILE_SHARES, [0, 1])
+        fragility = np.interp(self.share_with_noise - self.share_without_noise, _FRAGILE_SHARES, [0, 1])
         return np.maximum(fragility, np.interp(self.share, _PESSIMISM_SHARES, [0, 1])) * self.at_stake
 
     @property
@@ -57,9 +60,10 @@ class Pessimism(NamedTuple):
         return ~(self.share < _PESSIMISM_SHARES[0])
 
     def warnings(self) -> list[list[str]]:
+        is_warned = self.out_of_support | (self.share_with_noise >= _WARNED_SHARE)
         return [
-            [] if share < _WARNED_SHARE else [f"its rollouts leave the data for {share:.0%} of their steps"]
-            for share in self.share
+            [f"its rollouts leave the data for {share:.0%} of their steps"] if warned else []
+            for share, warned in zip(self.share, is_warned, strict=True)
         ]
 
 

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxrl_offline.data import Box, Dataset
+from jaxrl_offline.data import Box
 from jaxrl_offline.data.rows import Rows, take
 from jaxrl_offline.dynamics import Ensemble
 from jaxrl_offline.ope.policy import model_rollouts
@@ -21,6 +21,7 @@ _TOLERANCE = 10.0
 _PROBED_ROWS = 8192
 _FAR = 1.5  # times the distance that 99% of the logged states are within
 _DRAWN_SHARE = 0.999
+_LOGGED_SHARE = 0.97
 _LANDMARKS = 256
 # A model of smooth dynamics is very exact on the log, and still good a little way off it. These are in standard units.
 _LEAST_DISTANCE = 1.0
@@ -69,7 +70,7 @@ def plan(fits: Fits, episode: np.ndarray) -> model_rollouts.Plan:
         discount=np.float32(inputs.config.discount),
         steps=steps(inputs),
         worst_reward=np.float32(min(worst, 0) if data.steps.terminal.any() else worst),  # it may end at once
-        supports=() if data.states else _supports(data, ensemble, probed.observation, drawn[probed.continues]),
+        supports=() if data.states else _supports(inputs, ensemble, probed.observation, drawn[probed.continues]),
         usual_disagreement=np.float32(max(ensemble.usual_disagreement, _LEAST_DISAGREEMENT)),
         tolerance=np.float32(np.clip(reach / 10, 1, _TOLERANCE)),
         smoothing=smoothing,
@@ -82,19 +83,36 @@ def _first_members_step(ensemble: Ensemble, rows: Rows) -> tuple[Array, Array]:
     return ensemble.outcome(jax.random.key(0), rows.observation, prediction)[:2]
 
 
-def _supports(data: Dataset, ensemble: Ensemble, seen: np.ndarray, drawn: np.ndarray) -> tuple[Support, Support]:
+def _supports(inputs: Inputs, ensemble: Ensemble, seen: np.ndarray, drawn: np.ndarray) -> tuple[Support, Support]:
     """Covers the usual logged states, and the close neighbourhood of all of them, however rare.
 
     The first takes in the model's own draws, which blur columns such as flags.
     """
+    data = inputs.data
     filled = ensemble.scaler.filled
     usual = Support.of(data, ensemble.scaler)
     of_draws = np.quantile(usual.distance(filled(drawn)), _DRAWN_SHARE) if len(drawn) else 0
     landmarks = _farthest_points((filled(seen) - usual.mean) / usual.scale)
     return (
-        usual._replace(radius=np.asarray(max(_FAR, of_draws) * usual.radius, np.float32)),
+        usual._replace(
+            radius=np.asarray(
+                max(_FAR, of_draws, _reach_of_episodes(usual, ensemble, inputs)) * usual.radius, np.float32
+            )
+        ),
         usual._replace(centres=landmarks, radius=np.asarray(_LEAST_DISTANCE, np.float32)),
     )
+
+
+def _reach_of_episodes(usual: Support, ensemble: Ensemble, inputs: Inputs) -> float:
+    """Finds the distance that the logged episodes themselves rarely pass, as those of a robot that falls often do."""
+    data = inputs.data
+    rows = np.flatnonzero(data.time_of_step < steps(inputs))[: 16 * _PROBED_ROWS]
+    pieces = np.array_split(data.steps.observation[rows], 1 + len(rows) // _PROBED_ROWS)
+    distance = np.concatenate([usual.distance(ensemble.scaler.filled(piece)) for piece in pieces]).astype(float)
+    offset = (distance.max() + 1) * data.episode_of_step[rows]  # starts the running maximum afresh in each episode
+    farthest = np.maximum.accumulate(distance + offset) - offset
+    weight = float(inputs.config.discount) ** data.time_of_step[rows]
+    return float(np.quantile(farthest, _LOGGED_SHARE, weights=weight, method="inverted_cdf"))
 
 
 def _farthest_points(rows: np.ndarray) -> np.ndarray:
