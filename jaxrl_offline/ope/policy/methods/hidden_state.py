@@ -19,6 +19,7 @@ _DECAYS = 0.0, 0.6, 0.9
 _MOST_COLUMNS = 32
 _MOST_ROWS = 100_000
 _RIDGE = 1e-6
+_HISTORY_RIDGE = 0.01  # so that the observation gets the credit for whatever it shows of the history
 _STANDARD_ERRORS = 3.5
 _LARGE_SHARE = 0.5  # of the gain
 
@@ -63,12 +64,15 @@ def _omitted(policy: int, residual: np.ndarray, fits: Fits) -> float:
     history = _traces(logged - logged.mean(axis=0), time)
     observation = data.steps.observation[rows, :_MOST_COLUMNS]
     mean, scale = mean_and_scale(observation)
-    design = np.column_stack([history, logged, (observation - mean) / scale, np.ones(len(time))])
+    standard = (observation - mean) / scale
+    design = np.column_stack([history, logged, standard, standard**2, time == 0, np.ones(len(time))])
     design *= fits.rows.usable[rows, None]
     shift = np.zeros(design.shape[1])
     shift[: history.shape[1]] = inputs.config.discount**time @ _traces(own - logged, time) / episodes
 
-    inverse = np.linalg.inv(design.T @ design + _RIDGE * len(time) * np.eye(len(shift)))
+    ridge = np.full(len(shift), _RIDGE)
+    ridge[: history.shape[1]] += _HISTORY_RIDGE * history.var(axis=0)
+    inverse = np.linalg.inv(design.T @ design + len(time) * np.diag(ridge))
     coefficients = inverse @ (design.T @ residual[rows])
     terms = (design @ (inverse @ shift)) * (residual[rows] - design @ coefficients)
     episode = data.episode_of_step[rows]
