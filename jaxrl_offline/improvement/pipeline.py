@@ -92,7 +92,7 @@ class Pipeline:
             _log.info(note)
         if clustered is not self.logged:
             self.reading = dataclasses.replace(reading, cluster=self.logged.repeated_id)
-            self.logged = sources.load_dataset(source, **vars(self.reading))
+            self.logged = sources.load_dataset(self.logged, cluster=self.reading.cluster)
         self.actions = {name: getattr(asked, name) for name in ("action_low", "action_high", "num_actions")}
         self.data = data = clusters.with_found(spaces.with_spaces(self.logged, None, Options(**self.actions), None)[0])
         self.split = split(data, asked.holdout_by)

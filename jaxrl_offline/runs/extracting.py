@@ -9,7 +9,7 @@ from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.leakage.fingerprints import TrainingFingerprint
 
 
-def extract(run: RunFolder, step: int, path: Path, fingerprint: TrainingFingerprint, env: str | None) -> RunFolder:
+def extract(run: RunFolder, step: int, path: Path, fingerprint: TrainingFingerprint, env: str | None) -> None:
     """Copies the policy of this step. `fingerprint` covers all that led to it, such as the episodes that chose it."""
     own = RunFolder(path)
     for source, copy in (run.policy_file_at(step), own.policy_file), (run.support_file, own.support_file):
@@ -19,4 +19,3 @@ def extract(run: RunFolder, step: int, path: Path, fingerprint: TrainingFingerpr
     fingerprint.save(own.episodes_file)
     files.write_json(own.status_file, {"status": "finished", "step": step})
     own.write_record(dataclasses.replace(run.record, env=env))  # last, since it makes the folder a run
-    return own

@@ -108,12 +108,14 @@ class TrainingFingerprint:
 
     def is_in(self, identity: Identity) -> bool:
         """Tells whether a dataset holds any of the run's training data."""
+        if self.digest == identity.hashes.sum():
+            return True
         own, *others = self.row_fingerprints
         # A reward of 0 hashes like none, so rows with rewards would match rows without by chance.
         has_bare_twin = bool(self.cases)
         if own.overlaps(identity.fingerprint) if has_bare_twin else identity.overlaps(own):
             return True
-        if self.digest == identity.hashes.sum() or any(map(identity.overlaps, others)):
+        if any(map(identity.overlaps, others)):
             return True
         if self.people_among(identity.data).any():
             return True

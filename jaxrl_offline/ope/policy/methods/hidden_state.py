@@ -6,7 +6,6 @@ If the observation is the whole state, nothing before it predicts a step's resid
 import dataclasses
 
 import numpy as np
-from scipy import signal
 
 from jaxrl_offline.data import Dataset, Discrete
 from jaxrl_offline.data.scaling import mean_and_scale
@@ -96,6 +95,8 @@ def _action_features(data: Dataset, target: np.ndarray, rows: slice) -> tuple[np
 
 def _traces(values: np.ndarray, time: np.ndarray) -> np.ndarray:
     """Gives exponential averages of each episode's earlier rows, with one set of columns for each decay."""
+    from scipy import signal  # here, since it takes a second to import
+
     first = np.arange(len(time)) - time
     traces = []
     for decay in _DECAYS:
