@@ -21,7 +21,7 @@ from .improvement import improve
 from .io.sources import load_dataset, save_dataset
 from .policy.loading import load_policy
 from .policy.trained import Policy
-from .runs.frames import results_frame
+from .runs.frames import curves_frame, results_frame
 from .training import train
 
 __version__: str
@@ -32,6 +32,7 @@ __all__ = [
     "Policy",
     "agents",
     "collect",
+    "curves_frame",
     "data",
     "divergences",
     "dynamics",

@@ -6,6 +6,8 @@ import json
 import math
 import numbers
 import operator
+import re
+import types
 import typing
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
@@ -36,15 +38,19 @@ def static(default: T, **limits: float) -> T:
     return dataclasses.field(default=default, metadata={"pytree_node": False, "limits": limits})
 
 
-def share_of_run(share: float, at_most: float = math.inf) -> int | None:
-    """Declares a number of steps that is a share of the run's length unless it is set."""
-    metadata = {"pytree_node": False, "limits": {"at_least": 0}, "share": (share, at_most)}
+def share_of_run(share: float, at_most: float = math.inf, needs: str | None = None) -> int | None:
+    """Declares a number of steps that is a share of the run's length unless it is set.
+
+    It stays unset for as long as the setting that it `needs` is.
+    """
+    metadata = {"pytree_node": False, "limits": {"at_least": 0}, "share": (share, at_most), "needs": needs}
     return dataclasses.field(default=None, metadata=metadata)
 
 
 def scheduled_fields(config: Any) -> list[dataclasses.Field]:
     """Returns the settings that are unset, and so depend on the run's length."""
-    return [f for f in dataclasses.fields(config) if "share" in f.metadata and getattr(config, f.name) is None]
+    unset = [f for f in dataclasses.fields(config) if "share" in f.metadata and getattr(config, f.name) is None]
+    return [f for f in unset if not f.metadata["needs"] or getattr(config, f.metadata["needs"])]
 
 
 def resolve(config: T, steps: int) -> T:
@@ -71,8 +77,8 @@ def config_of(kind: type[T], given: T | dict[str, Any] | None) -> T:
     config = from_json(kind, given or {}, "config") if given is None or isinstance(given, dict) else given
     check(config)
     # Runs that are stacked need one type for each traced setting, so 1 becomes 1.0.
-    types = types_of(kind)
-    reals = {name: x for name, x in vars(config).items() if types[name] in (float, float | None) and x is not None}
+    kinds = types_of(kind)
+    reals = {name: x for name, x in vars(config).items() if kinds[name] in (float, float | None) and x is not None}
     return dataclasses.replace(config, **{name: float(x) for name, x in reals.items()})  # type: ignore[type-var]
 
 
@@ -93,26 +99,49 @@ def spell(value: Any) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
+def parse(kind: Any, text: str) -> Any:
+    """Reads a value as `spell` writes it. Raises ValueError with a sentence on what the type takes."""
+    origin = typing.get_origin(kind)
+    parts = typing.get_args(kind)
+    if origin in (typing.Union, types.UnionType):
+        return None if text.lower() == "none" and type(None) in parts else parse(parts[0], text)
+    if origin is tuple:
+        return tuple(parse(parts[0], part) for part in re.split(r"\s*x\s*|\s+", text, flags=re.IGNORECASE))
+    if origin is Literal or kind is bool:
+        choices = {spell(choice).lower(): choice for choice in parts or (True, False)}
+        if text.lower() not in choices:
+            raise ValueError(suggestion(text, choices))
+        return choices[text.lower()]
+    if kind not in (int, float):
+        return text
+    if not re.fullmatch(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d+)?", text, re.IGNORECASE) or (
+        kind is int and float(text) % 1
+    ):
+        raise ValueError(f"It takes {'whole ' * (kind is int)}numbers.")
+    return kind(float(text))
+
+
 def assignments(values: dict[str, Any]) -> list[str]:
     return [f"{flag(name)[2:]}={spell(value)}" for name, value in values.items()]
 
 
 def check(config: Any) -> None:
     """Refuses a setting outside its range or its choices. Runs on the host, before tracing."""
-    types = types_of(type(config))
     for field in dataclasses.fields(config):
-        value = getattr(config, field.name)
-        kind = types[field.name]
-        if (choices := _choices(kind)) and value not in choices:
-            listed = ", ".join(map(spell, choices))
-            raise InputError(f"{flag(field.name)} must be one of {listed}, not {value!r}")
-        if isinstance(value, tuple | list) and not value and field.default != ():
-            raise InputError(f"{flag(field.name)} needs at least one value")
-        if kind is int and not isinstance(value, numbers.Integral):
-            raise InputError(f"{flag(field.name)} must be a whole number, not {value!r}")
-        for item in value if isinstance(value, tuple | list) else [value]:
-            if isinstance(item, numbers.Real):
-                _check_number(field, float(item))
+        check_field(field, types_of(type(config))[field.name], getattr(config, field.name))
+
+
+def check_field(field: dataclasses.Field, kind: Any, value: Any) -> None:
+    if (choices := _choices(kind)) and value not in choices:
+        listed = ", ".join(map(spell, choices))
+        raise InputError(f"{flag(field.name)} must be one of {listed}, not {value!r}")
+    if isinstance(value, tuple | list) and not value and field.default != ():
+        raise InputError(f"{flag(field.name)} needs at least one value")
+    if kind is int and not isinstance(value, numbers.Integral):
+        raise InputError(f"{flag(field.name)} must be a whole number, not {value!r}")
+    for item in value if isinstance(value, tuple | list) else [value]:
+        if isinstance(item, numbers.Real):
+            _check_number(field, float(item))
 
 
 def _choices(kind: Any) -> tuple:

@@ -4,7 +4,7 @@ A prior clones only the actions whose logged multi-step return beat the current 
 maximises Q within a KL bound of that prior. The authors released no code, so the sizes and the bound are ours.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +14,14 @@ from jax import Array
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Replay, Spec
+from jaxrl_offline.agents.shared.parts import BackupSettings, Changes, Parts
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "make"]
 
 
 @struct.dataclass
-class Config(nn.NetworkSettings):
+class Config(BackupSettings):
     """ABM: improvement within a KL bound of an advantage-filtered prior."""
 
     hidden: tuple[int, ...] = static((256, 256), at_least=1)
@@ -59,19 +60,21 @@ class State(NamedTuple):
     filter_key: Array
 
 
-def make(config: Config, spec: Spec) -> Agent:
+def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     spec.require_continuous("abm")
-    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
-    critics = nn.critics(spec.observation_size, spec.action_size, nn.critic_layers(config), count=2)
+    parts = Parts(config, spec, changes)
+    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, parts.actor_layers())
+    critics = nn.critics(spec.observation_size, spec.action_size, parts.critic_layers(), count=2)
+    learners = parts.learners({"actor": actor, "prior": actor, "critic": critics})
 
     def init(key: Array) -> State:
         actor_key, critic_key, filter_key = jax.random.split(key, 3)
         actor_params = actor.init(actor_key)
         critic_params = critics.init(critic_key)
         return State(
-            actor=nn.Learner.create(actor_params),
-            prior=nn.Learner.create(actor_params),
-            critic=nn.Learner.create(critic_params),
+            actor=learners.create("actor", actor_params),
+            prior=learners.create("prior", actor_params),
+            critic=learners.create("critic", critic_params),
             target_critic=critic_params,
             log_multiplier=nn.Learner.create(jnp.zeros((), jnp.float32)),
             kept=jnp.ones(spec.transitions, jnp.float32),
@@ -102,6 +105,7 @@ def make(config: Config, spec: Spec) -> Agent:
         return state._replace(kept=(returns >= here).astype(jnp.float32), filter_key=jax.random.key_data(later_key))
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
+        step = learners.at(key, state, batch)
         next_key, actor_key, critic_dropout, prior_dropout, actor_dropout = jax.random.split(key, 5)
         multiplier = jnp.exp(state.log_multiplier.params)
 
@@ -125,9 +129,9 @@ def make(config: Config, spec: Spec) -> Agent:
             loss = multiplier * (kl - config.epsilon) - q.mean()
             return loss, {"actor/loss": loss, "actor/kl": kl, "actor/multiplier": multiplier}
 
-        critic, critic_metrics = state.critic.minimize(critic_loss, config.critic_lr)
-        prior, prior_metrics = state.prior.minimize(prior_loss, config.actor_lr)
-        new_actor, actor_metrics = state.actor.minimize(actor_loss, config.actor_lr)
+        critic, critic_metrics = step.minimize("critic", critic_loss, config.critic_lr)
+        prior, prior_metrics = step.minimize("prior", prior_loss, config.actor_lr)
+        new_actor, actor_metrics = step.minimize("actor", actor_loss, config.actor_lr)
         room = config.epsilon - actor_metrics["actor/kl"]
         new_state = state._replace(
             actor=new_actor,
@@ -147,5 +151,6 @@ def make(config: Config, spec: Spec) -> Agent:
         refresh=refresh if config.advantage_filter else None,
         refresh_every=config.iteration_steps or max(200, spec.transitions // config.batch_size),
         refresh_at_start=False,  # untrained critics have no values to filter by
+        sampler=parts.sampler,
         policy_fields=("actor", "critic"),
     )

@@ -4,7 +4,7 @@ The temperature and the critics' size are those of the authors' MuJoCo example, 
 CORL's. CORL's temperature of 1/3 suits the full D4RL sets, but on small ones it amplifies the critics' noise.
 """
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Unpack
 
 import jax
 import optax
@@ -14,13 +14,14 @@ from jax import Array
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.agents.shared.parts import BackupSettings, Changes, Parts
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "make"]
 
 
 @struct.dataclass
-class Config(nn.NetworkSettings):
+class Config(BackupSettings):
     """AWAC: behaviour cloning weighted by an off-policy critic's advantages."""
 
     hidden: tuple[int, ...] = static((256, 256), at_least=1)
@@ -47,7 +48,7 @@ class Config(nn.NetworkSettings):
     """A transition's weight is exp(advantage / temperature): capped, or as the authors scale it, to a mean of 1."""
     log_std_sigmoid: bool = static(False)
     """As in the authors' code, a sigmoid maps the log standard deviation to (floor, 0), starting halfway."""
-    weight_decay: float = static(0.0, at_least=0)
+    actor_l2: float = static(0.0, at_least=0)
     """Adds this times half the policy's squared weights to its loss. The authors use 0.0001."""
 
 
@@ -57,9 +58,10 @@ class State(NamedTuple):
     target_critic: nn.Params
 
 
-def make(config: Config, spec: Spec) -> Agent:
+def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
+    parts = Parts(config, spec, changes)
     sizes = spec.observation_size, spec.action_size
-    layers = nn.actor_layers(config)
+    layers = parts.actor_layers()
     if spec.discrete:
         actor = nn.categorical_actor(*sizes, layers)
     else:
@@ -70,18 +72,21 @@ def make(config: Config, spec: Spec) -> Agent:
             log_std_sigmoid=config.log_std_sigmoid,
             squash_mean=config.squash_mean,
         )
-    critics = nn.critics(*sizes, nn.critic_layers(config), count=2, discrete=spec.discrete)
+    critics = nn.critics(*sizes, parts.critic_layers(), count=2, discrete=spec.discrete)
+    learners = parts.learners({"actor": actor, "critic": critics})
 
     def init(key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
         critic_params = critics.init(critic_key)
-        return State(nn.Learner.create(actor.init(actor_key)), nn.Learner.create(critic_params), critic_params)
+        new_actor = learners.create("actor", actor.init(actor_key))
+        return State(new_actor, learners.create("critic", critic_params), critic_params)
 
     def value(key: Array, actor_params: nn.Params, critic_params: nn.Params, observation: Array) -> Array:
         policy = actor(actor_params, observation)
         return policy.expect(key, 1, lambda action: critics(critic_params, observation, action).min(axis=0))
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
+        step = learners.at(key, state, batch)
         next_key, here_key, critic_dropout, actor_dropout = jax.random.split(key, 4)
 
         def critic_loss(params: nn.Params) -> tuple[Array, tuple[Metrics, Array]]:
@@ -91,7 +96,7 @@ def make(config: Config, spec: Spec) -> Agent:
             loss, metrics = losses.critic_regression(q, target, batch.weight)
             return loss, (metrics, q.min(axis=0))
 
-        critic, (critic_metrics, q) = state.critic.minimize(critic_loss, config.critic_lr)
+        critic, (critic_metrics, q) = step.minimize("critic", critic_loss, config.critic_lr)
         # The reference implementations value the logged actions again after the critics' step, in another pass.
         advantage = q - value(here_key, state.actor.params, state.critic.params, batch.observation)
         if config.weights == "softmax":
@@ -102,11 +107,11 @@ def make(config: Config, spec: Spec) -> Agent:
         def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
             policy = actor(params, batch.observation, key=actor_dropout)
             loss, metrics = losses.weighted_likelihood(policy.log_prob(batch.action), weight)
-            if config.weight_decay:
-                loss += config.weight_decay / 2 * optax.tree.norm(params, squared=True)
+            if config.actor_l2:
+                loss += config.actor_l2 / 2 * optax.tree.norm(params, squared=True)
             return loss, metrics
 
-        new_actor, actor_metrics = state.actor.minimize(actor_loss, config.actor_lr)
+        new_actor, actor_metrics = step.minimize("actor", actor_loss, config.actor_lr)
         target_critic = nn.polyak(state.target_critic, critic.params, config.target_rate)
         return State(new_actor, critic, target_critic), critic_metrics | actor_metrics
 
@@ -116,5 +121,6 @@ def make(config: Config, spec: Spec) -> Agent:
         lambda state, observation: actor(state.actor.params, observation),
         spec,
         q_values=lambda state, observation, action: critics(state.critic.params, observation, action),
+        sampler=parts.sampler,
         policy_fields=("actor", "critic"),
     )

@@ -4,7 +4,7 @@ Each iteration fits the value function to frozen TD(lambda) returns, computes th
 values, and then fits the policy to them. A run's steps are the policy's, and `refresh` does the rest.
 """
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from jax import Array
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Replay, Spec
-from jaxrl_offline.nn.learner import at_rate
+from jaxrl_offline.agents.shared.parts import Changes, Parts, Settings
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "make"]
@@ -29,7 +29,7 @@ _MOMENTUM = 0.9
 
 
 @struct.dataclass
-class Config(nn.NetworkSettings):
+class Config(Settings):
     """AWR: behaviour cloning weighted by the advantages of TD(lambda) returns."""
 
     hidden: tuple[int, ...] = static((128, 64), at_least=1)
@@ -66,12 +66,13 @@ class State(NamedTuple):
     key: Array
 
 
-def make(config: Config, spec: Spec) -> Agent:
+def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
+    parts = Parts(config, spec, changes)
     if spec.discrete:
-        actor = nn.categorical_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
+        actor = nn.categorical_actor(spec.observation_size, spec.action_size, parts.actor_layers())
     else:
-        actor = nn.mlp((spec.observation_size,), nn.actor_layers(config), spec.action_size)
-    critic = nn.state_value(spec.observation_size, nn.critic_layers(config))
+        actor = nn.mlp((spec.observation_size,), parts.actor_layers(), spec.action_size)
+    critic = nn.state_value(spec.observation_size, parts.critic_layers())
     rule = optax.trace(decay=_MOMENTUM) if config.optimizer == "sgd" else optax.scale_by_adam()
     # An iteration passes over all the data, so its length grows with them, and the cost of a step does not.
     policy_steps = config.iteration_steps or max(_POLICY_STEPS, spec.transitions // config.batch_size)
@@ -87,11 +88,13 @@ def make(config: Config, spec: Spec) -> Agent:
     def value(params: nn.Params, observation: Array, key: Array | None = None) -> Array:
         return critic(params, observation, key=key) / value_unit
 
+    learners = parts.learners({"actor": policy, "critic": value}, rule, {"critic": value_steps / policy_steps})
+
     def init(key: Array) -> State:
         actor_key, critic_key, fit_key = jax.random.split(key, 3)
         return State(
-            actor=nn.Learner.create(actor.init(actor_key), rule),
-            critic=nn.Learner.create(critic.init(critic_key), rule),
+            actor=learners.create("actor", actor.init(actor_key)),
+            critic=learners.create("critic", critic.init(critic_key)),
             advantages=jnp.zeros(spec.transitions, jnp.float32),
             critic_metrics=dict.fromkeys(("critic/td_error", "critic/q"), jnp.zeros((), jnp.float32)),
             key=jax.random.key_data(fit_key),
@@ -102,10 +105,10 @@ def make(config: Config, spec: Spec) -> Agent:
         reward, terminal, last = replay.map(lambda batch: (batch.reward, batch.terminal, batch.last))
         return losses.lambda_returns(reward, terminal, last, following, config.discount, config.td_lambda)
 
-    def fit_values(key: Array, learner: nn.Learner, replay: Replay) -> tuple[nn.Learner, Metrics]:
-        returns = lambda_returns(learner.params, replay)
+    def fit_values(key: Array, state: State, replay: Replay) -> tuple[nn.Learner, Metrics]:
+        returns = lambda_returns(state.critic.params, replay)
 
-        def step(learner: nn.Learner, key: Array) -> tuple[nn.Learner, Metrics]:
+        def value_step(learner: nn.Learner, key: Array) -> tuple[nn.Learner, Metrics]:
             batch_key, dropout_key = jax.random.split(key)
             batch = replay.sample(batch_key, config.batch_size)
 
@@ -114,20 +117,24 @@ def make(config: Config, spec: Spec) -> Agent:
                 error, metrics = losses.critic_regression(values[None], returns[batch.row])
                 return 0.5 * value_unit**2 * error, metrics  # half the squared error of the network's own output
 
-            return learner.minimize(critic_loss, at_rate(rule, config.critic_lr))
+            step = learners.at(key, state._replace(critic=learner), batch)
+            return step.minimize("critic", critic_loss, config.critic_lr)
 
-        learner, metrics = jax.lax.scan(step, learner, jax.random.split(key, value_steps))
+        learner, metrics = jax.lax.scan(value_step, state.critic, jax.random.split(key, value_steps))
         return learner, jax.tree.map(jnp.mean, metrics)
 
     def refresh(state: State, replay: Replay) -> State:
         fit_key, next_key = jax.random.split(jax.random.wrap_key_data(state.key))
-        fitted, metrics = fit_values(fit_key, state.critic, replay)
+        fitted, metrics = fit_values(fit_key, state, replay)
         values = replay.map(lambda batch: value(fitted.params, batch.observation))
         advantages = lambda_returns(fitted.params, replay) - values
         standardized = (advantages - advantages.mean()) / (advantages.std() + _STD_OFFSET)
-        return State(state.actor, fitted, standardized, metrics, jax.random.key_data(next_key))
+        kept = {name: metrics[name] for name in state.critic_metrics}
+        return State(state.actor, fitted, standardized, kept, jax.random.key_data(next_key))
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
+        step = learners.at(key, state, batch)
+
         def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
             weight = losses.advantage_weights(state.advantages[batch.row], config.temperature, config.max_weight)
             distribution = policy(params, batch.observation, key)
@@ -137,7 +144,7 @@ def make(config: Config, spec: Spec) -> Agent:
             overshoot = jnp.sum(jax.nn.relu(jnp.abs(distribution.mean) - 1) ** 2, axis=-1).mean()
             return loss + _OVERSHOOT_WEIGHT * overshoot, metrics | {"actor/overshoot": overshoot}
 
-        new_actor, actor_metrics = state.actor.minimize(actor_loss, at_rate(rule, config.actor_lr))
+        new_actor, actor_metrics = step.minimize("actor", actor_loss, config.actor_lr)
         return state._replace(actor=new_actor), state.critic_metrics | actor_metrics
 
     return Agent.from_policy(
@@ -148,5 +155,6 @@ def make(config: Config, spec: Spec) -> Agent:
         refresh=refresh,
         refresh_every=policy_steps,
         derived_fields=("critic_metrics",),
-        policy_fields=("actor",),
+        value=lambda state, observation: value(state.critic.params, observation),
+        policy_fields=("actor", "critic"),
     )

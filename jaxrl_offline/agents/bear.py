@@ -5,7 +5,7 @@ D4RL-Evaluations code for hopper and walker2d (it uses the Gaussian kernel for h
 candidate actions leave less room to exploit an undertrained critic.
 """
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Unpack
 
 import chex
 import jax
@@ -17,6 +17,7 @@ from jax.typing import ArrayLike
 from jaxrl_offline import divergences, nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.agents.shared.parts import BackupSettings, Changes, Parts
 from jaxrl_offline.nn.layers import Init
 from jaxrl_offline.settings import real, resolve, share_of_run, static
 
@@ -32,7 +33,7 @@ _MMD_OFFSET = 1e-6  # keeps the gradient of the square root finite at 0
 
 
 @struct.dataclass
-class Config(nn.NetworkSettings):
+class Config(BackupSettings):
     """BEAR: a support constraint through few-sample MMD."""
 
     hidden: tuple[int, ...] = static((256, 256), at_least=1)
@@ -98,28 +99,35 @@ def soft_clipped_value(q: Array, min_weight: ArrayLike) -> Array:
     return jnp.max(min_weight * q.min(axis=0) + (1 - min_weight) * q.max(axis=0), axis=0)
 
 
-def make(config: Config, spec: Spec) -> Agent:
+def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     spec.require_continuous("bear")
+    parts = Parts(config, spec, changes)
     warmup_steps = resolve(config, spec.steps).warmup_steps or 0
     latent_size = 2 * spec.action_size
     vae_layers = nn.Layers(config.vae_hidden, config.activation, init=config.vae_weight_init or config.weight_init)
-    encoder = nn.mlp((spec.observation_size, spec.action_size), vae_layers, 2 * latent_size)
-    decoder = nn.mlp((spec.observation_size, latent_size), vae_layers, spec.action_size)
-    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
-    critics = nn.critics(spec.observation_size, spec.action_size, nn.critic_layers(config), count=2)
+    encoder = nn.mlp((spec.observation_size, spec.action_size), parts.layers("encoder", vae_layers), 2 * latent_size)
+    decoder = nn.mlp((spec.observation_size, latent_size), parts.layers("decoder", vae_layers), spec.action_size)
+    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, parts.actor_layers())
+    critics = nn.critics(spec.observation_size, spec.action_size, parts.critic_layers(), count=2)
+
+    def decode(params: nn.Params, observation: Array, latent: Array) -> Array:
+        return jnp.tanh(decoder(params["decoder"], observation, latent))
+
+    learners = parts.learners({"actor": actor, "critic": critics, "vae": decode})
 
     def init(key: Array) -> State:
         encoder_key, decoder_key, actor_key, critic_key, target_key = jax.random.split(key, 5)
         return State(
             step=jnp.zeros((), jnp.int32),
-            vae=nn.Learner.create({"encoder": encoder.init(encoder_key), "decoder": decoder.init(decoder_key)}),
-            actor=nn.Learner.create(actor.init(actor_key)),
-            critic=nn.Learner.create(critics.init(critic_key)),
+            vae=learners.create("vae", {"encoder": encoder.init(encoder_key), "decoder": decoder.init(decoder_key)}),
+            actor=learners.create("actor", actor.init(actor_key)),
+            critic=learners.create("critic", critics.init(critic_key)),
             target_critic=critics.init(target_key),  # the authors' targets do not start as copies
             log_multiplier=nn.Learner.create(jnp.zeros((), jnp.float32)),
         )
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
+        step = learners.at(key, state, batch)
         vae_key, backup_key, latent_key, actor_key, critic_dropout, actor_dropout = jax.random.split(key, 6)
         multiplier = jnp.exp(state.log_multiplier.params)
 
@@ -127,10 +135,10 @@ def make(config: Config, spec: Spec) -> Agent:
             mean, log_std = jnp.split(encoder(params["encoder"], batch.observation, batch.action), 2, axis=-1)
             posterior = nn.Normal(mean, jnp.clip(log_std, *_POSTERIOR_LOG_STDS))
             latent = posterior.sample(vae_key)
-            loss = vae_loss(batch.action, jnp.tanh(decoder(params["decoder"], batch.observation, latent)), posterior)
+            loss = vae_loss(batch.action, decode(params, batch.observation, latent), posterior)
             return loss, {"vae/loss": loss}
 
-        vae, vae_metrics = state.vae.minimize(behavior_loss, config.vae_lr)
+        vae, vae_metrics = step.minimize("vae", behavior_loss, config.vae_lr)
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
             following = actor(state.actor.params, batch.next_observation).draw(backup_key, config.backup_samples)
@@ -140,7 +148,7 @@ def make(config: Config, spec: Spec) -> Agent:
             q = critics(params, batch.observation, batch.action, key=critic_dropout)
             return losses.critic_regression(q, target, batch.weight)
 
-        critic, critic_metrics = state.critic.minimize(critic_loss, config.critic_lr)
+        critic, critic_metrics = step.minimize("critic", critic_loss, config.critic_lr)
 
         def policy_value(action: Array) -> Array:
             # The authors step the critics between the actor's forward and backward passes.
@@ -160,7 +168,7 @@ def make(config: Config, spec: Spec) -> Agent:
             loss = multiplier * (mmd - config.mmd_threshold) - jnp.where(state.step < warmup_steps, 0, q)
             return loss, {"actor/loss": loss, "actor/mmd": mmd, "actor/multiplier": multiplier}
 
-        new_actor, actor_metrics = state.actor.minimize(actor_loss, config.actor_lr)
+        new_actor, actor_metrics = step.minimize("actor", actor_loss, config.actor_lr)
         excess = actor_metrics["actor/mmd"] - config.mmd_threshold
         log_multiplier = state.log_multiplier.descend(-multiplier * excess, config.multiplier_lr)
         new_state = State(
@@ -186,5 +194,6 @@ def make(config: Config, spec: Spec) -> Agent:
         act,
         q_values=lambda state, observation, action: critics(state.critic.params, observation, action),
         acting_settings=("act_samples",),
+        sampler=parts.sampler,
         policy_fields=("actor", "critic"),
     )

@@ -6,7 +6,7 @@ alongside, and the actor ignores Q until the clone has had some steps.
 """
 
 import functools
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from jax import Array
 from jaxrl_offline import divergences, nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.agents.shared.parts import BackupSettings, Changes, Parts
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.settings import real, resolve, share_of_run, static
 
@@ -40,7 +41,7 @@ _CHI2_MAX_LOG_RATIO = 10.0
 
 
 @struct.dataclass
-class Config(nn.NetworkSettings):
+class Config(BackupSettings):
     """BRAC: any distance to the data, estimated any way, in the actor, the value or the reward."""
 
     hidden: tuple[int, ...] = static((256, 256), at_least=1)
@@ -166,25 +167,28 @@ def _distance_to_clone(config: Config, key: Array, policy: Any, clone: Any) -> A
     )
 
 
-def make(config: Config, spec: Spec) -> Agent:
+def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
+    parts = Parts(config, spec, changes)
     by_witness = _estimator(config, spec) == "dual"
     warmup_steps = resolve(config, spec.steps).warmup_steps or 0
     first_alpha = (30.0 if config.divergence == "mmd" else 1.0) if config.alpha is None else config.alpha
     sizes = spec.observation_size, spec.action_size
     make_actor = nn.categorical_actor if spec.discrete else nn.tanh_gaussian_actor
-    actor = make_actor(*sizes, nn.actor_layers(config))
-    critics = nn.critics(*sizes, nn.critic_layers(config), count=2, discrete=spec.discrete)
-    model = nn.critics(*sizes, nn.critic_layers(config), count=1, discrete=spec.discrete) if by_witness else actor
+    actor = make_actor(*sizes, parts.actor_layers())
+    critics = nn.critics(*sizes, parts.critic_layers(), count=2, discrete=spec.discrete)
+    model = nn.critics(*sizes, parts.critic_layers("model"), count=1, discrete=spec.discrete) if by_witness else actor
+    paces = {"model": config.witness_steps if by_witness else 1}
+    learners = parts.learners({"actor": actor, "critic": critics, "model": model}, paces=paces)
 
     def init(key: Array) -> State:
         actor_key, critic_key, model_key = jax.random.split(key, 3)
         critic_params = critics.init(critic_key)
         return State(
             step=jnp.zeros((), jnp.int32),
-            actor=nn.Learner.create(actor.init(actor_key)),
-            critic=nn.Learner.create(critic_params),
+            actor=learners.create("actor", actor.init(actor_key)),
+            critic=learners.create("critic", critic_params),
             target_critic=critic_params,
-            model=nn.Learner.create(model.init(model_key)),
+            model=learners.create("model", model.init(model_key)),
             log_multiplier=nn.Learner.create(jnp.zeros((), jnp.float32)),
         )
 
@@ -195,35 +199,37 @@ def make(config: Config, spec: Spec) -> Agent:
         own = policy.expect(key, 1, lambda action: gain(model(params, observation, action)[0]))
         return own - cost(model(params, observation, logged_action)[0])
 
-    def fit_model(key: Array, learner: nn.Learner, policy: Any, batch: Batch) -> tuple[nn.Learner, Array]:
-        def clone_loss(params: nn.Params) -> tuple[Array, Array]:
+    def fit_model(key: Array, state: State, policy: Any, batch: Batch) -> tuple[nn.Learner, Metrics]:
+        def clone_loss(params: nn.Params) -> tuple[Array, Metrics]:
             loss = -model(params, batch.observation, key=key).log_prob(batch.action).mean()
-            return loss, loss
+            return loss, {"model/loss": loss}
 
-        def witness_step(learner: nn.Learner, key: Array) -> tuple[nn.Learner, Array]:
-            def witness_loss(params: nn.Params) -> tuple[Array, Array]:
+        def witness_step(learner: nn.Learner, key: Array) -> tuple[nn.Learner, Metrics]:
+            def witness_loss(params: nn.Params) -> tuple[Array, Metrics]:
                 draw_key, mix_key = jax.random.split(key)
                 if spec.discrete:
                     loss = -distance(draw_key, params, policy, batch.observation, batch.action).mean()
-                    return loss, loss
+                    return loss, {"model/loss": loss}
                 _, gain, cost = _distance(config)
                 witness = functools.partial(model.apply, params, batch.observation)
                 own = policy.sample(draw_key)
                 loss = jnp.mean(cost(witness(batch.action)) - gain(witness(own)))
                 loss += config.gradient_penalty * divergences.gradient_penalty(mix_key, witness, own, batch.action)
-                return loss, loss
+                return loss, {"model/loss": loss}
 
-            return learner.minimize(witness_loss, config.model_lr)
+            step = learners.at(key, state._replace(model=learner), batch)
+            return step.minimize("model", witness_loss, config.model_lr)
 
         if not by_witness:
-            return learner.minimize(clone_loss, config.model_lr)
-        learner, history = jax.lax.scan(witness_step, learner, jax.random.split(key, config.witness_steps))
-        return learner, history[0]
+            return learners.at(key, state, batch).minimize("model", clone_loss, config.model_lr)
+        learner, history = jax.lax.scan(witness_step, state.model, jax.random.split(key, config.witness_steps))
+        return learner, {name: values[0] for name, values in history.items()}
 
     def value(key: Array, params: nn.Params, policy: Any, observation: Array) -> Array:
         return policy.expect(key, 1, lambda action: critics(params, observation, action).min(axis=0))
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
+        step = learners.at(key, state, batch)
         here_key, gain_key, next_key, backup_key, model_key, actor_dropout, critic_dropout = jax.random.split(key, 7)
         alpha = first_alpha * jnp.exp(state.log_multiplier.params)
 
@@ -234,7 +240,7 @@ def make(config: Config, spec: Spec) -> Agent:
             loss = alpha * here.mean() - jnp.where(state.step < warmup_steps, 0, gain)
             return loss, ({"actor/loss": loss, "actor/distance": here.mean(), "actor/alpha": alpha}, here, policy)
 
-        new_actor, (metrics, here, policy) = state.actor.minimize(actor_loss, config.actor_lr)
+        new_actor, (metrics, here, policy) = step.minimize("actor", actor_loss, config.actor_lr)
 
         following = actor(state.actor.params, batch.next_observation)
         reward = batch.reward
@@ -251,19 +257,19 @@ def make(config: Config, spec: Spec) -> Agent:
             q = critics(params, batch.observation, batch.action, key=critic_dropout)
             return losses.critic_regression(q, target, batch.weight)
 
-        critic, critic_metrics = state.critic.minimize(critic_loss, config.critic_lr)
-        new_model, model_loss = fit_model(model_key, state.model, policy, batch)
+        critic, critic_metrics = step.minimize("critic", critic_loss, config.critic_lr)
+        new_model, model_metrics = fit_model(model_key, state, policy, batch)
         if config.divergence == "support":
             # This penalty is linear in the probabilities. From a fresh start it would saturate the softmax on the
             # commonest action before the actor could tell states apart, so the actor starts as the clone.
-            start = nn.Learner.create(new_model.params)
+            start = learners.create("actor", new_model.params)
             new_actor = jax.tree.map(lambda x, y: jnp.where(state.step < warmup_steps, x, y), start, new_actor)
         log_multiplier = state.log_multiplier
         if config.adaptive:
             log_multiplier = log_multiplier.descend(config.epsilon - here.mean(), config.model_lr).clip(-10, 10)
         target_critic = nn.polyak(state.target_critic, critic.params, config.target_rate)
         new_state = State(state.step + 1, new_actor, critic, target_critic, new_model, log_multiplier)
-        return new_state, critic_metrics | metrics | {"model/loss": model_loss}
+        return new_state, critic_metrics | metrics | model_metrics
 
     return Agent.from_policy(
         init,
@@ -271,5 +277,6 @@ def make(config: Config, spec: Spec) -> Agent:
         lambda state, observation: actor(state.actor.params, observation),
         spec,
         q_values=lambda state, observation, action: critics(state.critic.params, observation, action),
+        sampler=parts.sampler,
         policy_fields=("actor", "critic"),
     )

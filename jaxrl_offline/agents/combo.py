@@ -4,6 +4,8 @@ It needs no measure of uncertainty. CQL's penalty pushes values down at the stat
 rollouts, and up only at logged pairs. Each log-sum-exp covers all of a state's sampled actions.
 """
 
+from typing import Unpack
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -16,6 +18,7 @@ from jaxrl_offline.agents.cql import propose, soft_maximum
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
 from jaxrl_offline.agents.shared import model_based
 from jaxrl_offline.agents.shared.model_based import State
+from jaxrl_offline.agents.shared.parts import Changes, Parts
 from jaxrl_offline.nn.critic_gradients import critic_grad
 from jaxrl_offline.settings import real, resolve, static
 
@@ -59,11 +62,13 @@ def conservative_gap(log_sum_exp: Array, q: Array, real_weight: Array) -> Array:
     return jnp.mean(log_sum_exp - real_weight * q, axis=-1)
 
 
-def make(config: Config, spec: Spec) -> Agent:
+def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     spec.require_continuous("combo")
     config = resolve(config, spec.steps)
-    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
-    critics = nn.critics(spec.observation_size, spec.action_size, nn.critic_layers(config), count=2)
+    parts = Parts(config, spec, changes)
+    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, parts.actor_layers())
+    critics = nn.critics(spec.observation_size, spec.action_size, parts.critic_layers(), count=2)
+    learners = parts.learners({"actor": actor, "critic": critics})
 
     def critic_loss(q: Array, q_proposed: Array, constants: tuple[Array, ...]) -> tuple[Array, Metrics]:
         target, weight, log_density, real_weight = constants
@@ -76,7 +81,7 @@ def make(config: Config, spec: Spec) -> Agent:
         # With no real row, nothing would push any value up.
         real_share = jnp.maximum(config.real_share, 1 / len(logged.reward))
         batch, is_real, _ = model_based.mixed(mix_key, logged, state.rollouts, real_share, config.discount)
-        state, actor_metrics = model_based.improve(actor_key, config, actor, critics, state, batch, state.alpha)
+        state, actor_metrics = model_based.improve(actor_key, learners, state, batch, state.alpha)
 
         here = actor(state.actor.params, batch.observation)
         following = actor(state.actor.params, batch.next_observation)
@@ -89,7 +94,7 @@ def make(config: Config, spec: Spec) -> Agent:
         grads, metrics = critic_grad(
             gradient_key, critic_loss, critics, state.critic.params, *rows, config.gradient_samples
         )
-        critic = state.critic.descend(grads, config.critic_lr)
+        critic, metrics = learners.at(key, state, batch).descend("critic", grads, metrics, config.critic_lr)
         return model_based.with_critic(state, critic, config.target_rate), metrics | actor_metrics
 
-    return model_based.agent(config, spec, actor, critics, update)
+    return model_based.agent(config, spec, actor, critics, learners, update)

@@ -10,7 +10,7 @@ Q-learning's, and the policy is the softmax of Q. The settings of the actor and 
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Unpack
 
 import chex
 import jax
@@ -22,10 +22,10 @@ from jax.typing import ArrayLike
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Replay, Spec
+from jaxrl_offline.agents.shared.parts import BackupSettings, Changes, Parts, transitions
 from jaxrl_offline.data import samplers
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.nn.critic_gradients import critic_grad
-from jaxrl_offline.nn.layers import only_layers
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "critic_loss", "logged_value", "make", "soft_maximum"]
@@ -35,7 +35,7 @@ _REWARDS_AHEAD = 1000
 
 
 @struct.dataclass
-class Config(nn.NetworkSettings):
+class Config(BackupSettings):
     """Conservative Q-learning."""
 
     hidden: tuple[int, ...] = static((256, 256), at_least=1)
@@ -170,12 +170,12 @@ def logged_value(replay: Replay, row: Array, discount: ArrayLike, longest_episod
     return ahead.reward + ahead.discount * replay.mean_reward(row) / (1 - discount)
 
 
-def _sampler(config: Config, spec: Spec) -> Callable[[Array, Replay], tuple[Batch, Array]] | None:
+def _sampler(config: Config, spec: Spec) -> Callable[[Array, Replay], Any]:
     def with_floors(key: Array, replay: Replay) -> tuple[Batch, Array]:
-        batch = replay.sample(key, config.batch_size)
+        batch = transitions(config, key, replay)
         return batch, logged_value(replay, batch.row, config.discount, spec.longest_episode)
 
-    return with_floors if config.calibrate else None
+    return with_floors if config.calibrate else functools.partial(transitions, config)
 
 
 def _ascend_multiplier(config: Config, log_multiplier: nn.Learner, metrics: Metrics) -> tuple[nn.Learner, Metrics]:
@@ -187,27 +187,28 @@ def _ascend_multiplier(config: Config, log_multiplier: nn.Learner, metrics: Metr
     return raised, metrics | {"critic/multiplier": multiplier}
 
 
-def make(config: Config, spec: Spec) -> Agent:
-    return _discrete(config, spec) if spec.discrete else _continuous(config, spec)
+def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
+    return (_discrete if spec.discrete else _continuous)(config, spec, Parts(config, spec, changes))
 
 
-def _continuous(config: Config, spec: Spec) -> Agent:
+def _continuous(config: Config, spec: Spec, parts: Parts) -> Agent:
     if config.mean_backup and config.max_backup:
         raise InputError("--mean-backup and --max-backup each choose the action to back up. Use one")
     sizes = spec.observation_size, spec.action_size
     actor = nn.tanh_gaussian_actor(
-        *sizes, nn.actor_layers(config), log_std_floor=config.log_std_floor, log_std_offset=config.log_std_offset
+        *sizes, parts.actor_layers(), log_std_floor=config.log_std_floor, log_std_offset=config.log_std_offset
     )
-    critics = nn.critics(*sizes, nn.critic_layers(config), count=2)
+    critics = nn.critics(*sizes, parts.critic_layers(), count=2)
     scale = losses.reward_scale(spec.return_range) if config.scale_rewards else 1.0
+    learners = parts.learners({"actor": actor, "critic": critics})
 
     def init(key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
         critic_params = critics.init(critic_key)
         return State(
             step=jnp.zeros((), jnp.int32),
-            actor=nn.Learner.create(actor.init(actor_key)),
-            critic=nn.Learner.create(critic_params),
+            actor=learners.create("actor", actor.init(actor_key)),
+            critic=learners.create("critic", critic_params),
             target_critic=critic_params,
             log_alpha=nn.Learner.create(jnp.zeros((), jnp.float32)),
             log_multiplier=nn.Learner.create(jnp.zeros((), jnp.float32)),
@@ -239,6 +240,7 @@ def _continuous(config: Config, spec: Spec) -> Agent:
 
     def update(key: Array, state: State, drawn: Any) -> tuple[State, Metrics]:
         batch, floor = drawn if config.calibrate else (drawn, None)
+        step = learners.at(key, state, batch)
         critic_key, actor_key, gradient_key, actor_dropout = jax.random.split(key, 4)
         alpha = jnp.exp(state.log_alpha.params)
 
@@ -262,8 +264,8 @@ def _continuous(config: Config, spec: Spec) -> Agent:
             constants,
             config.gradient_samples,
         )
-        critic = state.critic.descend(grads, config.critic_lr)
-        new_actor, actor_metrics = state.actor.minimize(actor_loss, config.actor_lr)
+        critic, metrics = step.descend("critic", grads, metrics, config.critic_lr)
+        new_actor, actor_metrics = step.minimize("actor", actor_loss, config.actor_lr)
         entropy = actor_metrics["actor/entropy"]
         log_multiplier, metrics = _ascend_multiplier(config, state.log_multiplier, metrics)
         new_state = State(
@@ -288,14 +290,15 @@ def _continuous(config: Config, spec: Spec) -> Agent:
     )
 
 
-def _discrete(config: Config, spec: Spec) -> Agent:
+def _discrete(config: Config, spec: Spec, parts: Parts) -> Agent:
     if config.scale_rewards:
         raise InputError("--scale-rewards needs continuous actions. Use --reward-scale")
-    critics = nn.critics(spec.observation_size, spec.action_size, only_layers(config, "critic"), count=2, discrete=True)
+    critics = nn.critics(spec.observation_size, spec.action_size, parts.only_layers("critic"), count=2, discrete=True)
+    learners = parts.learners({"critic": critics})
 
     def init(key: Array) -> DiscreteState:
         params = critics.init(key)
-        return DiscreteState(nn.Learner.create(params), params, nn.Learner.create(jnp.zeros((), jnp.float32)))
+        return DiscreteState(learners.create("critic", params), params, nn.Learner.create(jnp.zeros((), jnp.float32)))
 
     def policy(state: DiscreteState, observation: Array) -> nn.Categorical:
         q = critics(state.critic.params, observation).min(axis=0)
@@ -303,6 +306,7 @@ def _discrete(config: Config, spec: Spec) -> Agent:
 
     def update(key: Array, state: DiscreteState, drawn: Any) -> tuple[DiscreteState, Metrics]:
         batch, floor = drawn if config.calibrate else (drawn, None)
+        step = learners.at(key, state, batch)
         next_action = policy(state, batch.next_observation).mode()
         next_value = critics(state.target_critic, batch.next_observation, next_action).min(axis=0)
         target = losses.bellman_target(batch.reward, batch.discount, next_value)
@@ -316,7 +320,7 @@ def _discrete(config: Config, spec: Spec) -> Agent:
             q = critics(params, batch.observation, key=key)
             return critic_loss(config, jnp.exp(state.log_multiplier.params), nn.pick(q, batch.action), q, constants)
 
-        critic, metrics = state.critic.minimize(loss, config.critic_lr)
+        critic, metrics = step.minimize("critic", loss, config.critic_lr)
         log_multiplier, metrics = _ascend_multiplier(config, state.log_multiplier, metrics)
         target_critic = nn.polyak(state.target_critic, critic.params, config.target_rate)
         return DiscreteState(critic, target_critic, log_multiplier), metrics

@@ -5,19 +5,20 @@ asked for a return, from which the rewards are subtracted as they arrive. It pic
 and does not join parts of them into a better one.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
-import optax
 from flax import struct
 from jax import Array
 
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Memory, Metrics, Replay, Spec
+from jaxrl_offline.agents.shared.parts import Changes, OptimizerSettings, Parts
 from jaxrl_offline.data import samplers
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.nn import modules
 from jaxrl_offline.nn.transformer import INITIAL_DEVIATION, linear_params, transformer
 from jaxrl_offline.settings import real, resolve, share_of_run, static
 
@@ -25,10 +26,11 @@ __all__ = ["Config", "make"]
 
 _MOST_TIMES = 4096  # later steps share the last embedding
 _ONLY_AT_START = 2**62
+_OF_OBSERVATIONS = slice(1, None, 3)  # among the tokens
 
 
 @struct.dataclass
-class Config:
+class Config(OptimizerSettings):
     """Decision Transformer: behaviour cloning given the history and a target return."""
 
     hidden: tuple[int, ...] = static((128, 128, 128), at_least=1)
@@ -41,9 +43,9 @@ class Config:
     """Windows in each gradient step."""
     actor_lr: float = real(1e-4, above=0)
     """Learning rate."""
-    weight_decay: float = real(1e-4, at_least=0)
+    weight_decay: float | None = real(1e-4, at_least=0)
     """Weight decay of AdamW."""
-    max_gradient_norm: float = real(0.25, above=0)
+    max_gradient_norm: float | None = real(0.25, above=0)
     """Gradients are clipped to this norm."""
     dropout: float | None = real(0.1, at_least=0, below=1)
     """Share of the embeddings, attention weights and residuals that are dropped in training."""
@@ -70,8 +72,9 @@ class History(NamedTuple):
     time: Array
 
 
-def make(config: Config, spec: Spec) -> Agent:
+def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     spec.require_continuous("dt")
+    parts = Parts(config, spec, changes)
     width = config.hidden[0]
     if width % config.heads:
         raise InputError(f"--heads {config.heads} must divide the first of --hidden, {width}")
@@ -79,7 +82,10 @@ def make(config: Config, spec: Spec) -> Agent:
     times = min(spec.longest_episode, _MOST_TIMES)
     largest_return = max(abs(spec.top_return), abs(spec.top_return - spec.return_range)) or 1.0
     return_scale = 1 / largest_return if config.return_scale is None else config.return_scale / spec.reward_unit
-    body = transformer(config.hidden, config.heads, config.dropout, read=slice(1, None, 3))
+    body = transformer(config.hidden, config.heads, config.dropout, read=_OF_OBSERVATIONS)
+    if (module := parts.module("actor")) is not None:
+        own = nn.Network(*modules.as_functions(module, [(3 * config.context, width)], width))
+        body = own._replace(apply=lambda *inputs, key=None: own(*inputs, key=key)[..., _OF_OBSERVATIONS, :])
 
     def init(key: Array) -> State:
         sizes = {
@@ -91,7 +97,7 @@ def make(config: Config, spec: Spec) -> Agent:
         body_key, time_key, *keys = jax.random.split(key, 2 + len(sizes))
         params = {name: linear_params(key, *size) for key, (name, size) in zip(keys, sizes.items(), strict=True)}
         params |= {"body": body.init(body_key), "time": INITIAL_DEVIATION * jax.random.normal(time_key, (times, width))}
-        return State(jnp.zeros((), jnp.int32), nn.Learner.create(params), jnp.zeros(spec.transitions))
+        return State(jnp.zeros((), jnp.int32), learners.create("actor", params), jnp.zeros(spec.transitions))
 
     def predict(params: nn.Params, history: History, key: Array | None = None) -> Array:
         """Predicts each step's action from its observation's token, which cannot see that action."""
@@ -103,6 +109,8 @@ def make(config: Config, spec: Spec) -> Agent:
         triples = jnp.stack([to_go, layer("observation", history.observation), layer("action", history.action)], -2)
         triples += params["time"][jnp.minimum(history.time, times - 1), None]
         return jnp.tanh(layer("out", body(params["body"], jax.lax.collapse(triples, -3, -1), key=key)))
+
+    learners = parts.learners({"actor": predict})
 
     def refresh(state: State, replay: Replay) -> State:
         reward, last = replay.map(lambda batch: (batch.reward, batch.last))
@@ -116,11 +124,9 @@ def make(config: Config, spec: Spec) -> Agent:
             loss = jnp.mean(window.valid[..., None] * (predict(params, history, key) - steps.action) ** 2)
             return loss, {"actor/loss": loss}
 
-        grads, metrics = jax.grad(actor_loss, has_aux=True)(state.actor.params)
-        grads = optax.tree.scale(1 / jnp.maximum(optax.tree.norm(grads) / config.max_gradient_norm, 1), grads)
         lr = config.actor_lr * jnp.minimum((state.step + 1) / warmup_steps, 1)
-        decayed = state.actor._replace(params=optax.tree.scale(1 - lr * config.weight_decay, state.actor.params))
-        return State(state.step + 1, decayed.descend(grads, lr), state.returns), metrics
+        new_actor, metrics = learners.at(key, state, history).minimize("actor", actor_loss, lr)
+        return State(state.step + 1, new_actor, state.returns), metrics
 
     def start(state: State) -> tuple[History, Array, Array]:
         """Returns the initial memory: the history, the return to go, and the time step."""

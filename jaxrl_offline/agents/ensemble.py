@@ -8,7 +8,7 @@ With discrete actions there is no actor: the policy is the softmax of what the a
 takes its likeliest action.
 """
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Unpack
 
 import chex
 import jax
@@ -19,15 +19,15 @@ from jax import Array
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.agents.shared.parts import BackupSettings, Changes, Parts
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.nn.layers import only_layers
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "deviation", "gradient_similarity", "make"]
 
 
 @struct.dataclass
-class Config(nn.NetworkSettings):
+class Config(BackupSettings):
     """Q-ensembles: SAC-N, EDAC and lower confidence bounds."""
 
     hidden: tuple[int, ...] = static((256, 256, 256), at_least=1)
@@ -102,20 +102,21 @@ def _pessimistic(config: Config, q: Array) -> Array:
     return q.mean(axis=0) - config.uncertainty_weight * uncertainty
 
 
-def make(config: Config, spec: Spec) -> Agent:
-    return _discrete(config, spec) if spec.discrete else _continuous(config, spec)
+def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
+    return (_discrete if spec.discrete else _continuous)(config, spec, Parts(config, spec, changes))
 
 
-def _continuous(config: Config, spec: Spec) -> Agent:
-    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
-    critics = nn.critics(spec.observation_size, spec.action_size, nn.critic_layers(config), config.critics)
+def _continuous(config: Config, spec: Spec, parts: Parts) -> Agent:
+    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, parts.actor_layers())
+    critics = nn.critics(spec.observation_size, spec.action_size, parts.critic_layers(), config.critics)
+    learners = parts.learners({"actor": actor, "critic": critics})
 
     def init(key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
         critic_params = critics.init(critic_key)
         return State(
-            actor=nn.Learner.create(actor.init(actor_key)),
-            critic=nn.Learner.create(critic_params),
+            actor=learners.create("actor", actor.init(actor_key)),
+            critic=learners.create("critic", critic_params),
             target_critic=critic_params,
             log_alpha=nn.Learner.create(jnp.zeros((), jnp.float32)),
         )
@@ -128,6 +129,7 @@ def _continuous(config: Config, spec: Spec) -> Agent:
         return jax.vmap(of_member)(params)
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
+        step = learners.at(key, state, batch)
         next_key, actor_key, critic_dropout, actor_dropout = jax.random.split(key, 4)
         next_noise = nn.noise(jax.random.normal, next_key, (1, *batch.action.shape))
         noise = nn.noise(jax.random.normal, actor_key, (1, *batch.action.shape))
@@ -141,7 +143,7 @@ def _continuous(config: Config, spec: Spec) -> Agent:
             loss, metrics = losses.soft_actor_loss(_pessimistic(config, q), log_prob, jnp.exp(log_alpha.params))
             return loss, (metrics, log_alpha)
 
-        new_actor, (actor_metrics, log_alpha) = state.actor.minimize(actor_loss, config.actor_lr)
+        new_actor, (actor_metrics, log_alpha) = step.minimize("actor", actor_loss, config.actor_lr)
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
             [action], [log_prob] = actor(new_actor.params, batch.next_observation).from_noise(next_noise)
@@ -155,7 +157,7 @@ def _continuous(config: Config, spec: Spec) -> Agent:
                 loss += config.edac_weight * metrics["critic/penalty"]
             return loss, metrics | {"critic/std": deviation(q).mean()}
 
-        critic, critic_metrics = state.critic.minimize(critic_loss, config.critic_lr)
+        critic, critic_metrics = step.minimize("critic", critic_loss, config.critic_lr)
         target_critic = nn.polyak(state.target_critic, critic.params, config.target_rate)
         return State(new_actor, critic, target_critic, log_alpha), critic_metrics | actor_metrics
 
@@ -165,26 +167,29 @@ def _continuous(config: Config, spec: Spec) -> Agent:
         lambda state, observation: actor(state.actor.params, observation),
         spec,
         q_values=lambda state, observation, action: critics(state.critic.params, observation, action),
+        sampler=parts.sampler,
         policy_fields=("actor", "critic"),
     )
 
 
-def _discrete(config: Config, spec: Spec) -> Agent:
+def _discrete(config: Config, spec: Spec, parts: Parts) -> Agent:
     if config.edac:
         raise InputError("--edac needs continuous actions: it compares the critics' gradients in the action")
     critics = nn.critics(
-        spec.observation_size, spec.action_size, only_layers(config, "critic"), config.critics, discrete=True
+        spec.observation_size, spec.action_size, parts.only_layers("critic"), config.critics, discrete=True
     )
+    learners = parts.learners({"critic": critics})
 
     def init(key: Array) -> DiscreteState:
         params = critics.init(key)
-        return DiscreteState(nn.Learner.create(params), params)
+        return DiscreteState(learners.create("critic", params), params)
 
     def policy(state: DiscreteState, observation: Array) -> nn.Categorical:
         gain = _pessimistic(config, critics(state.critic.params, observation))
         return nn.Categorical.of(gain, nn.legal_actions(observation))
 
     def update(key: Array, state: DiscreteState, batch: Batch) -> tuple[DiscreteState, Metrics]:
+        step = learners.at(key, state, batch)
         next_q = critics(state.target_critic, batch.next_observation, policy(state, batch.next_observation).mode())
         target = losses.bellman_target(batch.reward, batch.discount, _backed_up(key, config, next_q))
 
@@ -193,7 +198,7 @@ def _discrete(config: Config, spec: Spec) -> Agent:
             loss, metrics = losses.critic_regression(q, target, batch.weight)
             return loss, metrics | {"critic/std": deviation(q).mean()}
 
-        critic, metrics = state.critic.minimize(critic_loss, config.critic_lr)
+        critic, metrics = step.minimize("critic", critic_loss, config.critic_lr)
         return DiscreteState(critic, nn.polyak(state.target_critic, critic.params, config.target_rate)), metrics
 
     return Agent.from_policy(
@@ -202,5 +207,6 @@ def _discrete(config: Config, spec: Spec) -> Agent:
         policy,
         spec,
         q_values=lambda state, observation, action: critics(state.critic.params, observation, action),
+        sampler=parts.sampler,
         policy_fields=("critic",),
     )

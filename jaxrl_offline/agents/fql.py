@@ -5,7 +5,7 @@ near the flow's, so no gradient passes through the flow's integration.
 """
 
 import functools
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
 from jaxrl_offline.agents.shared import flows
+from jaxrl_offline.agents.shared.parts import Changes, Parts
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "make"]
@@ -52,20 +53,22 @@ class State(NamedTuple):
     target_critic: nn.Params
 
 
-def make(config: Config, spec: Spec) -> Agent:
+def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     spec.require_continuous("fql")
+    parts = Parts(config, spec, changes)
     size = config.chunk * spec.action_size
-    flow = nn.mlp((spec.observation_size, size, 1), nn.actor_layers(config), size)
-    actor = nn.mlp((spec.observation_size, size), nn.actor_layers(config), size)
-    critics = nn.critics(spec.observation_size, size, nn.critic_layers(config), count=2)
+    flow = nn.mlp((spec.observation_size, size, 1), parts.actor_layers("flow"), size)
+    actor = nn.mlp((spec.observation_size, size), parts.actor_layers(), size)
+    critics = nn.critics(spec.observation_size, size, parts.critic_layers(), count=2)
+    learners = parts.learners({"flow": flow, "actor": actor, "critic": critics})
 
     def init(key: Array) -> State:
         flow_key, actor_key, critic_key = jax.random.split(key, 3)
         critic_params = critics.init(critic_key)
         return State(
-            flow=nn.Learner.create(flow.init(flow_key)),
-            actor=nn.Learner.create(actor.init(actor_key)),
-            critic=nn.Learner.create(critic_params),
+            flow=learners.create("flow", flow.init(flow_key)),
+            actor=learners.create("actor", actor.init(actor_key)),
+            critic=learners.create("critic", critic_params),
             target_critic=critic_params,
         )
 
@@ -74,6 +77,7 @@ def make(config: Config, spec: Spec) -> Agent:
         return jnp.clip(actor(state.actor.params, observation, noise), -1, 1)
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
+        step = learners.at(key, state, batch)
         next_key, matching_key, noise_key, critic_dropout, flow_dropout, actor_dropout = jax.random.split(key, 6)
 
         def critic_loss(params: nn.Params) -> tuple[Array, Metrics]:
@@ -98,9 +102,9 @@ def make(config: Config, spec: Spec) -> Agent:
             loss = config.alpha * distance - (losses.relative_value(q) if config.normalize_q else q.mean())
             return loss, {"actor/loss": loss, "actor/distance": distance}
 
-        critic, critic_metrics = state.critic.minimize(critic_loss, config.critic_lr)
-        new_flow, flow_metrics = state.flow.minimize(flow_loss, config.actor_lr)
-        new_actor, actor_metrics = state.actor.minimize(actor_loss, config.actor_lr)
+        critic, critic_metrics = step.minimize("critic", critic_loss, config.critic_lr)
+        new_flow, flow_metrics = step.minimize("flow", flow_loss, config.actor_lr)
+        new_actor, actor_metrics = step.minimize("actor", actor_loss, config.actor_lr)
         # The authors' targets follow the critics from before their step.
         target_critic = nn.polyak(state.target_critic, state.critic.params, config.target_rate)
         return State(new_flow, new_actor, critic, target_critic), critic_metrics | flow_metrics | actor_metrics

@@ -4,7 +4,7 @@ IQL's critics and a flow that clones the data learn apart. The policy takes the 
 """
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
 from jaxrl_offline.agents.shared import flows
+from jaxrl_offline.agents.shared.parts import Changes, Parts
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "make"]
@@ -49,24 +50,27 @@ class State(NamedTuple):
     target_critic: nn.Params
 
 
-def make(config: Config, spec: Spec) -> Agent:
+def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     spec.require_continuous("ifql")
+    parts = Parts(config, spec, changes)
     size = config.chunk * spec.action_size
-    flow = nn.mlp((spec.observation_size, size, 1), nn.actor_layers(config), size)
-    value = nn.state_value(spec.observation_size, nn.critic_layers(config))
-    critics = nn.critics(spec.observation_size, size, nn.critic_layers(config), count=2)
+    flow = nn.mlp((spec.observation_size, size, 1), parts.actor_layers("flow"), size)
+    value = nn.state_value(spec.observation_size, parts.critic_layers("value"))
+    critics = nn.critics(spec.observation_size, size, parts.critic_layers(), count=2)
+    learners = parts.learners({"flow": flow, "value": value, "critic": critics})
 
     def init(key: Array) -> State:
         flow_key, value_key, critic_key = jax.random.split(key, 3)
         critic_params = critics.init(critic_key)
         return State(
-            flow=nn.Learner.create(flow.init(flow_key)),
-            value=nn.Learner.create(value.init(value_key)),
-            critic=nn.Learner.create(critic_params),
+            flow=learners.create("flow", flow.init(flow_key)),
+            value=learners.create("value", value.init(value_key)),
+            critic=learners.create("critic", critic_params),
             target_critic=critic_params,
         )
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
+        step = learners.at(key, state, batch)
         matching_key, value_dropout, critic_dropout, flow_dropout = jax.random.split(key, 4)
 
         def value_loss(params: nn.Params) -> tuple[Array, Metrics]:
@@ -85,9 +89,9 @@ def make(config: Config, spec: Spec) -> Agent:
             loss = flows.matching_loss(matching_key, velocity, batch.action, batch.weight, batch.action_weight)
             return loss, {"flow/loss": loss}
 
-        new_value, value_metrics = state.value.minimize(value_loss, config.critic_lr)
-        critic, critic_metrics = state.critic.minimize(critic_loss, config.critic_lr)
-        new_flow, flow_metrics = state.flow.minimize(flow_loss, config.actor_lr)
+        new_value, value_metrics = step.minimize("value", value_loss, config.critic_lr)
+        critic, critic_metrics = step.minimize("critic", critic_loss, config.critic_lr)
+        new_flow, flow_metrics = step.minimize("flow", flow_loss, config.actor_lr)
         # The authors' targets follow the critics from before their step.
         target_critic = nn.polyak(state.target_critic, state.critic.params, config.target_rate)
         return State(new_flow, new_value, critic, target_critic), critic_metrics | value_metrics | flow_metrics
@@ -104,5 +108,13 @@ def make(config: Config, spec: Spec) -> Agent:
         return jnp.take_along_axis(actions, best[None, ..., None], axis=0)[0]
 
     return flows.agent(
-        config, spec, init, update, choose, q_values, policy_fields=("flow", "critic"), acting_settings=("act_samples",)
+        config,
+        spec,
+        init,
+        update,
+        choose,
+        q_values,
+        value=lambda state, observation: value(state.value.params, observation),
+        policy_fields=("flow", "critic", "value"),
+        acting_settings=("act_samples", "flow_steps"),
     )

@@ -47,6 +47,8 @@ class Spec:
     """The length of the longest episode, in transitions."""
     reward_unit: float = 1.0
     """The factor on the rewards when --reward-scale is unset. Values that users give and get do not include it."""
+    frames: int = 1
+    """How many of an episode's latest observations lie end to end in `observation`, the newest last."""
 
     def __post_init__(self) -> None:
         # A spec is a static argument of compiled functions, so it must be hashable.
@@ -135,6 +137,8 @@ class Agent:
     """(key, the doubly robust scores of a one-step log) -> state, for an agent that learns from them in one go"""
     describe: Callable[[Any, Any, Any], list[str]] | None = None
     """(state, the observation's columns, the actions' names) -> the policy as lines that a person can follow"""
+    value: Callable[[Any, Array], Array] | None = None
+    """(state, observations) -> V, where the agent learns one"""
 
     def sample(self, key: Array, replay: Replay, config: Any) -> Any:
         """Draws a batch as the training loop does."""

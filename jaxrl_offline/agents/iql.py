@@ -4,7 +4,7 @@ It never evaluates an action outside the data: an upper expectile of Q over logg
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -15,13 +15,14 @@ from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
 from jaxrl_offline.agents.losses import expectile_loss
+from jaxrl_offline.agents.shared.parts import BackupSettings, Changes, Parts
 from jaxrl_offline.settings import real, resolve, share_of_run, static
 
 __all__ = ["Config", "expectile_loss", "make"]
 
 
 @struct.dataclass
-class Config(nn.NetworkSettings):
+class Config(BackupSettings):
     """Implicit Q-learning."""
 
     hidden: tuple[int, ...] = static((256, 256), at_least=1)
@@ -63,27 +64,30 @@ class State(NamedTuple):
     target_critic: nn.Params
 
 
-def make(config: Config, spec: Spec) -> Agent:
+def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     spec.require_continuous("iql")
-    decay_steps = resolve(config, spec.steps).decay_steps
+    parts = Parts(config, spec, changes)
+    decay_steps = 0 if config.lr_schedule else resolve(config, spec.steps).decay_steps
     scale = losses.reward_scale(spec.return_range) if config.scale_rewards else 1.0
     sizes = spec.observation_size, spec.action_size
-    actor = nn.gaussian_actor(*sizes, nn.actor_layers(config), log_std_floor=config.log_std_floor)
-    value = nn.state_value(spec.observation_size, nn.critic_layers(config))
-    critics = nn.critics(*sizes, nn.critic_layers(config), count=2)
+    actor = nn.gaussian_actor(*sizes, parts.actor_layers(), log_std_floor=config.log_std_floor)
+    value = nn.state_value(spec.observation_size, parts.critic_layers("value"))
+    critics = nn.critics(*sizes, parts.critic_layers(), count=2)
+    learners = parts.learners({"actor": actor, "value": value, "critic": critics})
 
     def init(key: Array) -> State:
         actor_key, value_key, critic_key = jax.random.split(key, 3)
         critic_params = critics.init(critic_key)
         return State(
             step=jnp.zeros((), jnp.int32),
-            actor=nn.Learner.create(actor.init(actor_key)),
-            value=nn.Learner.create(value.init(value_key)),
-            critic=nn.Learner.create(critic_params),
+            actor=learners.create("actor", actor.init(actor_key)),
+            value=learners.create("value", value.init(value_key)),
+            critic=learners.create("critic", critic_params),
             target_critic=critic_params,
         )
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
+        step = learners.at(key, state, batch)
         value_dropout, actor_dropout, critic_dropout = jax.random.split(key, 3)
         q = critics(state.target_critic, batch.observation, batch.action).min(axis=0)
 
@@ -91,7 +95,7 @@ def make(config: Config, spec: Spec) -> Agent:
             loss = expectile_loss(q - value(params, batch.observation, key=value_dropout), config.expectile)
             return loss, {"value/loss": loss / scale**2}
 
-        new_value, value_metrics = state.value.minimize(value_loss, config.critic_lr)
+        new_value, value_metrics = step.minimize("value", value_loss, config.critic_lr)
         value_params = state.value.params if config.lagged_value else new_value.params
 
         def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
@@ -110,8 +114,8 @@ def make(config: Config, spec: Spec) -> Agent:
             return losses.critic_regression(q, target, batch.weight)[0], in_users_units
 
         actor_lr = config.actor_lr * losses.cosine_decay(state.step, decay_steps)
-        new_actor, actor_metrics = state.actor.minimize(actor_loss, actor_lr)
-        critic, critic_metrics = state.critic.minimize(critic_loss, config.critic_lr)
+        new_actor, actor_metrics = step.minimize("actor", actor_loss, actor_lr)
+        critic, critic_metrics = step.minimize("critic", critic_loss, config.critic_lr)
         target_critic = nn.polyak(state.target_critic, critic.params, config.target_rate)
         new_state = State(state.step + 1, new_actor, new_value, critic, target_critic)
         return new_state, critic_metrics | value_metrics | actor_metrics
@@ -122,6 +126,8 @@ def make(config: Config, spec: Spec) -> Agent:
         lambda state, observation: actor(state.actor.params, observation),
         spec,
         q_values=lambda state, observation, action: critics(state.critic.params, observation, action) / scale,
-        policy_fields=("actor", "critic"),
+        value=lambda state, observation: value(state.value.params, observation) / scale,
+        sampler=parts.sampler,
+        policy_fields=("actor", "critic", "value"),
     )
     return dataclasses.replace(agent, log_prob=None, distribution=None) if config.deterministic else agent

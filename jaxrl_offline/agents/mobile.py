@@ -4,6 +4,8 @@ A step of a model rollout is penalised by how much the members of the model disa
 The authors keep targets above 0. By default that floor falls to the least value that negative rewards allow.
 """
 
+from typing import Unpack
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -15,6 +17,7 @@ from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
 from jaxrl_offline.agents.shared import model_based
 from jaxrl_offline.agents.shared.model_based import State
+from jaxrl_offline.agents.shared.parts import Changes, Parts
 from jaxrl_offline.settings import real, resolve, static
 
 __all__ = ["Config", "inconsistency", "make"]
@@ -57,11 +60,13 @@ def inconsistency(next_q: Array) -> Array:
     return next_q.mean(axis=1).std(axis=0, ddof=1)
 
 
-def make(config: Config, spec: Spec) -> Agent:
+def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     spec.require_continuous("mobile")
     config = resolve(config, spec.steps)
-    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
-    critics = nn.critics(spec.observation_size, spec.action_size, nn.critic_layers(config), count=2)
+    parts = Parts(config, spec, changes)
+    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, parts.actor_layers())
+    critics = nn.critics(spec.observation_size, spec.action_size, parts.critic_layers(), count=2)
+    learners = parts.learners({"actor": actor, "critic": critics})
     least_value = min(spec.least_reward, 0) / (1 - config.discount)
     floor = least_value if config.target_floor is None else config.target_floor
 
@@ -93,10 +98,10 @@ def make(config: Config, spec: Spec) -> Agent:
             q = critics(params, batch.observation, batch.action, key=critic_dropout)
             return losses.critic_regression(q, jnp.maximum(target, floor), batch.weight)
 
-        critic, metrics = state.critic.minimize(critic_loss, config.critic_lr)
+        critic, metrics = learners.at(key, state, batch).minimize("critic", critic_loss, config.critic_lr)
         state = model_based.with_critic(state, critic, config.target_rate)
         alpha = state.capped_alpha if config.entropy_weight is None else jnp.asarray(config.entropy_weight)
-        new_state, actor_metrics = model_based.improve(actor_key, config, actor, critics, state, batch, alpha)
+        new_state, actor_metrics = model_based.improve(actor_key, learners, state, batch, alpha)
         return new_state, metrics | actor_metrics | {"model/uncertainty": row_uncertainty.mean()}
 
-    return model_based.agent(config, spec, actor, critics, update)
+    return model_based.agent(config, spec, actor, critics, learners, update)

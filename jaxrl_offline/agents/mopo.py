@@ -7,7 +7,7 @@ is the members' disagreement, divided by its usual size on held-out episodes and
 deviation, so that one weight suits any units.
 """
 
-from typing import Literal
+from typing import Literal, Unpack
 
 import jax
 from flax import struct
@@ -18,6 +18,7 @@ from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
 from jaxrl_offline.agents.shared import model_based
 from jaxrl_offline.agents.shared.model_based import State
+from jaxrl_offline.agents.shared.parts import Changes, Parts
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.settings import real, resolve, static
 
@@ -48,13 +49,15 @@ class Config(model_based.Settings):
     """How far the members' means differ, or (as in the paper) the largest standard deviation that one predicts."""
 
 
-def make(config: Config, spec: Spec) -> Agent:
+def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     spec.require_continuous("mopo")
     if config.model == "mbpo" and config.uncertainty == "disagreement":
         raise InputError("--model mbpo needs --uncertainty deviation, as in the paper")
     config = resolve(config, spec.steps)
-    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
-    critics = nn.critics(spec.observation_size, spec.action_size, nn.critic_layers(config), count=2)
+    parts = Parts(config, spec, changes)
+    actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, parts.actor_layers())
+    critics = nn.critics(spec.observation_size, spec.action_size, parts.critic_layers(), count=2)
+    learners = parts.learners({"actor": actor, "critic": critics})
 
     def uncertainty(model: dynamics.Ensemble, predictions: dynamics.Prediction) -> Array:
         if config.uncertainty == "disagreement":
@@ -76,11 +79,9 @@ def make(config: Config, spec: Spec) -> Agent:
             q = critics(params, batch.observation, batch.action, key=critic_dropout)
             return losses.critic_regression(q, target, batch.weight)
 
-        critic, metrics = state.critic.minimize(critic_loss, config.critic_lr)
+        critic, metrics = learners.at(key, state, batch).minimize("critic", critic_loss, config.critic_lr)
         state = model_based.with_critic(state, critic, config.target_rate)
-        new_state, actor_metrics = model_based.improve(
-            actor_key, config, actor, critics, state, batch, state.capped_alpha
-        )
+        new_state, actor_metrics = model_based.improve(actor_key, learners, state, batch, state.capped_alpha)
         return new_state, metrics | actor_metrics | {"model/uncertainty": row_uncertainty.mean()}
 
-    return model_based.agent(config, spec, actor, critics, update, uncertainty)
+    return model_based.agent(config, spec, actor, critics, learners, update, uncertainty)

@@ -9,7 +9,7 @@ Here rewards are only scaled, and their multiplier λ is a constant λ / (1 - di
 where nothing ends and exact where something does.
 """
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Unpack
 
 import chex
 import jax
@@ -20,6 +20,7 @@ from jax import Array
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Replay, Spec
+from jaxrl_offline.agents.shared.parts import Changes, Parts, Settings
 from jaxrl_offline.data import samplers
 from jaxrl_offline.nn.masks import Observation
 from jaxrl_offline.settings import real, resolve, share_of_run, static
@@ -30,7 +31,7 @@ _REWARD_DEVIATION = 0.1
 
 
 @struct.dataclass
-class Config(nn.NetworkSettings):
+class Config(Settings):
     """OptiDICE: a policy from the best stationary ratios near the log."""
 
     hidden: tuple[int, ...] = static((256, 256), at_least=1)
@@ -70,23 +71,30 @@ def conjugate(x: Array) -> Array:
     return jnp.where(x < 0, jnp.expm1(jnp.minimum(x, 0)), x + x**2 / 2)
 
 
-def make(config: Config, spec: Spec) -> Agent:
+def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
+    parts = Parts(config, spec, changes)
     warmup_steps = resolve(config, spec.steps).warmup_steps or 0
     projects = config.extraction == "projection"
     sizes = spec.observation_size, spec.action_size
-    actor = (nn.categorical_actor if spec.discrete else nn.tanh_gaussian_actor)(*sizes, nn.actor_layers(config))
-    value = nn.state_value(spec.observation_size, nn.critic_layers(config))
-    advantage = nn.critics(*sizes, nn.critic_layers(config), count=1, discrete=spec.discrete)
+    actor = (nn.categorical_actor if spec.discrete else nn.tanh_gaussian_actor)(*sizes, parts.actor_layers())
+    value = nn.state_value(spec.observation_size, parts.critic_layers("value"))
+    advantage = nn.critics(*sizes, parts.critic_layers("advantage"), count=1, discrete=spec.discrete)
+
+    def level_value(params: nn.Params, observation: Observation, key: Array | None = None) -> Array:
+        return value(params["network"], observation, key=key) + params["level"] / (1 - config.discount)
+
+    for_projection = {"advantage": advantage, "clone": actor} if projects else {}
+    learners = parts.learners({"actor": actor, "value": level_value, **for_projection})
 
     def init(key: Array) -> State:
         actor_key, value_key, advantage_key = jax.random.split(key, 3)
-        new_actor = nn.Learner.create(actor.init(actor_key))
+        actor_params = actor.init(actor_key)
         return State(
             step=jnp.zeros((), jnp.int32),
-            actor=new_actor,
-            value=nn.Learner.create({"network": value.init(value_key), "level": jnp.zeros(())}),
-            advantage=nn.Learner.create(advantage.init(advantage_key)) if projects else None,
-            clone=new_actor if projects else None,
+            actor=learners.create("actor", actor_params),
+            value=learners.create("value", {"network": value.init(value_key), "level": jnp.zeros(())}),
+            advantage=learners.create("advantage", advantage.init(advantage_key)) if projects else None,
+            clone=learners.create("clone", actor_params) if projects else None,
         )
 
     def sampler(key: Array, replay: Replay) -> tuple[Batch, Observation]:
@@ -95,15 +103,17 @@ def make(config: Config, spec: Spec) -> Agent:
         return replay.sample(batch_key, config.batch_size), starts.observation
 
     def by_cloning(key: Array, state: State, batch: Batch, errors: Array) -> tuple[State, Metrics]:
+        step = learners.at(key, state, batch)
         weight = len(errors) * jax.nn.softmax((state.step >= warmup_steps) * log_ratio(errors / config.alpha))
 
         def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
             return losses.weighted_likelihood(actor(params, batch.observation, key=key).log_prob(batch.action), weight)
 
-        new_actor, metrics = state.actor.minimize(actor_loss, config.actor_lr)
+        new_actor, metrics = step.minimize("actor", actor_loss, config.actor_lr)
         return state._replace(actor=new_actor), metrics
 
     def by_projection(key: Array, state: State, batch: Batch, errors: Array) -> tuple[State, Metrics]:
+        step = learners.at(key, state, batch)
         draw_key, advantage_dropout, clone_dropout, actor_dropout = jax.random.split(key, 4)
         fitted, clone = state.advantage, state.clone
         assert fitted and clone
@@ -125,28 +135,28 @@ def make(config: Config, spec: Spec) -> Agent:
             loss = kl - (state.step >= warmup_steps) * policy.expect(draw_key, 1, gain).mean()
             return loss, {"actor/loss": loss, "actor/kl": kl}
 
-        new_advantage, advantage_metrics = fitted.minimize(advantage_loss, config.critic_lr)
-        new_clone, clone_metrics = clone.minimize(clone_loss, config.actor_lr)
-        new_actor, actor_metrics = state.actor.minimize(actor_loss, config.actor_lr)
+        new_advantage, advantage_metrics = step.minimize("advantage", advantage_loss, config.critic_lr)
+        new_clone, clone_metrics = step.minimize("clone", clone_loss, config.actor_lr)
+        new_actor, actor_metrics = step.minimize("actor", actor_loss, config.actor_lr)
         new_state = state._replace(actor=new_actor, advantage=new_advantage, clone=new_clone)
         return new_state, advantage_metrics | clone_metrics | actor_metrics
 
     def update(key: Array, state: State, drawn: tuple[Batch, Observation]) -> tuple[State, Metrics]:
         batch, starts = drawn
+        step = learners.at(key, state, batch)
         value_dropout, policy_key = jax.random.split(key)
         reward = _REWARD_DEVIATION * batch.reward / spec.reward_deviation
 
-        def value_loss(params: nn.Params) -> tuple[Array, tuple[Array, Array]]:
+        def value_loss(params: nn.Params) -> tuple[Array, tuple[Metrics, Array]]:
             observations = jax.tree.map(lambda *x: jnp.stack(x), starts, batch.observation, batch.next_observation)
-            values = value(params["network"], observations, key=value_dropout)
-            first, here, following = values + params["level"] / (1 - config.discount)
+            first, here, following = level_value(params, observations, value_dropout)
             errors = reward + batch.discount * following - here
             loss = (1 - config.discount) * first.mean() + config.alpha * conjugate(errors / config.alpha).mean()
-            return loss, (loss, errors)
+            return loss, ({"value/loss": loss}, errors)
 
-        new_value, (loss, errors) = state.value.minimize(value_loss, config.critic_lr)
+        new_value, (value_metrics, errors) = step.minimize("value", value_loss, config.critic_lr)
         state, metrics = (by_projection if projects else by_cloning)(policy_key, state, batch, errors)
-        metrics |= {"value/loss": loss, "value/ratio": jnp.exp(log_ratio(errors / config.alpha)).mean()}
+        metrics |= value_metrics | {"value/ratio": jnp.exp(log_ratio(errors / config.alpha)).mean()}
         return state._replace(step=state.step + 1, value=new_value), metrics
 
     return Agent.from_policy(

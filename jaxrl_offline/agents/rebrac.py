@@ -4,21 +4,23 @@ The authors tune the two penalties for each dataset, and `--preset` has their va
 weak, so the actor's default is 0.4, which is the largest weight that they use for TD3+BC.
 """
 
+from typing import Unpack
+
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Spec
 from jaxrl_offline.agents.shared import td3
+from jaxrl_offline.agents.shared.parts import BackupSettings, Changes, Parts
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "make"]
 
 
 @struct.dataclass
-class Config(nn.NetworkSettings):
+class Config(BackupSettings):
     """ReBRAC: TD3 with behaviour cloning penalties in the actor and the backup, and layer norm."""
 
     hidden: tuple[int, ...] = static((256, 256, 256), at_least=1)
@@ -47,7 +49,7 @@ class Config(nn.NetworkSettings):
     """Critic steps for each step of the actor and the targets."""
 
 
-def make(config: Config, spec: Spec) -> Agent:
+def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     spec.require_continuous("rebrac")
 
     def next_value(q: Array, action: Array, batch: Batch) -> Array:
@@ -59,4 +61,4 @@ def make(config: Config, spec: Spec) -> Agent:
         distance = jnp.sum((action - batch.action) ** 2, axis=-1).mean()
         return config.actor_penalty * distance - losses.relative_value(q.min(axis=0))
 
-    return td3.make(config, spec, next_value, actor_loss, lagged_target_actor=True)
+    return td3.make(config, spec, Parts(config, spec, changes), next_value, actor_loss, lagged_target_actor=True)

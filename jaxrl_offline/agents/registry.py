@@ -46,6 +46,14 @@ def name_of(agent: Definition) -> str:
     return f"own-{name}" if name in BUILT_IN else name
 
 
+def stock_of(agent: Definition) -> str | None:
+    """Returns the built-in agent of which this is a variant: the one whose `Config` it has or extends."""
+    stock = (
+        name for name, module in BUILT_IN.items() if agent is not module and issubclass(agent.Config, module.Config)
+    )
+    return next(stock, None)
+
+
 def learns_from_scores(agent: Definition) -> bool:
     return issubclass(agent.Config, scores.Settings)
 

@@ -1,20 +1,22 @@
 """TD3+BC (Fujimoto and Gu 2021): TD3 whose actor is also penalised by its squared distance to the logged action."""
 
+from typing import Unpack
+
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Spec
 from jaxrl_offline.agents.shared import td3
+from jaxrl_offline.agents.shared.parts import BackupSettings, Changes, Parts
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "make"]
 
 
 @struct.dataclass
-class Config(nn.NetworkSettings):
+class Config(BackupSettings):
     """TD3+BC: TD3 with a behaviour cloning term."""
 
     hidden: tuple[int, ...] = static((256, 256), at_least=1)
@@ -41,7 +43,7 @@ class Config(nn.NetworkSettings):
     """The actor maximises the lowest of this many critics. ReBRAC's authors tuned their TD3+BC with 2."""
 
 
-def make(config: Config, spec: Spec) -> Agent:
+def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     spec.require_continuous("td3bc")
 
     def next_value(q: Array, action: Array, batch: Batch) -> Array:
@@ -50,4 +52,4 @@ def make(config: Config, spec: Spec) -> Agent:
     def actor_loss(q: Array, action: Array, batch: Batch) -> Array:
         return jnp.mean((action - batch.action) ** 2) - config.alpha * losses.relative_value(q.min(axis=0))
 
-    return td3.make(config, spec, next_value, actor_loss, config.actor_critics)
+    return td3.make(config, spec, Parts(config, spec, changes), next_value, actor_loss, config.actor_critics)

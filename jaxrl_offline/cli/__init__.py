@@ -18,7 +18,12 @@ from jaxrl_offline.errors import InputError, first_line, suggestion
 _COMMANDS = {
     "improve": ("improve", "main", "DATA --out DIR", "Find a better policy than the log's, or say to keep that"),
     "train": ("train", "main", "AGENT --data DATA --out DIR", "Train an agent, or resume its runs"),
-    "sweep": ("sweep", "main", "AGENT ... --grid NAME=V1,V2", "Train over settings and datasets, here or on Slurm"),
+    "sweep": (
+        "sweep",
+        "main",
+        "AGENT... --grid NAME=V1,V2",
+        "Train over agents, settings and datasets, here or on Slurm",
+    ),
     "table": ("table", "main", "DIR", "Compare runs in a table, plots or an HTML report"),
     "evaluate": ("evaluate", "main", "RUN", "Roll a stored policy out in a simulator"),
     "predict": ("predict", "main", "RUN TABLE --out FILE", "Recommend an action for each row of a table"),

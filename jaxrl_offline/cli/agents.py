@@ -1,6 +1,7 @@
 """What train and sweep share: the agent's name, a preset or a stored run, and the flags that follow from them."""
 
 import dataclasses
+import itertools
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,9 +9,11 @@ from typing import Any
 
 import tyro
 
-from jaxrl_offline import settings
+from jaxrl_offline import settings, tasks
 from jaxrl_offline.agents import registry
 from jaxrl_offline.cli import console
+from jaxrl_offline.cli.config_file import ConfigFile
+from jaxrl_offline.data.columns.names import short_name
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.experiments.benchmarks import presets
 from jaxrl_offline.io import sources
@@ -26,12 +29,14 @@ _log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Shared:
-    preset: str | None = None
-    """Start from the agent's published settings for a D4RL or OGBench dataset, such as hopper-medium-v2. awr also has
-    the preset quick. cal-ql:DATASET and rlpd:DATASET fine-tune online. Other flags override it.
+    preset: tuple[str, ...] = ()
+    """Start from the agent's published settings for a D4RL or OGBench dataset, such as hopper-medium-v2, or with auto
+    for the dataset that --data names. A sweep may have one for each dataset. awr also has the preset quick.
+    cal-ql:DATASET and rlpd:DATASET fine-tune online. Other flags override it.
     """
     config: Path | None = None
-    """Repeat a stored run: its config.json or its folder gives the agent, data and flags. Other flags override it."""
+    """A .toml file of settings, with the flags' names. Or a stored run to repeat: its config.json or its folder gives
+    the agent, data and flags. Other flags override either."""
     json: bool = False
     """Print one JSON object in place of the table."""
 
@@ -40,56 +45,85 @@ class Shared:
 class _Early:
     """The flags that decide the others' defaults."""
 
-    preset: str | None = None
+    preset: tuple[str, ...] = ()
     config: str | None = None
     env: str | None = None
-    data: str | None = None
+    data: tuple[str, ...] = ()
     init_from: str | None = None
 
+    @classmethod
+    def of(cls, args: list[str]) -> "_Early":
+        return tyro.cli(cls, args=console.merged(args), return_unknown_args=True, add_help=False)[0]
 
-def parse(command: str, args: list[str], base: type, **groups: Any) -> tuple[str, Any]:
-    """Returns the agent's name or file, and the parsed flags with the groups `run`, `agent` and `reading`."""
-    early, _ = tyro.cli(_Early, args=args, return_unknown_args=True, add_help=False)
-    named = bool(args) and not args[0].startswith("-")
-    if not (named or early.config):
+
+def parse(command: str, args: list[str], base: type, **more: type) -> list[tuple[str, Any]]:
+    """Returns each agent's name or file with its parsed flags, which have the groups `run`, `agent` and `reading`.
+
+    An agent comes once for each dataset that has a preset of its own.
+    """
+    names = list(itertools.takewhile(lambda word: not word.startswith("-"), args))
+    args = args[len(names) :]
+    config = _Early.of(args).config
+    file = ConfigFile.read(config) if config and config.lower().endswith(".toml") else None
+    if config and not names:
+        names = file.agents if file else [StoredSettings.read(config).agent]
+    if not names:
         _ask_for_agent(command, args)
-    name = args[0] if named else StoredSettings.read(str(early.config)).agent
-    agent = registry.find(name)
-    args = args[named:]
 
-    groups = {
-        "run": Options,
-        "agent": agent.Config,
-        **groups,
-        "reading": Reading(bandit=registry.learns_from_scores(agent)),
-    }
+    parsed = []
+    for name in dict.fromkeys(names):
+        agent = registry.find(name)
+        groups = base, Options, Reading, *more.values()
+        _refuse_shared_flags(name, agent.Config, groups)
+        own = [*file.flags(name, agent.Config, groups, args), *args] if file else args
+        early = dataclasses.replace(_Early.of(own), config=None if file else config)
+        if early.config and not early.data:
+            own = [*own, "--data", *settings.as_tuple(StoredSettings.read(early.config).folder.record.data.to_load)]
+        for preset, data in _presets(early):
+            arguments = console.with_groups(base, **_defaults(agent, early, preset, more))
+            flags: Any = console.parse(arguments, f"{command} {name}", own, agent.Config.__doc__)
+            parsed.append((name, dataclasses.replace(flags, data=data) if data else flags))
+    return parsed
+
+
+def _presets(early: _Early) -> list[tuple[str | None, tuple[str, ...]]]:
+    """Pairs each preset with the datasets that it is for."""
+    if early.preset and early.config:
+        raise InputError("--preset and --config each give all the settings. Choose one")
+    named = early.preset
+    if len(named) == 1 and named[0].lower().rpartition(":")[2] == "auto" and early.data:
+        files = (f"{short_name(source)}.hdf5" for source in early.data)
+        named = tuple(named[0][: -len("auto")] + tasks.dataset_in_file(file) for file in files)
+    if len(named) < 2:
+        return [(named[0] if named else None, early.data)]
+    if len(named) != len(early.data):
+        raise InputError(
+            f"--preset takes one name, or one for each of --data. It has {len(named)} for {len(early.data)}"
+        )
+    return [(preset, (source,)) for preset, source in zip(named, early.data, strict=True)]
+
+
+def _defaults(agent: registry.Definition, early: _Early, preset_name: str | None, more: dict) -> dict[str, Any]:
+    reading = Reading(bandit=registry.learns_from_scores(agent))
+    groups = {"run": Options, "agent": agent.Config, **more, "reading": reading}
     if early.config:
-        if early.preset:
-            raise InputError("--preset and --config each give all the settings. Choose one")
         stored = StoredSettings.read(early.config)
-        data = stored.folder.record.data
         groups["run"] = stored.options(env_given=early.env is not None)
         groups["agent"] = stored.config_for(agent)
-        groups["reading"] = settings.from_json(Reading, data.reading, early.config)
-        args = args if early.data else [*args, "--data", data.source]
-    elif early.preset:
-        preset = _preset(registry.name_of(agent), early.preset)
+        groups["reading"] = settings.from_json(Reading, stored.folder.record.data.reading, early.config)
+    elif preset_name:
+        preset = _preset(registry.stock_of(agent) or registry.name_of(agent), preset_name)
         groups["run"] = Options(**preset.keywords)
         groups["agent"] = agent.Config(**preset.config)
         _log.info(f"Settings from {preset.source}.")
         if preset.differences:
             _log.info(f"Still different: {'; '.join(preset.differences)}.")
-
-    if early.init_from and not early.config and early.data and sources.is_table(early.data):
-        groups["reading"] = Reading(**reading_of(find_runs(early.init_from)[0].record, early.data))
-
-    _refuse_shared_flags(name, agent.Config, [base, *(x for title, x in groups.items() if title != "agent")])
-    arguments = console.with_groups(base, **groups)
-    flags: Any = console.parse(arguments, f"{command} {name}", args, agent.Config.__doc__)
-    return name, flags
+    if early.init_from and not early.config and early.data and sources.is_table(early.data[0]):
+        groups["reading"] = Reading(**reading_of(find_runs(early.init_from)[0].record, early.data[0]))
+    return groups
 
 
-def _refuse_shared_flags(agent: str, config: type, groups: list[Any]) -> None:
+def _refuse_shared_flags(agent: str, config: type, groups: Sequence[type]) -> None:
     taken = {field.name for group in groups for field in dataclasses.fields(group)}
     if shared := [field.name for field in dataclasses.fields(config) if field.name in taken]:
         raise InputError(f"{agent}: {settings.flag(shared[0])} is a flag of the command. Rename it in the Config")

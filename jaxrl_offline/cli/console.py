@@ -19,12 +19,12 @@ _LISTS = "--cost", "--budget", "--context", "--categorical", "--candidates"
 def parse(arguments: Callable[..., T], command: str, args: Sequence[str], description: str | None = None) -> T:
     config = (tyro.conf.OmitArgPrefixes,)
     flags = tyro.cli(
-        arguments, prog=f"jaxrl-offline {command}", args=_merged(args), description=description, config=config
+        arguments, prog=f"jaxrl-offline {command}", args=merged(args), description=description, config=config
     )
     return _with_homes(flags)
 
 
-def _merged(args: Sequence[str]) -> list[str]:
+def merged(args: Sequence[str]) -> list[str]:
     """Joins the values of a repeated flag, as in --cost a=1 --cost b=2, of which only the last would count."""
     groups: list[list[str]] = [[]]
     lists: dict[str, list[str]] = {}

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import tyro
 
@@ -17,6 +17,7 @@ from jaxrl_offline.ope.policy.methods import Method
 from jaxrl_offline.reports import estimates, page
 from jaxrl_offline.reports.comparison import Comparison
 from jaxrl_offline.reports.markup import Format
+from jaxrl_offline.settings import static
 
 _log = logging.getLogger(__name__)
 
@@ -27,14 +28,23 @@ class _Arguments:
 
     folders: tyro.conf.Positional[tuple[Path, ...]]
     """Runs, or folders of runs."""
-    layout: Literal["methods", "wide", "runs"] = "methods"
-    """A row for each method on each dataset, datasets against methods as in a paper, or a row for each run."""
+    layout: Literal["methods", "wide", "runs", "aggregates", "improvement"] = "methods"
+    """A row for each method on each dataset, datasets against methods as in a paper, a row for each run, aggregates
+    over the datasets, or each method's probability of improvement on the others."""
+    label: Annotated[tyro.conf.UseAppendAction[tuple[tuple[str, str], ...]], tyro.conf.arg(metavar="NAME LABEL")] = ()
+    """Show a method, agent, dataset, setting or metric under this label. Repeat it, in the order to show them in."""
+    digits: int | None = static(None, at_least=0, at_most=9)
+    """Decimals of every number. Unset: as suits the scores."""
     format: Format = "text"
     """latex needs the booktabs package."""
     best: bool = False
     """Show each run's best evaluation, labelled as such, in place of its last."""
     plots: Path | None = None
-    """A folder for learning curves, sensitivity plots and performance profiles."""
+    """A folder for learning curves, sensitivity plots, aggregates and performance profiles."""
+    plot_formats: tuple[Literal["png", "pdf", "svg"], ...] = ("png",)
+    """The files to write for each of --plots."""
+    metrics: tuple[str, ...] = ()
+    """The metrics that get a grid of learning curves, such as actor/loss. Unset: the score and critic/q."""
     html: Path | None = None
     """A file for one report with the tables and the plots."""
     overwrite: bool = False
@@ -59,6 +69,7 @@ class _Arguments:
 
 def main(args: list[str]) -> None:
     flags = console.parse(_Arguments, "table", args)
+    settings.check(flags)
     settings.check(flags.ope_model)
     if not flags.folders:
         raise InputError("Name a folder of runs")
@@ -79,13 +90,21 @@ def main(args: list[str]) -> None:
             **vars(flags.reading),
         )
 
-    table = {"methods": comparison.by_method, "wide": comparison.wide, "runs": comparison.by_run}[flags.layout]()
+    comparison = dataclasses.replace(comparison, digits=flags.digits).labelled(dict(flags.label), flags.metrics)
+    table = {
+        "methods": comparison.by_method,
+        "wide": lambda: comparison.wide(for_paper=flags.format == "latex" and not flags.json),
+        "runs": comparison.by_run,
+        "aggregates": comparison.aggregates,
+        "improvement": comparison.improvements,
+    }[flags.layout]()
     if flags.json:
         console.print_json({"rows": table.records(), "notes": table.notes})
     else:
         print(table.render(flags.format))
     if flags.plots:
-        _log.info(f"Wrote {len(page.save_plots(comparison, flags.plots))} plots to {flags.plots}.")
+        for path, caption in page.save_plots(comparison, flags.plots, flags.plot_formats, flags.metrics).items():
+            _log.info(f"Wrote {path}. {caption}")
     if flags.html:
-        page.write_report(comparison, flags.html, ", ".join(map(str, flags.folders)))
+        page.write_report(comparison, flags.html, ", ".join(map(str, flags.folders)), flags.metrics)
         _log.info(f"Wrote {flags.html}.")

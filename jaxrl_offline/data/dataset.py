@@ -18,7 +18,7 @@ from jaxrl_offline.data.steps import Steps, Transitions, features_in, leaves_of
 from jaxrl_offline.errors import InputError
 
 OF_STEPS = ("usable", "behavior_log_prob", "legal", "next_legal", "table_rows", "repeated_id_of_step", "reward_missing")
-OF_EPISODES = ("episode_times", "episode_clusters", "episode_runs_on", "episode_weights")
+OF_EPISODES = ("episode_times", "episode_clusters", "episode_runs_on", "episode_weights", "episode_logs")
 _BYTES_AT_ONCE = 2**22
 
 
@@ -84,6 +84,10 @@ class Dataset:
     """Whether the log holds a loss. The rewards are then its negative, and reports turn the sign back."""
     reward_missing: np.ndarray | None = None
     """In a bandit log, marks the rows whose reward is not known. The mean of the others stands in for it."""
+    logs: tuple[str, ...] = ()
+    """If it was loaded from several logs, their sources."""
+    episode_logs: np.ndarray | None = None
+    """For each episode, its place in `logs`."""
 
     @classmethod
     def from_arrays(

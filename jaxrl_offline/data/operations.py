@@ -119,7 +119,7 @@ def join(*datasets: Dataset) -> Dataset:
 
     fields: dict[str, Any] = {}
     notes = []
-    for name in (x for x in OF_STEPS + OF_EPISODES if x not in ("table_rows", "repeated_id_of_step")):
+    for name in (x for x in OF_STEPS + OF_EPISODES if x not in ("table_rows", "repeated_id_of_step", "episode_logs")):
         parts = [getattr(data, name) for data in datasets]
         if name in ("episode_runs_on", "reward_missing") and any(part is not None for part in parts):
             sizes = [len(data.usable if name in OF_STEPS else data.episode_ends) for data in datasets]
@@ -131,6 +131,8 @@ def join(*datasets: Dataset) -> Dataset:
     for name in "env", "reference_returns":
         known = {getattr(data, name) for data in datasets} - {None}
         fields[name] = known.pop() if len(known) == 1 else None
+    ids: list[Any] = [data.repeated_id_of_step for data in datasets if data.repeated_id == first.repeated_id]
+    shares_id = sum(own is not None for own in ids) == len(datasets)
     recipes = dict.fromkeys(data.regenerated for data in datasets)
     return dataclasses.replace(
         first,
@@ -140,8 +142,10 @@ def join(*datasets: Dataset) -> Dataset:
         source=" + ".join(short_name(data.source) for data in datasets),
         notes=tuple(notes),
         reading={},
-        repeated_id=None,
-        repeated_id_of_step=None,
+        repeated_id=first.repeated_id if shares_id else None,
+        repeated_id_of_step=np.concatenate(ids) if shares_id else None,
+        logs=(),
+        episode_logs=None,
         table_rows=None,
         clusters_found_by=first.clusters_found_by if fields["episode_clusters"] is not None else None,
         inferred_actions=all(data.inferred_actions for data in datasets),

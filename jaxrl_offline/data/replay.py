@@ -1,7 +1,7 @@
 """A dataset on the device, from which compiled code draws batches."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -79,19 +79,31 @@ class Replay(NamedTuple):
     gathered: Gathered | None = None
     weight_ends: Any = None
     """For a weighted sample, the episodes' cumulative weights, as integers up to `_TICKETS`."""
+    mix: Any = None
+    """The share of each batch that comes from each of several logs, if that is fixed."""
+    lags: Any = None
+    """With a frame stack, how many rows back each frame lies, the oldest first."""
 
     @classmethod
     def create(cls, data: Dataset, scaler: Scaler, reward_scale: float = 1.0, reward_shift: float = 0.0) -> "Replay":
         return jax.device_put(cls.on_host(data, scaler, reward_scale, reward_shift))
 
     @classmethod
-    def on_host(cls, data: Dataset, scaler: Scaler, reward_scale: float = 1.0, reward_shift: float = 0.0) -> "Replay":
+    def on_host(
+        cls,
+        data: Dataset,
+        scaler: Scaler,
+        reward_scale: float = 1.0,
+        reward_shift: float = 0.0,
+        mix: Sequence[float] = (),
+        frames: int = 1,
+    ) -> "Replay":
         episode = data.episode_of_step[data.usable]
         last = np.append(episode[1:] != episode[:-1], True)
         unchanged = reward_scale == 1 and reward_shift == 0
         weight_ends = None
-        if data.episode_weights is not None:
-            total = np.cumsum(data.episode_weights[episode], dtype=float)[last]
+        if (weights := _row_weights(data, episode, mix)) is not None:
+            total = np.cumsum(weights, dtype=float)[last]
             weight_ends = np.round(total / total[-1] * _TICKETS).astype(np.int32)
         return cls(
             steps=data.steps.select(data.usable),
@@ -102,6 +114,8 @@ class Replay(NamedTuple):
             episode_returns=data.episode_returns[episode[last]].astype(np.float32),
             reward_transform=None if unchanged else (np.float32(reward_scale), np.float32(reward_shift)),
             weight_ends=weight_ends,
+            mix=np.divide(mix, sum(mix), dtype=np.float32) if mix else None,
+            lags=np.arange(frames, dtype=np.int32)[::-1] if frames > 1 else None,
         )
 
     @property
@@ -124,11 +138,14 @@ class Replay(NamedTuple):
         """Returns the transitions at an array of rows, of any shape."""
         legal, next_legal = jax.tree.map(lambda mask: mask[row], self.legal)
         terminal = jnp.asarray(self.steps.terminal)[row].astype(jnp.float32)
+        here, following = row, jnp.asarray(self.steps.next_row)[row]
+        if self.lags is not None:
+            here, following = frame_rows(row, following, self.bounds(row)[0], self.lags)
         return Batch(
-            observation=self._observation(row, legal),
+            observation=self._observation(here, legal),
             action=self._action(row),
             reward=self.reward(row),
-            next_observation=self._observation(jnp.asarray(self.steps.next_row)[row], next_legal),
+            next_observation=self._observation(following, next_legal),
             terminal=terminal,
             discount=None if self.discount is None else self.discount * (1 - terminal),
             weight=jnp.ones_like(terminal),
@@ -155,7 +172,8 @@ class Replay(NamedTuple):
     def _observation(self, row: Array, legal: Array | None) -> Any:
         def standard(leaf: Any) -> Array:
             # Images keep their dtype, so that only an encoder widens them.
-            return leaf[row] if leaf.ndim > 2 else self.scaler.standard_observation(leaf[row])
+            values = leaf[row] if leaf.ndim > 2 else self.scaler.standard_observation(leaf[row])
+            return values if self.lags is None else jax.lax.collapse(jnp.moveaxis(values, row.ndim - 1, -2), -2)
 
         return with_mask(map_leaves(standard, self.steps.observations), legal)
 
@@ -180,7 +198,14 @@ class Replay(NamedTuple):
         if self.weight_ends is None:
             return jax.random.randint(key, (count,), 0, self.size)
         episode_key, row_key = jax.random.split(key)
-        ticket = jax.random.randint(episode_key, (count,), 0, _TICKETS)
+        if self.mix is None:
+            ticket = jax.random.randint(episode_key, (count,), 0, _TICKETS)
+        else:
+            # One ticket from each of `count` equal strata fixes the shares. The golden ratio orders the strata so that
+            # they also hold in the part of a batch that fine-tuning or a model's rollouts leave to the log.
+            stratum = np.argsort(np.argsort(np.arange(count) * (5**0.5 - 1) / 2 % 1))
+            edges = (np.stack([stratum, stratum + 1]) * _TICKETS // count).astype(np.int32)
+            ticket = jax.random.randint(episode_key, (count,), *edges)
         episode = jnp.searchsorted(self.weight_ends, ticket, side="right", method="scan_unrolled")
         return jax.random.randint(row_key, (count,), self.first_row(episode), self.episode_ends[episode])
 
@@ -202,3 +227,18 @@ class Replay(NamedTuple):
 
         blocks = -(-jnp.count_nonzero(wanted) // width)
         return jax.lax.fori_loop(0, blocks, fill_block, jnp.zeros(self.size, jnp.float32))
+
+
+def frame_rows(row: Any, next_row: Any, first_row: Any, lags: Any) -> tuple[Array, Array]:
+    """Returns the rows of the frames of each step and of its successor, on a new last axis."""
+    rows = jnp.maximum(row[..., None] - lags, first_row[..., None])
+    return rows, jnp.concatenate([rows[..., 1:], next_row[..., None]], axis=-1)
+
+
+def _row_weights(data: Dataset, episode: np.ndarray, mix: Sequence[float]) -> np.ndarray | None:
+    weights = None if data.episode_weights is None else data.episode_weights[episode]
+    if not mix:
+        return weights
+    assert data.episode_logs is not None
+    log = data.episode_logs[episode]
+    return np.take(mix, log) * (1 if weights is None else weights) / np.bincount(log, weights)[log]

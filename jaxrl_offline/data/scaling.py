@@ -82,9 +82,13 @@ class Scaler:
     def filled(self, observation: Any) -> Any:
         return observation if self.gap_marks is None else _filled(observation, self.gap_marks, self.fills)
 
-    def shapes(self, data: Dataset) -> Any:
-        """Returns the tree of shapes of one observation, as networks see it."""
-        return map_leaves(lambda x: x.shape[1:] if x.ndim > 2 else (self.feature_size,), data.steps.observations)
+    def shapes(self, data: Dataset, frames: int = 1) -> Any:
+        """Returns the tree of shapes of one observation, as networks see it. Frames join on the last axis."""
+
+        def shape(leaf: np.ndarray) -> tuple[int, ...]:
+            return (*leaf.shape[1:-1], frames * (leaf.shape[-1] if leaf.ndim > 2 else self.feature_size))
+
+        return map_leaves(shape, data.steps.observations)
 
     def standard_observation(self, observation: Any) -> Array:
         if self.states:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxrl_offline.data import Box, Dataset, Discrete, join, select_episodes
 from jaxrl_offline.data.checks.limits import MAX_EPISODES, check_fits
 from jaxrl_offline.data.spaces import Space
+from jaxrl_offline.envs.acting import has_memory
 from jaxrl_offline.envs.noise import noisy_actions
 from jaxrl_offline.envs.rollouts import Online, episode_seeds, roll_out
 from jaxrl_offline.envs.simulators import Simulator, interface_of, name_of
@@ -84,6 +85,8 @@ def _check(policies: list[Logger], space: Space, noise: float, sample: bool, nam
         raise InputError(f"{flag} needs a --policy: without one the actions are uniform already")
     if noise and sample:
         raise InputError("--sample uses the policy's own noise, and --noise adds some to its best action. Choose one")
+    if sample and any(policy is not None and has_memory(policy) for policy in policies):
+        raise InputError("--sample cannot draw from a policy that acts on its history. Use --noise")
     if sample and not all(policy is None or hasattr(policy, "sample") for policy in policies):
         raise InputError("To be sampled, a policy needs a method sample(observations, legal, key=)")
     if isinstance(space, Box) and not np.isfinite([space.low, space.high]).all():

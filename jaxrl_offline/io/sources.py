@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl_offline._util import files
-from jaxrl_offline.data import clusters
+from jaxrl_offline.data import clusters, operations
 from jaxrl_offline.data.checks import boundaries
 from jaxrl_offline.data.columns.names import ARRAY_FILES, SCHEMES, TABLES, normal_name
 from jaxrl_offline.data.dataset import Dataset
@@ -18,7 +18,7 @@ from jaxrl_offline.io import lerobot
 from jaxrl_offline.io.reading import Reading
 
 Source = Any
-"""A path, a name such as d4rl:hopper-medium-v2, a mapping of arrays, a DataFrame or a Dataset."""
+"""A path, a name such as d4rl:hopper-medium-v2, a mapping of arrays, a DataFrame, a Dataset, or a list of them."""
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -28,12 +28,31 @@ def load_dataset(source: Source, **choices: Any) -> Dataset:
 
     `source` is a file in D4RL's layout (.hdf5, .npz), a d3rlpy dump, a step table (.csv, .xlsx, .jsonl, .parquet,
     a folder of Parquet parts, a DataFrame), a TFDS, Minari or LeRobot folder, a name (d4rl:NAME, ogbench:NAME,
-    tfds:NAME, minari:ID), or a mapping with D4RL's fields.
+    tfds:NAME, minari:ID), or a mapping with D4RL's fields. A list of sources is joined into one dataset.
     """
+    if isinstance(source, list | tuple):
+        return _joined([load_dataset(log, **choices) for log in source])
     choices |= {name: (x,) for name, x in choices.items() if name.endswith(("columns", "keys")) and isinstance(x, str)}
     reading = Reading(**choices)
     data = source if isinstance(source, Dataset) else _with_starts(read_as_flagged(source, reading), reading)
     return _as_chosen(data, reading, data.reading if data is source else {})
+
+
+def _joined(logs: list[Dataset]) -> Dataset:
+    if len(logs) == 1:
+        return logs[0]
+    data = operations.join(*logs)
+    if len(simulators := {log.env for log in logs} - {None}) > 1:
+        raise InputError(
+            f"{data.source}: these are logs of different simulators, {' and '.join(sorted(map(str, simulators)))}"
+        )
+    return dataclasses.replace(
+        data,
+        notes=(*(f"{log.source}: {note}" for log in logs for note in log.notes), *data.notes),
+        reading=logs[0].reading,
+        logs=tuple(log.source for log in logs),
+        episode_logs=np.repeat(np.arange(len(logs)), [len(log.episode_ends) for log in logs]),
+    )
 
 
 def _as_chosen(data: Dataset, reading: Reading, earlier: dict[str, Any]) -> Dataset:

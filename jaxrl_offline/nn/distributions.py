@@ -32,6 +32,10 @@ class Normal(NamedTuple):
     def mode(self) -> Array:
         return self.mean
 
+    def moments(self) -> tuple[Array, Array]:
+        """Returns the mean and the standard deviation, before any clipping."""
+        return self.mean, jnp.broadcast_to(jnp.exp(self.log_std), self.mean.shape)
+
     def log_prob(self, action: Array) -> Array:
         return self._log_density((action - self.mean) * jnp.exp(-self.log_std))
 
@@ -66,6 +70,15 @@ class TanhNormal(NamedTuple):
     def mode(self) -> Array:
         """Returns the squashed mean, which is what SAC and its descendants act with."""
         return jnp.tanh(self.unsquashed.mean)
+
+    def moments(self) -> tuple[Array, Array]:
+        """Returns the mean and the standard deviation, by the trapezoidal rule over the Gaussian's noise."""
+        noise = jnp.linspace(-6, 6, 129)
+        weight = jax.nn.softmax(-(noise**2) / 2)
+        mean, std = self.unsquashed.moments()
+        action = jnp.tanh(mean[..., None] + std[..., None] * noise)
+        centre = jnp.sum(weight * action, axis=-1)
+        return centre, jnp.sqrt(jnp.sum(weight * (action - centre[..., None]) ** 2, axis=-1))
 
     def log_prob(self, action: Array) -> Array:
         raw = jnp.arctanh(jnp.clip(action, -_INSIDE_BOUND, _INSIDE_BOUND))

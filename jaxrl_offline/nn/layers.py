@@ -7,6 +7,7 @@ from typing import Any, Literal
 from flax import struct
 
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.nn.modules import Module
 from jaxrl_offline.settings import flag, real, static
 
 Activation = Literal["relu", "gelu", "silu", "elu", "mish", "tanh"]
@@ -27,6 +28,14 @@ class Layers:
     """If set, the output layer starts orthogonal with this gain and no bias, whatever `init` says."""
     output_limit: float | None = None
     """If set, the output layer starts uniform within this and with no bias, overriding `init` and `output_gain`."""
+    residual: bool = False
+    """Whether each hidden layer after the first adds its input to its output (He et al. 2016)."""
+    module: Module | None = None
+    """If set, this Flax module takes the place of all the layers."""
+
+    def __post_init__(self) -> None:
+        if self.residual and (len(self.widths) < 2 or len(set(self.widths)) > 1):
+            raise InputError(f"A residual network needs two or more hidden layers of one width, not {self.widths}")
 
     @classmethod
     def of(cls, hidden: "Hidden", layer_norm: bool = False) -> "Layers":
@@ -64,6 +73,10 @@ class NetworkSettings:
     """Dropout of the policy alone. Unset: --dropout."""
     layer_norm: bool = static(False)
     """Normalise the hidden layers of the critics and value functions."""
+    residual: bool = static(False)
+    """Each hidden layer after the first adds its input to its output. The layers must have one width."""
+    actor_residual: bool | None = static(None)
+    """The same for the policy alone. Unset: --residual."""
 
 
 def actor_layers(config: Any) -> Layers:
@@ -72,20 +85,22 @@ def actor_layers(config: Any) -> Layers:
     widths = config.actor_hidden or config.hidden
     init = config.actor_weight_init or config.weight_init
     output = config.output_gain, config.actor_output_limit
-    return Layers(widths, config.activation, config.actor_layer_norm, dropout, init, *output)
+    residual = config.residual if config.actor_residual is None else config.actor_residual
+    return Layers(widths, config.activation, config.actor_layer_norm, dropout, init, *output, residual)
 
 
 def critic_layers(config: Any) -> Layers:
     """Returns the layers of critics and value functions, from a config with `NetworkSettings`."""
     widths = config.critic_hidden or config.hidden
-    return Layers(widths, config.activation, config.layer_norm, config.dropout, config.weight_init, config.output_gain)
+    hidden = widths, config.activation, config.layer_norm, config.dropout
+    return Layers(*hidden, config.weight_init, config.output_gain, residual=config.residual)
 
 
 def only_layers(config: Any, role: Literal["actor", "critic"]) -> Layers:
     """Returns the layers of an agent with one kind of network. A setting for the other kind is refused."""
     instead = {
         "actor": {"critic_hidden": "hidden", "layer_norm": "actor_layer_norm"},
-        "critic": {f"actor_{name}": name for name in ("hidden", "layer_norm", "dropout", "weight_init")}
+        "critic": {f"actor_{name}": name for name in ("hidden", "layer_norm", "dropout", "weight_init", "residual")}
         | {"actor_output_limit": "output_gain"},
     }
     for unused, used in instead[role].items():

@@ -13,7 +13,7 @@ Params = Any
 Aux = TypeVar("Aux")
 Optimizer: TypeAlias = optax.GradientTransformation
 
-_ADAM = optax.scale_by_adam()
+ADAM = optax.scale_by_adam()
 
 
 class Learner(NamedTuple):
@@ -31,7 +31,7 @@ class Learner(NamedTuple):
     optimizer: optax.OptState
 
     @classmethod
-    def create(cls, params: Params, optimizer: Optimizer = _ADAM) -> "Learner":
+    def create(cls, params: Params, optimizer: Optimizer = ADAM) -> "Learner":
         return cls(params, optimizer.init(params))
 
     def minimize(self, loss: Callable[[Params], tuple[Array, Aux]], lr: ArrayLike | Optimizer) -> tuple["Learner", Aux]:
@@ -44,7 +44,7 @@ class Learner(NamedTuple):
 
     def descend(self, grads: Params, lr: ArrayLike | Optimizer) -> "Learner":
         """Takes one step against these gradients."""
-        return self._apply(lr if isinstance(lr, optax.GradientTransformation) else at_rate(_ADAM, lr), grads)
+        return self._apply(lr if isinstance(lr, optax.GradientTransformation) else at_rate(ADAM, lr), grads)
 
     def clip(self, low: float | None = None, high: float | None = None) -> "Learner":
         """Projects a scalar parameter, such as a dual multiplier, back into its range."""

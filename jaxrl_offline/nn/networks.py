@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl_offline.nn import fast_paths
+from jaxrl_offline.nn import fast_paths, modules
 from jaxrl_offline.nn.distributions import Categorical, Normal, TanhNormal, pick
 from jaxrl_offline.nn.layers import Hidden, Layers
 from jaxrl_offline.nn.learner import Params
@@ -28,7 +28,10 @@ class Network(NamedTuple):
 
 def mlp(input_sizes: Sequence[int], hidden: Hidden, outputs: int, layer_norm: bool = False) -> Network:
     """Makes a multilayer perceptron that takes one array for each entry of `input_sizes`."""
-    module = Perceptron(Layers.of(hidden, layer_norm), outputs)
+    layers = Layers.of(hidden, layer_norm)
+    if layers.module is not None:
+        return Network(*modules.as_functions(layers.module, [(size,) for size in input_sizes], outputs))
+    module = Perceptron(layers, outputs)
     return Network(
         lambda key: module.init(key, *(jnp.zeros(size) for size in input_sizes))["params"],
         lambda params, *inputs, key=None: module.apply({"params": params}, *inputs, key=key),
@@ -74,7 +77,8 @@ def critics(
 
     def apply(params: Params, observation: Any, *action: Array, key: Array | None = None) -> Array:
         features = features_of(observation) if discrete else observation
-        keys = None if key is None or layers.dropout is None else jax.random.split(key, count)
+        may_drop = layers.dropout is not None or layers.module is not None
+        keys = None if key is None or not may_drop else jax.random.split(key, count)
         return fast_paths.map_members(of_member, (params, keys), features, *action)
 
     return Network(lambda key: jax.vmap(body.init)(jax.random.split(key, count)), apply)
@@ -118,7 +122,8 @@ def tanh_gaussian_actor(
         return {**body.init(key), "log_std_line": jnp.array([1, log_std_offset], jnp.float32)}
 
     def apply(params: Params, observation: Array, key: Array | None = None) -> TanhNormal:
-        mean, log_std = jnp.split(body(params, observation, key=key), 2, axis=-1)
+        of_body = {name: own for name, own in params.items() if name != "log_std_line"}
+        mean, log_std = jnp.split(body(of_body, observation, key=key), 2, axis=-1)
         if log_std_offset is not None:
             slope, intercept = params["log_std_line"]
             log_std = slope * log_std + intercept

@@ -1,4 +1,4 @@
-"""The one Flax module, from which every network is made."""
+"""The Flax module from which the stock networks are made."""
 
 import functools
 import math
@@ -31,12 +31,15 @@ class Perceptron(linen.Module):
         x = None
         for depth, width in enumerate(self.layers.widths):
             kernel, bias = self._weights(str(depth), fan_in, width)
+            skipped = x if self.layers.residual else None
             x = fast_paths.joined_affine(inputs, kernel, bias) if x is None else hidden_product(x, kernel) + bias
             x = getattr(jax.nn, self.layers.activation)(x)
             if self.layers.layer_norm:
                 x = linen.LayerNorm(name=f"norm_{depth}")(x)
             if key is not None and self.layers.dropout is not None:
                 x = dropped(jax.random.fold_in(key, depth), x, self.layers.dropout)
+            if skipped is not None:
+                x += skipped
             fan_in = width
         kernel, bias = self._weights("out", fan_in, self.outputs)
         x = fast_paths.joined_affine(inputs, kernel, bias) if x is None else x @ kernel + bias

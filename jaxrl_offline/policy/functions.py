@@ -13,7 +13,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxrl_offline.agents import Agent, Memory, Spec
 from jaxrl_offline.data.scaling import Scaler
-from jaxrl_offline.nn.masks import with_mask
+from jaxrl_offline.nn.masks import features_of, with_mask
 
 
 @jax.tree_util.register_dataclass
@@ -33,11 +33,32 @@ class Deployed:
     def memory(self) -> Memory:
         """Returns the agent's memory, or an empty one if it has none, so that acting is written once."""
         agent = self.agent
+        return self._with_frames(agent.memory) if agent.memory else self.stepwise(agent.act)
+
+    def stepwise(self, on_batch: Callable[[Array, Any, Any], Array]) -> Memory:
+        """Turns a function like `Agent.act` into one of a single episode's steps."""
 
         def act(key: Array, state: Any, memory: tuple, observation: Any) -> tuple[Array, tuple]:
-            return agent.act(key, state, jax.tree.map(lambda x: x[None], observation))[0], memory
+            return on_batch(key, state, jax.tree.map(lambda x: x[None], observation))[0], memory
 
-        return agent.memory or Memory(lambda state: (), act)
+        return self._with_frames(Memory(lambda state: (), act))
+
+    def _with_frames(self, inner: Memory) -> Memory:
+        """Adds the frame stack, if there is one, to what an agent remembers."""
+        if (frames := self.spec.frames) == 1:
+            return inner
+
+        def start(state: Any) -> tuple:
+            return jnp.ones((), bool), jnp.zeros(self.spec.observation_size), inner.start(state)
+
+        def act(key: Array, state: Any, memory: tuple, seen: Any) -> tuple[Array, tuple]:
+            is_first, stack, own = memory
+            newest = features_of(seen)
+            stack = jnp.where(is_first, jnp.tile(newest, frames), jnp.append(stack[len(newest) :], newest))
+            action, own = inner.act(key, state, own, with_mask(stack, getattr(seen, "legal", None)))
+            return action, (jnp.zeros((), bool), stack, own)
+
+        return Memory(start, act, lambda state, memory, *step: (*memory[:2], inner.observe(state, memory[2], *step)))
 
     def known(self, legal: Array) -> Array:
         """Returns the columns of a mask for the actions that the networks know."""
@@ -48,13 +69,21 @@ class Deployed:
             legal = self.known(jnp.broadcast_to(legal, (*observation.shape[:-1], legal.shape[-1])))
         return with_mask(self.scaler.standard_observation(observation), legal)
 
+    def seen_with_frames(self, observation: Array, legal: Array | None) -> Any:
+        """Does the same where, with a frame stack, the axis before the features holds the frames."""
+        if self.spec.frames == 1:
+            return self.seen(observation, legal)
+        newest = self.seen(observation[..., -1, :], legal)
+        stack = jax.lax.collapse(self.scaler.standard_observation(observation), -2)
+        return with_mask(stack, getattr(newest, "legal", None))
+
 
 @functools.partial(jax.jit, static_argnames="name")
 def ask(policy: Deployed, name: str, observation: Array, legal: Array | None, *action: Array) -> Array:
     """Calls the agent's `probs`, `log_prob` or `q_values`."""
     scaler = policy.scaler
     answer = getattr(policy.agent, name)(
-        policy.state, policy.seen(observation, legal), *map(scaler.standard_action, action)
+        policy.state, policy.seen_with_frames(observation, legal), *map(scaler.standard_action, action)
     )
     answer = answer / policy.spec.reward_unit if name == "q_values" else answer
     if scaler.logged_actions is not None and name == "probs":
@@ -66,11 +95,25 @@ def ask(policy: Deployed, name: str, observation: Array, legal: Array | None, *a
 
 
 @jax.jit
+def value(policy: Deployed, observation: Array, legal: Array | None) -> Array:
+    assert policy.agent.value is not None
+    return policy.agent.value(policy.state, policy.seen_with_frames(observation, legal)) / policy.spec.reward_unit
+
+
+@jax.jit
+def mean_and_std(policy: Deployed, observation: Array) -> tuple[Array, Array]:
+    assert policy.agent.distribution is not None
+    scaler = policy.scaler
+    mean, std = policy.agent.distribution(policy.state, policy.seen_with_frames(observation, None)).moments()
+    return (scaler.action_low + scaler.action_high) / 2 + scaler.half_range * mean, scaler.half_range * std
+
+
+@jax.jit
 def sample(policy: Deployed, observation: Array, legal: Array | None, key: Array) -> tuple[Array, Array]:
     distribution = policy.agent.distribution
     assert distribution is not None
     key = jax.random.wrap_key_data(key, impl="threefry2x32")
-    (action,), (log_prob,) = distribution(policy.state, policy.seen(observation, legal)).draw(key, 1)
+    (action,), (log_prob,) = distribution(policy.state, policy.seen_with_frames(observation, legal)).draw(key, 1)
     if not policy.spec.discrete:
         log_prob -= jnp.log(policy.scaler.half_range).sum()
         log_prob = jnp.where((jnp.abs(action) <= 1).all(axis=-1), log_prob, jnp.nan)
@@ -114,7 +157,7 @@ def observe(policy: Deployed, memory: Any, action: Array, reward: Array) -> Any:
 
 def uses_noise(policy: Deployed) -> bool:
     """Tells whether the key can affect the action or the memory."""
-    seen = jnp.zeros(policy.spec.observation_size)
+    seen = jnp.zeros(policy.spec.observation_size // policy.spec.frames)
 
     def act(key: Array, state: Any) -> Any:
         return policy.memory.act(key, state, policy.memory.start(state), seen)

@@ -44,7 +44,9 @@ def policy_of(folder: RunFolder, agent: Any = None, step: int | None = None) -> 
     state = arrays.without_training_state(jax.eval_shape(made.init, jax.random.key(0)), made.policy_fields)
     file = folder.policy_file_at(step)
     try:
-        stored = checkpoints.filled({"state": state, "scaler": _blank_scaler(record)}, arrays.read(file), file)
+        found = arrays.read(file)
+        state = legacy.without_absent_value(record.agent, state, found)
+        stored = checkpoints.filled({"state": state, "scaler": _blank_scaler(record)}, found, file)
     except InputError as error:
         can_restore = step is None and folder.state_file.exists() and "cannot be read" in str(error)
         raise InputError(f"{error}. Its train command restores it" if can_restore else str(error)) from None

@@ -23,6 +23,7 @@ from jaxrl_offline.envs.acting import SteppedPolicy
 from jaxrl_offline.envs.simulators import Interface
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policy import arguments, functions
+from jaxrl_offline.runs import legacy
 from jaxrl_offline.runs.leakage import fingerprints
 from jaxrl_offline.runs.leakage.fingerprints import TrainingFingerprint
 from jaxrl_offline.runs.leakage.overlap import Identity
@@ -95,7 +96,7 @@ class Policy(SteppedPolicy):
 
     @property
     def has_memory(self) -> bool:
-        return self._agent.memory is not None
+        return self._agent.memory is not None or self.spec.frames > 1
 
     @property
     def rule(self) -> list[str]:
@@ -120,7 +121,7 @@ class Policy(SteppedPolicy):
         return prediction.predict_frame(self, frame)
 
     def offers(self, name: str) -> bool:
-        """Tells whether its agent has `probs`, `log_prob`, `q_values` or a `distribution`."""
+        """Tells whether its agent has `probs`, `log_prob`, `q_values`, `value` or a `distribution`."""
         return getattr(self._agent, name) is not None
 
     def for_data(self, data: Dataset) -> "Policy":
@@ -175,9 +176,26 @@ class Policy(SteppedPolicy):
             raise InputError(
                 "This agent's policy has no distribution to sample. Add noise with --noise, or train bc --stochastic"
             )
-        inputs = self._inputs(observation, legal)
+        inputs = self._inputs_with_frames(observation, legal)
         action, log_prob = functions.sample(self.deployed, *inputs, arguments.keys(key, ()))
         return _on_host(action), _on_host(log_prob)
+
+    def mean_and_std(self, observation: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the mean and the standard deviation of the stochastic policy's actions, before any clipping."""
+        if self.interface.discrete:
+            raise InputError("Discrete actions have no mean. Use probs")
+        if not self.offers("distribution"):
+            raise InputError("This agent's policy has no distribution")
+        mean, std = functions.mean_and_std(self.deployed, self._inputs_with_frames(observation, None)[0])
+        return _on_host(mean), _on_host(std)
+
+    def value(self, observation: ArrayLike) -> np.ndarray:
+        """Returns the agent's V, in the units of `q_values`."""
+        if not self.offers("value"):
+            raise InputError("This agent learns no V. Use q_values at the policy's action")
+        if self.record and legacy.lacks_value(self.record.agent, self.state):
+            raise InputError("This policy was stored by an earlier version, which left its V out")
+        return _on_host(functions.value(self.deployed, *self._inputs_with_frames(observation, None)))
 
     def log_prob(self, observation: ArrayLike, action: ArrayLike, legal: ArrayLike | None = None) -> np.ndarray:
         """Returns the log probability, or log density in the user's units, under the agent's stochastic policy."""
@@ -187,7 +205,7 @@ class Policy(SteppedPolicy):
         """Returns every critic's values, with the critic first.
 
         They are in the units of training, after --reward-scale and --reward-shift, and are not an estimate of the
-        return.
+        return. With --chunk, `action` has a chunk's actions on the axis before their values.
         """
         return self._ask("q_values", observation, None, action)
 
@@ -226,8 +244,19 @@ class Policy(SteppedPolicy):
     def _ask(self, name: str, observation: Any, legal: Any, *action: Any) -> np.ndarray:
         if not self.offers(name):
             raise InputError(f"This agent's policy has no {_LACKS[name]}")
-        observation, legal = self._inputs(observation, legal)
+        observation, legal = self._inputs_with_frames(observation, legal)
         return _on_host(functions.ask(self.deployed, name, observation, legal, *map(self._action, action)))
+
+    def _inputs_with_frames(self, observation: Any, legal: Any) -> tuple[Any, Any]:
+        observation, checked = self._inputs(observation, legal)
+        if (frames := self.spec.frames) == 1:
+            return observation, checked
+        if observation.shape[-2:-1] != (frames,):
+            wanted = f"(..., {frames}, {observation.shape[-1]})"
+            raise InputError(
+                f"With --frame-stack this needs the latest observations, {wanted}, not {observation.shape}"
+            )
+        return observation, checked[..., -1, :] if legal is None and checked is not None else checked
 
     def _inputs(self, observation: Any, legal: Any) -> tuple[Any, Any]:
         CONSULTED.get([]).append(self)

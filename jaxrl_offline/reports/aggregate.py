@@ -1,28 +1,71 @@
-"""Summaries over few runs, after Agarwal, Schwarzer, Castro, Courville and Bellemare (2021)."""
+"""Summaries over few runs, after Agarwal, Schwarzer, Castro, Courville and Bellemare (2021).
 
-from collections.abc import Sequence
+A method's scores are a sequence with one array for each dataset, which has the run on its last axis.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+Scores = Sequence[Any]
 
-def interquartile_mean(scores: ArrayLike) -> np.ndarray:
-    """Returns the mean of the last axis without its lowest and highest quarter, rounded down to whole runs."""
-    ordered = np.sort(scores)
+
+def interquartile_mean(scores: Scores) -> np.ndarray:
+    """Returns the mean of all runs without their lowest and highest quarter, rounded down to whole runs."""
+    ordered = np.sort(np.concatenate(scores, axis=-1))
     cut = ordered.shape[-1] // 4
     return ordered[..., cut : ordered.shape[-1] - cut].mean(axis=-1)
 
 
-def stratified_interval(
-    scores: Sequence[Sequence[float]], confidence: float = 0.95, resamples: int = 2000, seed: int = 0
-) -> tuple[float, float]:
-    """Returns a bootstrap percentile interval for the interquartile mean. Each dataset's runs are resampled apart."""
-    rng = np.random.default_rng(seed)
-    draws = np.concatenate([rng.choice(runs, (resamples, len(runs))) for runs in scores], axis=1)
-    low, high = np.quantile(interquartile_mean(draws), [(1 - confidence) / 2, (1 + confidence) / 2])
-    return float(low), float(high)
+def mean(scores: Scores) -> np.ndarray:
+    return np.mean([np.mean(runs, axis=-1) for runs in scores], axis=0)
 
 
-def performance_profile(scores: Sequence[Sequence[float]], thresholds: ArrayLike) -> np.ndarray:
+def median(scores: Scores) -> np.ndarray:
+    """Returns the median of the datasets' means."""
+    return np.median([np.mean(runs, axis=-1) for runs in scores], axis=0)
+
+
+def optimality_gap(scores: Scores, goal: float = 100) -> np.ndarray:
+    """Returns the mean amount by which a run falls short of the goal."""
+    return goal - mean([np.minimum(runs, goal) for runs in scores])
+
+
+def probability_of_improvement(scores: Scores, others: Scores) -> np.ndarray:
+    """Returns how often a run beats one of the other method's on the same dataset. A tie counts half."""
+
+    def wins(own: np.ndarray, other: np.ndarray) -> np.ndarray:
+        own, other = own[..., :, None], other[..., None, :]
+        return np.mean((own > other) + (own == other) / 2, axis=(-2, -1))
+
+    return np.mean([wins(np.asarray(x), np.asarray(y)) for x, y in zip(scores, others, strict=True)], axis=0)
+
+
+def performance_profile(scores: Scores, thresholds: ArrayLike) -> np.ndarray:
     """Returns the share of runs above each threshold, with equal weight for each dataset. NaN is above none."""
-    return np.mean([np.greater.outer(runs, thresholds).mean(axis=0) for runs in scores], axis=0)
+    return sum(np.greater.outer(runs, thresholds).mean(axis=-2) for runs in scores) / len(scores)
+
+
+def stratified_interval(
+    statistic: Callable[..., np.ndarray], *methods: Scores, confidence: float = 0.95, resamples: int = 10_000
+) -> np.ndarray:
+    """Returns the ends of a bootstrap percentile interval. Each method's runs on each dataset are resampled apart."""
+    rng = np.random.default_rng(0)
+    draws = [[rng.choice(runs, (resamples, len(runs))) for runs in scores] for scores in methods]
+    return np.quantile(statistic(*draws), [(1 - confidence) / 2, (1 + confidence) / 2], axis=0)
+
+
+def beats(scores: Scores, others: Scores) -> bool:
+    """Tells whether the mean is higher beyond the noise of the seeds, by Welch's (1947) two-sided test at 5%."""
+    from scipy import special  # slow to import
+
+    if min(map(len, [*scores, *others])) < 2:
+        return False
+    variances = np.array([np.var(runs, ddof=1) / len(runs) for runs in (*scores, *others)]) / len(scores) ** 2
+    gap = mean(scores) - mean(others)
+    if not variances.any():
+        return bool(gap > 0)
+    freedom = variances.sum() ** 2 / np.sum(variances**2 / [len(runs) - 1 for runs in (*scores, *others)])
+    return bool(gap > special.stdtrit(freedom, 0.975) * np.sqrt(variances.sum()))

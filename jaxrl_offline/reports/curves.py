@@ -1,17 +1,19 @@
 """Learning curves."""
 
 import os
-import textwrap
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxrl_offline.reports.figures import figure
+from jaxrl_offline.reports.figures import figure, legend
 
 if TYPE_CHECKING:
     from jaxrl_offline.runs.folder import RunFolder
+
+_MOST_MARKERS = 25
+_FAR_OUT = 10
 
 
 def plot_learning_curves(
@@ -27,34 +29,54 @@ def plot_learning_curves(
     from jaxrl_offline.runs.folder import find_runs
 
     with figure(path) as axes:
-        draw_curves(axes, {label: find_runs(folder) for label, folder in groups.items()}, metric, baseline)
+        colors = {label: f"C{place}" for place, label in enumerate(groups)}
+        lines = draw_curves(axes, {label: find_runs(folder) for label, folder in groups.items()}, metric, colors)
+        if baseline is not None:
+            lines["data"] = axes.axhline(baseline, color="gray", linestyle="--")
+        axes.set(xlabel="gradient steps", ylabel=metric)
+        legend(axes, lines)
 
 
 def draw_curves(
-    axes: Any, groups: Mapping[str, Sequence["RunFolder"]], metric: str, baseline: float | None = None
-) -> None:
+    axes: Any, groups: Mapping[str, Sequence["RunFolder"]], metric: str, colors: Mapping[str, str]
+) -> dict[str, Any]:
+    """Draws the groups that have the metric, and returns what the legend should show."""
+    from matplotlib.ticker import EngFormatter
+
     lines = {}
     marks = {}
     for label, runs in groups.items():
         by_step = defaultdict(list)
         for row in (row for run in runs for row in run.metrics(metric)):
             by_step[row["step"]].append(row[metric])
-        steps = sorted(by_step)
+        if not (steps := sorted(by_step)):
+            continue
         mean, low, high = ([reduce(by_step[step]) for step in steps] for reduce in (np.mean, np.min, np.max))
-        [lines[label]] = axes.plot(steps, mean, marker=".")
-        axes.fill_between(steps, low, high, alpha=0.15, color=lines[label].get_color())
+        [lines[label]] = axes.plot(steps, mean, color=colors[label], marker="." * (len(steps) <= _MOST_MARKERS))
+        axes.fill_between(steps, low, high, alpha=0.15, color=colors[label], linewidth=0)
         for switch in {run.record.online_from for run in runs} - {None}:
-            axes.axvline(switch, color=lines[label].get_color(), linestyle=":")
+            axes.axvline(switch, color=colors[label], linestyle=":")
             marks["goes online"] = axes.plot([], color="gray", linestyle=":")[0]
-    lines |= marks
-    if baseline is not None:
-        lines["data"] = axes.axhline(baseline, color="gray", linestyle="--")
-    axes.set(xlabel="gradient steps", ylabel=metric)
-    axes.locator_params(axis="x", nbins=5)
-    legend(axes, lines)
+    if metric == "critic/q":
+        marks |= _draw_value_ranges(axes, {label: groups[label] for label in lines}, colors)
+    axes.set_xlim(left=0)
+    axes.locator_params(axis="x", nbins=4, integer=True)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return lines | marks
 
 
-def legend(axes: Any, lines: Mapping[str, Any]) -> None:
-    """Puts the legend beside the plot. Matplotlib hides a label that starts with _, so each gets a space first."""
-    labels = [" " + textwrap.fill(label, 44, break_on_hyphens=False, max_lines=3) for label in lines]
-    axes.legend(lines.values(), labels, loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small")
+def _draw_value_ranges(
+    axes: Any, groups: Mapping[str, Sequence["RunFolder"]], colors: Mapping[str, str]
+) -> dict[str, Any]:
+    ranges = {label: runs[0].record.value_range for label, runs in groups.items() if runs[0].record.value_range}
+    if not ranges:
+        return {}
+    reach = np.abs(list(ranges.values())).max()
+    if 0 < _FAR_OUT * reach < np.abs(axes.get_ylim()).max():  # or one divergence would flatten all else
+        axes.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(reach)))
+        axes.yaxis.get_major_locator().set_params(numticks=6)
+    is_shared = len(set(ranges.values())) == 1
+    for label, ends in ranges.items():
+        for end in ends:
+            axes.axhline(end, color="gray" if is_shared else colors[label], linestyle="--", linewidth=0.8)
+    return {"what the rewards allow": axes.plot([], color="gray", linestyle="--", linewidth=0.8)[0]}

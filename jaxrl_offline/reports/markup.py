@@ -3,12 +3,15 @@
 import csv
 import dataclasses
 import io
+import math
 import re
-from collections.abc import Collection, Sequence
+import statistics
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Literal
 
 import jinja2
 
+from jaxrl_offline.reports import latex
 from jaxrl_offline.reports.text import cell, text_table
 
 Format = Literal["text", "markdown", "csv", "latex", "html"]
@@ -19,11 +22,6 @@ TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     undefined=jinja2.StrictUndefined,
 )
-
-_LATEX = {x: f"\\{x}" for x in "&%$#_{}"} | {x: f"{{{x}}}" for x in "[]*"}
-_LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\textasciigrave{}"}
-_LATEX |= {"†": r"\dag{}"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +35,8 @@ class Table:
     """Rows and columns of the cells that LaTeX sets in bold."""
     rules: Collection[int] = ()
     """The rows above which LaTeX draws a line."""
+    digits: int | None = None
+    """Decimals of every number that is not whole. Unset: four significant digits, but in LaTeX `usual_digits`."""
 
     def render(self, format: Format = "text") -> str:
         """Renders the table in a format. CSV has every digit and no notes. LaTeX needs booktabs."""
@@ -52,17 +52,19 @@ class Table:
         kept = [i for i in range(len(self.header)) if i not in columns]
         rows = [[row[i] for i in kept] for row in self.rows]
         bold = {(row, kept.index(column)) for row, column in self.bold}
-        return Table([self.header[i] for i in kept], rows, self.notes, bold, self.rules)
+        return dataclasses.replace(self, header=[self.header[i] for i in kept], rows=rows, bold=bold)
 
     def _lines(self) -> list[list[str]]:
-        return [["" if x is None else _one_line(cell(x)) for x in row] for row in (self.header, *self.rows)]
+        return [
+            ["" if x is None else _one_line(cell(x, self.digits)) for x in row] for row in (self.header, *self.rows)
+        ]
 
     def _is_text(self) -> list[bool]:
         return [any(isinstance(row[i], str) for row in self.rows) for i in range(len(self.header))]
 
     def _text(self) -> str:
         rows = [[_one_line(x) if isinstance(x, str) else x for x in row] for row in self.rows]
-        return "\n\n".join(filter(None, [text_table(self.header, rows, missing=""), "\n".join(self.notes)]))
+        return "\n\n".join(filter(None, [text_table(self.header, rows, "", self.digits), "\n".join(self.notes)]))
 
     def _markdown(self) -> str:
         def escape(text: str) -> str:
@@ -83,18 +85,9 @@ class Table:
         return text.getvalue().removesuffix("\n")
 
     def _latex(self) -> str:
-        def escape(text: str) -> str:
-            return re.sub("-(?=-)", "-{}", text.translate(str.maketrans(_LATEX)))
-
-        def typeset(row: int, line: list[str]) -> str:
-            cells = [rf"\textbf{{{escape(x)}}}" if (row, i) in self.bold else escape(x) for i, x in enumerate(line)]
-            return "\\midrule\n" * (row in self.rules) + " & ".join(cells) + r" \\"
-
-        header, *rows = (typeset(row, line) for row, line in enumerate(self._lines(), -1))
-        columns = "".join("l" if text else "r" for text in self._is_text())
-        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-        notes = [rf"\par{{\footnotesize {escape(_one_line(note))}\par}}" for note in self.notes]
-        return "\n".join([*lines, r"\end{tabular}", *notes])
+        numbers = [x for row in self.rows for x in row if isinstance(x, float)]
+        lines = dataclasses.replace(self, digits=usual_digits(numbers) if self.digits is None else self.digits)._lines()
+        return latex.table(lines, list(map(_one_line, self.notes)), self.bold, self.rules)
 
     def _html(self) -> str:
         header, *rows = self._lines()
@@ -102,14 +95,10 @@ class Table:
         return template.render(header=header, rows=rows, is_text=self._is_text(), notes=self.notes).rstrip()
 
 
-def highest(values: Sequence[Sequence[float | None]], first_column: int) -> set[tuple[int, int]]:
-    """Returns the position of each row's highest value for `Table.bold`, in rows with more than one value."""
-    places: set[tuple[int, int]] = set()
-    for row, line in enumerate(values):
-        known = [value for value in line if value is not None]
-        if len(known) > 1:
-            places |= {(row, column) for column, value in enumerate(line, first_column) if value == max(known)}
-    return places
+def usual_digits(values: Iterable[float]) -> int:
+    """Returns one number of decimals for a table: enough for three digits of a typical value, and at least one."""
+    typical = statistics.median([abs(x) for x in values if x and math.isfinite(x)] or [10])
+    return min(max(2 - math.floor(math.log10(typical)), 1), 9)
 
 
 def _one_line(text: str) -> str:

@@ -66,6 +66,7 @@ class RunFolder:
         self.status_file = self.path / "status.json"
         self.episodes_file = self.path / "episodes.npz"
         self.support_file = self.path / "support.npz"
+        self.origin_file = self.path / "origin.json"
         self.code_folder = self.path / "code"
 
     def kept_file(self, step: int) -> Path:

@@ -17,7 +17,7 @@ import h5py
 import jax
 import numpy as np
 
-from jaxrl_offline import tasks
+from jaxrl_offline import settings, tasks
 from jaxrl_offline._util import arrays, npz
 from jaxrl_offline.agents import registry
 from jaxrl_offline.data import Dataset, Discrete
@@ -38,15 +38,18 @@ _ADDED_OPTIONS: dict[str, Any] = {
     **{"reward_shift": 0.0, "standardize": True, "std_offset": 0.0, "best_share": 1.0},
     **{"holdout": 0.0, "holdout_by": "random", "holdout_seed": 0},
     **{"online_steps": 0, "offline_share": 0.5, "updates_per_step": 1, "explore_noise": 0.1},
+    **{"frame_stack": 1, "mix": ()},
 }
-_ADDED_TO_NETWORKS: dict[str, Any] = {
+_ADDED_TO_AGENTS: dict[str, Any] = {
     **dict.fromkeys(("actor_hidden", "critic_hidden", "actor_weight_init", "dropout", "actor_dropout")),
     **dict.fromkeys(("output_gain", "actor_output_limit")),
     **{"activation": "relu", "weight_init": "uniform", "actor_layer_norm": False, "layer_norm": False},
+    **{"residual": False, "actor_residual": None, "lr_warmup_steps": 0, "n_step": 1},
+    **dict.fromkeys(("weight_decay", "max_gradient_norm", "lr_schedule", "lr_decay_steps")),
 }
 _ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     "awac": {"log_std_floor": -5.0, "squash_mean": True, "weights": "capped", "log_std_sigmoid": False}
-    | {"weight_decay": 0.0},
+    | {"actor_l2": 0.0},
     "awr": {"value_steps": None},
     "bc": {"stochastic": False},
     "bear": {"vae_weight_init": None},
@@ -59,6 +62,7 @@ _ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     "td3bc": {"actor_critics": 1},
 }
 _ADDED_TO_STATE = {"awr": ("state/key", "state/critic_metrics/")}
+_ADDED_TO_POLICY = {"awr": "critic", "ifql": "value", "iql": "value"}
 
 
 def migrated(stored: dict[str, Any]) -> dict[str, Any]:
@@ -75,8 +79,10 @@ def migrated(stored: dict[str, Any]) -> dict[str, Any]:
 
     config = stored["config"]
     if agent in registry.BUILT_IN:
-        has_networks = hasattr(registry.BUILT_IN[agent].Config, "activation")
-        config = (_ADDED_TO_NETWORKS if has_networks else {}) | _ADDED_SETTINGS.get(agent, {}) | config
+        own = settings.types_of(registry.BUILT_IN[agent].Config)
+        config = (
+            {name: x for name, x in _ADDED_TO_AGENTS.items() if name in own} | _ADDED_SETTINGS.get(agent, {}) | config
+        )
     return _ADDED_KEYS | stored | {"options": options, "config": config, "data": _ADDED_TO_DATA | stored["data"]}
 
 
@@ -155,6 +161,18 @@ def with_added_arrays(agent: str, stored: dict[str, Any], fresh_state: Any) -> d
     """Completes a stored state with a fresh run's value of each array that its agent has gained since."""
     prefixes = _ADDED_TO_STATE.get(agent, ())
     return {name: x for name, x in arrays.named({"state": fresh_state}).items() if name.startswith(prefixes)} | stored
+
+
+def without_absent_value(agent: str, template: Any, stored: Collection[str]) -> Any:
+    """Before format 3 a stored policy left out its V network. The field is then None."""
+    field = _ADDED_TO_POLICY.get(agent)
+    if field is None or any(name.startswith(f"state/{field}/") for name in stored):
+        return template
+    return template._replace(**{field: None})
+
+
+def lacks_value(agent: str, state: Any) -> bool:
+    return agent in _ADDED_TO_POLICY and getattr(state, _ADDED_TO_POLICY[agent]) is None
 
 
 def without_absent_norms(template: Any, stored: Collection[str]) -> Any:

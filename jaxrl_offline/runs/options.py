@@ -53,6 +53,10 @@ class Preprocessing:
     """What to do with rows that were cut off with no successor: drop them, keep each as its own successor, or end the
     episode there. Unset: end if they hold most of the reward, else keep if they are over 2% of the rows, else drop.
     """
+    mix: tuple[float, ...] = static((), at_least=0)
+    """The share of each batch that comes from each log of --data, such as 0.75 0.25."""
+    frame_stack: int = static(1, at_least=1, at_most=100)
+    """The agent sees this many of its episode's latest observations. The first one stands in for those before it."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -125,6 +129,8 @@ class Options(Sweepable, Recording):
                 raise InputError(f"{settings.flag(name)} needs --online-steps")
         if self.holdout_by != "random" and not self.holdout:
             raise InputError("--holdout-by needs a --holdout, such as 0.2")
+        if self.mix and not sum(self.mix):
+            raise InputError("--mix needs a share above 0")
         if len(set(self.seeds)) < len(self.seeds):
             raise InputError("--seeds names a seed twice")
         for tracker in "tensorboard", "wandb":

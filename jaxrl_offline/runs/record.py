@@ -37,17 +37,25 @@ class DataRecord:
     masked: bool
     """Whether some row had an illegal action."""
     return_mean: float | None = None
+    logs: tuple[str, ...] = ()
+    """If several logs were joined, the absolute path or the name of each."""
+
+    @property
+    def to_load(self) -> str | tuple[str, ...]:
+        return self.logs or self.source
 
     @property
     def name(self) -> str:
         """The name of the data in a table."""
         task = self.reading.get("ogbench_task")  # the tasks share a file
-        return (task or short_name(self.source)) + " (regenerated)" * bool(self.regenerated)
+        return (task or (self.source if self.logs else short_name(self.source))) + " (regenerated)" * bool(
+            self.regenerated
+        )
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "DataRecord":
         """Keeps the source's name as it was typed, unless from this working directory that is not its file."""
-        data = dataclasses.replace(cls(**stored), reading=_with_tuples(stored["reading"]))
+        data = dataclasses.replace(cls(**_with_tuples(stored)), reading=_with_tuples(stored["reading"]))
         if data.path and os.path.exists(data.path) and os.path.realpath(data.source) != data.path:
             return dataclasses.replace(data, source=data.path)
         return data
@@ -79,6 +87,10 @@ class RunRecord:
     reference_returns: tuple[float, float] | None
     versions: dict[str, str] = dataclasses.field(default_factory=dict)
     device: str | None = None
+    stock: str | None = None
+    """For a variant of a built-in agent, that agent."""
+    value_range: tuple[float, float] | None = None
+    """The least and greatest value that the rewards allow, as training sees them."""
     format_version: int = FORMAT_VERSION
     """The format that it was stored in."""
 
@@ -132,7 +144,7 @@ class RunRecord:
         """The sizes of the observations and actions that its policy takes and gives."""
         space = self.action_space
         actions = space.count if isinstance(space, Discrete) else self.spec.action_size
-        observation_size = 1 if self.states else self.spec.observation_size
+        observation_size = 1 if self.states else self.spec.observation_size // self.spec.frames
         return Interface(observation_size, self.states, actions, self.spec.discrete, self.layout)
 
     @property

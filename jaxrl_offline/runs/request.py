@@ -29,6 +29,7 @@ def resolve(agent: registry.Definition, config: Any, keywords: dict[str, Any]) -
     of_run = {name: value for name, value in keywords.items() if name in vars(options)}
     of_agent = {name: tuple(x) if isinstance(x, list) else x for name, x in keywords.items() if name not in of_run}
     options = dataclasses.replace(options, **of_run)
+    options = dataclasses.replace(options, mix=settings.as_tuple(options.mix))
     if registry.learns_from_scores(agent):
         options = _in_one_go(options, config)
         of_agent |= {name: settings.as_tuple(of_agent.get(name, getattr(config, name))) for name in ("cost", "budget")}
@@ -40,8 +41,8 @@ def resolve(agent: registry.Definition, config: Any, keywords: dict[str, Any]) -
 
 def _in_one_go(options: Options, config: Any) -> Options:
     """Returns the options for an agent that is fitted before the loop, in the rewards' own units."""
-    for name in "online_steps", "init_from", "reward_shift":
-        if getattr(options, name):
+    for name in "online_steps", "init_from", "reward_shift", "mix", "frame_stack":
+        if getattr(options, name) != getattr(Options, name):
             raise InputError(f"This agent is fitted to a one-step log in one go, so it takes no {settings.flag(name)}")
     return dataclasses.replace(options, steps=1, reward_scale=1.0, standardize=config.needs_standard_units)
 

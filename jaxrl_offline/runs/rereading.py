@@ -17,7 +17,8 @@ def reading_of(record: RunRecord, source: sources.Source) -> dict[str, Any]:
     """Returns the keywords for `load_dataset`. Another table takes the run's columns, but not its cell formats."""
     stored = record.data.reading
     schema = record.schema
-    if isinstance(source, str | os.PathLike) and files.path(source) == Path(record.data.source):
+    is_own = isinstance(source, str | os.PathLike) and files.path(source) == Path(record.data.source)
+    if is_own or (isinstance(source, tuple) and source == record.data.logs):
         is_joint = schema and len(schema.actions) > 1
         return {"action_type": "continuous"} | stored if is_joint and not record.spec.discrete else stored
     if not sources.is_table(source):

@@ -63,11 +63,10 @@ class WarmStart:
     def weights_for(self, agent: registry.Definition, config: Any, spec: Spec, seed: int) -> dict[str, np.ndarray]:
         """Returns the arrays to copy, by their names in the agent's state. A field is taken whole or not at all."""
         folder = self._folder_for(seed)
-        activation = self.record.config.get("activation", "relu")
-        if getattr(config, "activation", activation) != activation:
-            raise InputError(
-                f"{folder.path} was trained with {settings.flag('activation')} {activation}. Pass the same"
-            )
+        # These make another function of weights of the same sizes.
+        for name, usual in ("activation", "relu"), ("residual", False), ("actor_residual", None):
+            if getattr(config, name, was := self.record.config.get(name, usual)) != was:
+                raise InputError(f"{folder.path} was trained with {settings.flag(name)} {was}. Pass the same")
         file = folder.state_file if folder.state_file.exists() else folder.policy_file
         stored = {name.removeprefix("state/"): x for name, x in arrays.read(file).items() if name.startswith("state/")}
         same_agent = self.record.agent == registry.name_of(agent)

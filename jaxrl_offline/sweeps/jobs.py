@@ -12,17 +12,20 @@ from typing import Any
 from jaxrl_offline import settings
 from jaxrl_offline._util.progress import progress_bar
 from jaxrl_offline.agents import registry
+from jaxrl_offline.envs.simulators import name_of
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io.sources import Source, load_dataset
 from jaxrl_offline.runs import legacy
 from jaxrl_offline.runs.folder import Result, RunFolder
 from jaxrl_offline.runs.locking import BusyError
 from jaxrl_offline.runs.options import Options
+from jaxrl_offline.runs.origin import Origin, command_line
 from jaxrl_offline.training import stages
 from jaxrl_offline.training.launch import train_stacks
 from jaxrl_offline.training.monitoring import Callback
 from jaxrl_offline.training.problem import Problem
 from jaxrl_offline.training.run import Run
+from jaxrl_offline.training.timing import seconds_to_train
 
 _log = logging.getLogger(__name__)
 
@@ -49,6 +52,8 @@ class Job:
     trials: tuple[Trial, ...]
     models: Path | None = None
     """The folder in which runs share what is fitted before training. None puts it beside the first run."""
+    command: str = dataclasses.field(default_factory=command_line)
+    """The command line that planned it."""
 
     def results(self) -> list[Result]:
         """Returns each run's status. One that finished at fewer steps than the job's is unfinished."""
@@ -63,6 +68,18 @@ class Job:
             return dataclasses.replace(result, status="unfinished", return_mean=None, normalized_score=None)
         return result
 
+    def changed(self) -> dict[str, list[Any]]:
+        """Returns the values that its runs have of each setting that is not at its default in all."""
+        options = settings.to_json(
+            dataclasses.replace(self.options, env=self.options.env and name_of(self.options.env))
+        )
+        usual = settings.to_json(registry.find(self.agent).Config()) | settings.to_json(Options())
+        runs = [trial.config | options for trial in self.trials]
+        values = {
+            name: list({repr(run[name]): run[name] for run in runs}.values()) for name in usual if name != "steps"
+        }
+        return {name: own for name, own in values.items() if own != [usual[name]]}
+
     def remaining(self) -> list[Trial]:
         return [trial for trial in self.trials if self._result(trial).status == "unfinished" or _is_cut(trial)]
 
@@ -70,17 +87,31 @@ class Job:
         """Trains or resumes what remains, apart from runs that another process holds."""
         if not (trials := self.remaining()):
             return
-        module = registry.find(self.agent)
         options = self.options
-        data = legacy.data_as_trained(load_dataset(self.data, **self.reading), self.data, [self.fingerprint])
-        problem = Problem.create(data, options, announce=False)
-        if problem.data.fingerprint != self.fingerprint:
-            raise InputError(f"{problem.data.source}: the data changed after the sweep was planned")
-        runs = [Run(module, settings.config_of(module.Config, x.config), x.seed, x.path, problem) for x in trials]
+        module, problem, runs = self._runs(trials)
         done = sum(self._result(trial).step for trial in trials)
         stages.prepare(module, runs, problem, self.models or trials[0].path.with_name(stages.FOLDER), progress)
         with progress_bar(self.name, done, options.total_steps * len(runs), progress) as report:
             train_stacks(module, runs, problem, report, _claim_free, callback)
+
+    def seconds(self) -> float:
+        """Estimates how long what remains would train for here, from a few timed steps. Nothing is written."""
+        if not (trials := self.remaining()):
+            return 0.0
+        steps = [self.options.total_steps - self._result(trial).step for trial in trials]
+        module, problem, runs = self._runs(trials)
+        return seconds_to_train(module, runs, problem, steps)
+
+    def _runs(self, trials: list[Trial]) -> tuple[registry.Definition, Problem, list[Run]]:
+        module = registry.find(self.agent)
+        origin = Origin.now(module, self.command)
+        data = legacy.data_as_trained(load_dataset(self.data, **self.reading), self.data, [self.fingerprint])
+        problem = Problem.create(data, self.options, announce=False)
+        if problem.data.fingerprint != self.fingerprint:
+            raise InputError(f"{problem.data.source}: the data changed after the sweep was planned")
+        configs = [settings.config_of(module.Config, trial.config) for trial in trials]
+        runs = [Run(module, own, x.seed, x.path, problem, origin) for own, x in zip(configs, trials, strict=True)]
+        return module, problem, runs
 
 
 def _is_cut(trial: Trial) -> bool:

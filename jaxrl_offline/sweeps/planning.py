@@ -71,12 +71,14 @@ def plan(
     """Plans a job for each dataset and choice of static settings, with runs in `out`/DATASET/AGENT/SETTINGS/seed-N.
 
     `search` varies `config`, `reading` holds keywords of `load_dataset`, and the rest is as in `train`.
-    `announce` logs the notes on the data.
+    `announce` logs the notes on the data. With a `mix`, the datasets are the logs of one.
     """
     definition = registry.find(agent)
     base, chosen = request.resolve(definition, config, options)
     sources = list(data) if isinstance(data, list | tuple) else [data]
     points = (search or Search()).points(base, len(sources) * len(chosen.seeds))
+    if chosen.mix or "mix" in points[0]:
+        sources = [tuple(sources)]
     planner = _Planner(definition, base, files.path(out))
     jobs = []
     for source in sources:
@@ -122,7 +124,7 @@ class _Planner:
     def name_dataset(self, data: Dataset) -> str:
         if data.fingerprint in self._datasets:
             raise InputError(f"{data.source} holds the same data as {self._datasets[data.fingerprint]}")
-        name = short_name(data.source)
+        name = data.source if data.logs else short_name(data.source)
         if name in self._datasets.values():
             name += f"-{data.fingerprint[:8]}"
         self._datasets[data.fingerprint] = name

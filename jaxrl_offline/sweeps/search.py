@@ -3,12 +3,9 @@
 import dataclasses
 import itertools
 import math
-import re
-import types
-import typing
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -98,29 +95,8 @@ def _value(config: Any, name: str, given: Any) -> Any:
     config = config if name in vars(config) else Sweepable()
     kind = settings.types_of(type(config))[name]
     try:
-        value = _parse(kind, settings.spell(given).strip())
+        value = settings.parse(kind, settings.spell(given).strip())
     except ValueError as error:
-        raise InputError(f"{settings.flag(name)} cannot be {given!r}. {error}") from None
+        raise InputError(f"{settings.flag(name)} cannot be {given!r}. {error} Put commas between choices.") from None
     settings.check(dataclasses.replace(config, **{name: value}))
     return value
-
-
-def _parse(kind: Any, text: str) -> Any:
-    origin = typing.get_origin(kind)
-    parts = typing.get_args(kind)
-    if origin in (typing.Union, types.UnionType):
-        return None if text.lower() == "none" and type(None) in parts else _parse(parts[0], text)
-    if origin is tuple:
-        return tuple(_parse(parts[0], part) for part in re.split(r"\s*x\s*|\s+", text, flags=re.IGNORECASE))
-    if origin is Literal or kind is bool:
-        choices = {settings.spell(choice).lower(): choice for choice in parts or (True, False)}
-        if text.lower() not in choices:
-            raise ValueError(suggestion(text, choices))
-        return choices[text.lower()]
-    if kind not in (int, float):
-        return text
-    if not re.fullmatch(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d+)?", text, re.IGNORECASE) or (
-        kind is int and float(text) % 1
-    ):
-        raise ValueError(f"It takes {'whole ' * (kind is int)}numbers, with commas between choices.")
-    return kind(float(text))

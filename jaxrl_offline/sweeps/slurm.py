@@ -48,7 +48,9 @@ class Slurm:
         for text in str(files.path(logs).resolve()), self.slurm_partition or "", *self.slurm_options:
             if re.search(r"[\x00-\x1f]", text):
                 raise InputError(f"{text!r} holds a line break or another control character, which Slurm cannot take")
-        if not all(isinstance(job.agent, str) and isinstance(job.data, str | os.PathLike) for job in jobs):
+        logs_named = (log for job in jobs for log in (job.data if isinstance(job.data, tuple) else [job.data]))
+        is_named = all(isinstance(log, str | os.PathLike) for log in logs_named)
+        if not (is_named and all(isinstance(job.agent, str) for job in jobs)):
             raise InputError("Jobs for Slurm name their agent and data, and cannot carry them in memory")
         left = [dataclasses.replace(job, trials=tuple(job.remaining())) for job in jobs]
         if not (tasks := split(left, self.slurm_runs_per_task or max([1, *(len(job.trials) for job in left)]))):

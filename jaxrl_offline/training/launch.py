@@ -12,11 +12,12 @@ import jax
 
 from jaxrl_offline._util import files
 from jaxrl_offline._util.progress import progress_bar
-from jaxrl_offline.agents import registry
+from jaxrl_offline.agents import Agent, registry
 from jaxrl_offline.io import sources
 from jaxrl_offline.io.sources import Source, load_dataset
 from jaxrl_offline.runs import request
 from jaxrl_offline.runs.folder import Result
+from jaxrl_offline.runs.origin import Origin, command_line
 from jaxrl_offline.runs.resuming import as_before, check_seeds_unchanged, seeds_in
 from jaxrl_offline.training import placement, preflight, stages
 from jaxrl_offline.training.chunks import StackTrainer
@@ -53,7 +54,8 @@ def train(
     preflight.check_size(definition, config, problem)
     simulator.check(definition, config, problem)
     preflight.check_rewards(definition, config, problem)
-    runs = [Run(definition, config, seed, out / f"seed-{seed}", problem) for seed in chosen.seeds]
+    origin = Origin.now(definition, command_line())
+    runs = [Run(definition, config, seed, out / f"seed-{seed}", problem, origin) for seed in chosen.seeds]
     check_seeds_unchanged(out, problem.record_of(definition, config), definition)
     problem.check_warm_start(definition, config)
 
@@ -78,16 +80,9 @@ def train_stacks(
     callback: Callback | None = None,
 ) -> None:
     """Trains runs that can share a compiled program. `claim` holds a stack while it trains, and may leave runs out."""
-    config = runs[0].config
     options = problem.options
     stop = threading.Event()
-    agent = definition.make(config, problem.spec)
-    run_bytes = functools.partial(placement.bytes_per_run, agent, config, problem.replay)
-    if options.online_steps:
-        devices, width, threads = placement.place_online(len(runs), run_bytes, problem.replay, options.online_steps)
-    else:
-        devices, width, threads = placement.place(len(runs), run_bytes, options.stack)
-    loop = Loop(definition.make, problem.spec, devices=devices, bfloat16=options.bfloat16, period=len(agent.cycle) or 1)
+    loop, agent, width, threads = loop_for(definition, runs, problem)
     replay = loop.on_every_device(problem.replay)
     precision = options.matmul_precision or _usual_precision(runs)
     scorer = Scorer(definition, problem, width)
@@ -108,6 +103,20 @@ def train_stacks(
                 job.result()
         finally:
             stop.set()
+
+
+def loop_for(definition: registry.Definition, runs: list[Run], problem: Problem) -> tuple[Loop, Agent, int, int]:
+    """Returns the loop and the agent, with the runs in a stack and the stacks that train at the same time."""
+    config = runs[0].config
+    options = problem.options
+    agent = definition.make(config, problem.spec)
+    run_bytes = functools.partial(placement.bytes_per_run, agent, config, problem.replay)
+    if options.online_steps:
+        devices, width, threads = placement.place_online(len(runs), run_bytes, problem.replay, options.online_steps)
+    else:
+        devices, width, threads = placement.place(len(runs), run_bytes, options.stack)
+    loop = Loop(definition.make, problem.spec, devices=devices, bfloat16=options.bfloat16, period=len(agent.cycle) or 1)
+    return loop, agent, width, threads
 
 
 def _usual_precision(runs: list[Run]) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrl_offline import settings
 from jaxrl_offline._util import machine
-from jaxrl_offline.agents import Replay, registry
+from jaxrl_offline.agents import registry
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.training import placement, scores
 from jaxrl_offline.training.problem import Problem
@@ -38,7 +38,7 @@ def check_size(agent: registry.Definition, config: Any, problem: Problem) -> Non
     if needed <= memory and largest[-1] < 2**31:
         # Some losses trace a block of code for every few rows.
         small = dataclasses.replace(config, batch_size=min(config.batch_size, _ROWS_TRACED))
-        replay = Replay.on_host(problem.training_data, problem.scaler)
+        replay = problem.replay_on_host()
         needed = placement.least_bytes(lambda: agent.make(small, problem.spec), small, replay)
     if (needed := max(needed, 8 * config.batch_size * problem.spec.observation_size)) > memory:
         named = (name for name, own in sizes.items() if set(own) & set(largest))

@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl_offline import settings, tasks
@@ -62,6 +63,7 @@ class Problem:
             _refuse_outliers(data, origin == spaces.FROM_RANGE, options.standardize)
 
         held_out, training_data = _episodes_to_learn_from(data, options, note)
+        _check_mix(training_data, options.mix, note)
         scaler = Scaler.fit(training_data, space, options.standardize, options.std_offset)
         sizes = simulators.Interface.of_data(data)
         logged = training_data.logged_actions if origin == spaces.FROM_DATA else None
@@ -77,7 +79,8 @@ class Problem:
         if unit != 1:
             note(f"Training multiplies the rewards by {unit:.3g}, to undo their unit. See --reward-scale.")
         spec = Spec(
-            observation=scaler.shapes(training_data),
+            observation=scaler.shapes(training_data, options.frame_stack),
+            frames=options.frame_stack,
             action_size=sizes.action_size if logged is None else len(logged),
             discrete=sizes.discrete,
             transitions=len(training_data),
@@ -91,7 +94,11 @@ class Problem:
     @functools.cached_property
     def replay(self) -> Replay:
         """The data on the device. They are put there on first use, so that planning a sweep claims no accelerator."""
-        return Replay.create(self.training_data, self.scaler, *self.reward_transform)
+        return jax.device_put(self.replay_on_host())
+
+    def replay_on_host(self) -> Replay:
+        options = self.options
+        return Replay.on_host(self.training_data, self.scaler, *self.reward_transform, options.mix, options.frame_stack)
 
     @property
     def reward_transform(self) -> tuple[float, float]:
@@ -155,8 +162,10 @@ class Problem:
                 regenerated=data.regenerated,
                 masked=data.legal is not None and not data.legal.all(),
                 return_mean=float(data.episode_returns.mean()),
+                logs=tuple(os.path.realpath(log) if os.path.exists(log) else log for log in data.logs),
             ),
             reference_returns=self.reference_returns,
+            stock=registry.stock_of(agent),
         )
 
     def check_warm_start(self, agent: Any, config: Any) -> None:
@@ -212,6 +221,19 @@ def _episodes_to_learn_from(data: Dataset, options: Options, note: Callable[[str
         note(last_rows.NOTES[use].format(cut))
         data = last_rows.used(data, use)
     return held_out, data
+
+
+def _check_mix(data: Dataset, mix: tuple[float, ...], note: Callable[[str], None]) -> None:
+    if mix and len(mix) != len(data.logs):
+        raise InputError(f"--mix takes a share for each log of --data. It has {len(mix)} for {len(data.logs) or 1}")
+    if data.episode_logs is None:
+        return
+    rows = np.bincount(data.episode_logs[data.episode_of_step[data.usable]], minlength=len(data.logs))
+    shares = np.divide(mix, sum(mix)) if mix else rows / rows.sum()
+    for log, count, share in zip(data.logs, rows, shares, strict=True):
+        if share and not count:
+            raise InputError(f"No episode of {log} is left to train on, so it cannot have its share of --mix")
+        note(f"{share:.1%} of the batches' rows come from the {count:,} of {log}.")
 
 
 def _require_transitions(data: Dataset) -> None:

@@ -21,7 +21,6 @@ import numpy as np
 import jaxrl_offline
 from jaxrl_offline._util import arrays, files
 from jaxrl_offline.agents import registry
-from jaxrl_offline.agents.code_hash import files_of
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policy.trained import Policy
 from jaxrl_offline.runs import checkpoints, trackers
@@ -29,6 +28,7 @@ from jaxrl_offline.runs.checkpoints import Carry
 from jaxrl_offline.runs.folder import RunFolder, Status
 from jaxrl_offline.runs.journal import Journal
 from jaxrl_offline.runs.locking import locked
+from jaxrl_offline.runs.origin import Origin
 from jaxrl_offline.runs.resuming import check_length, check_unchanged, warn_of_unknown_code
 from jaxrl_offline.training import monitoring
 from jaxrl_offline.training.problem import Problem
@@ -38,7 +38,9 @@ _log = logging.getLogger(__name__)
 
 
 class Run:
-    def __init__(self, agent: registry.Definition, config: Any, seed: int, path: Path, problem: Problem) -> None:
+    def __init__(
+        self, agent: registry.Definition, config: Any, seed: int, path: Path, problem: Problem, origin: Origin
+    ) -> None:
         self.folder = RunFolder(path)
         self.config = config
         self.seed = int(seed)
@@ -50,6 +52,7 @@ class Run:
         """Arrays of its first state, by name, that were made before training."""
         self._agent = agent
         self._problem = problem
+        self._origin = origin
         self._record = problem.record_of(agent, config, self.seed)
         about_data = problem.replay.scaler, self._record, problem.training_fingerprint, problem.support
         self._policy = Policy(agent.make, config, problem.spec, None, *about_data)
@@ -118,11 +121,11 @@ class Run:
             "versions": _versions() | self._problem.simulator_versions,
             "device": jax.devices()[0].device_kind,
         }
-        folder.write_record(dataclasses.replace(self._record, options=options, **machine))
+        discount = getattr(self.config, "discount", None)
+        allowed = None if discount is None or discount >= 1 else self._problem.value_range(discount)
+        folder.write_record(dataclasses.replace(self._record, options=options, value_range=allowed, **machine))
         self._check_held_out()
-        for place, file in files_of(self._agent).items():
-            with files.replacing(folder.code_folder / place) as copy:
-                copy.write(file.read_bytes())
+        self._origin.write(folder, self.step)
         if not folder.support_file.exists():
             arrays.save(folder.support_file, self._problem.support._asdict())
         self._journal.resume(self.step, trackers.chosen(self._problem.options, folder.path, folder.record))

@@ -13,6 +13,8 @@ import numpy as np
 from jaxrl_offline._util import arrays
 from jaxrl_offline.agents import Stage, registry
 from jaxrl_offline.data import Dataset, operations
+from jaxrl_offline.data.replay import frame_rows
+from jaxrl_offline.data.steps import Steps, Transitions
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.training import scores
 from jaxrl_offline.training.problem import Problem
@@ -70,4 +72,12 @@ def _in_standard_units(problem: Problem) -> Dataset:
         last = data.episode_ends - 1
         stands_in[last] = (steps.observation[last] == steps.successors(last)).all(axis=1) & ~steps.terminal[last]
     usable = data.usable & ~stands_in
+    if problem.spec.frames > 1:
+        steps = _with_frames(steps, data.episode_starts[data.episode_of_step], problem.spec.frames)
     return dataclasses.replace(data, steps=steps, usable=usable, action_space=space, schema=None)
+
+
+def _with_frames(steps: Steps, first_row: np.ndarray, frames: int) -> Steps:
+    rows = frame_rows(np.arange(len(first_row)), steps.next_row, first_row, np.arange(frames)[::-1])
+    here, following = (steps.observations[np.asarray(own)].reshape(len(own), -1) for own in rows)
+    return Steps.of(Transitions(here, steps.action, steps.reward, following, steps.terminal))

@@ -45,7 +45,7 @@ def test_awac(squash, floor):
 
 
 def test_awac_with_its_authors_weights_deviation_and_decay():
-    settings = {"weights": "softmax", "log_std_sigmoid": True, "log_std_floor": -2.0, "weight_decay": 0.3}
+    settings = {"weights": "softmax", "log_std_sigmoid": True, "log_std_floor": -2.0, "actor_l2": 0.3}
     update = one_update(awac, **settings)
     state, (_, noise) = update.before, update.noise
 

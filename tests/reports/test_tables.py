@@ -59,6 +59,50 @@ def test_different_experiments_are_never_averaged(cli, tmp_path, other):
     assert columns(cli.json("table", tmp_path), "seeds", "std") == [(2, 0), (2, 0)]
 
 
+def ablation(folder):
+    write_runs(folder / "a", [-5.0, -6.0, -7.0], data="one", cql_weight=1.0)
+    write_runs(folder / "b", [20.0, 21.0, 22.0], data="one", cql_weight=5.0)
+    write_runs(folder / "c", [50.0, 70.0, 90.0], data="two", cql_weight=1.0)
+    write_runs(folder / "d", [68.0, 69.0, 70.0], data="two", cql_weight=5.0)
+    return "--label", "cql cql-weight=5", "λ=5 & more", "--label", "cql", "CQL", "--label", "two", "Two"
+
+
+def test_a_papers_table_has_labels_in_order_and_bolds_only_beyond_the_noise(cli, tmp_path):
+    labels = ablation(tmp_path)
+    lines = cli("table", tmp_path, "--layout", "wide", "--format", "latex", *labels).out.splitlines()
+    assert lines[0] == r"\begin{tabular}{lr@{}lr@{}l}"
+    assert lines[2] == r"dataset & \multicolumn{2}{c}{$\lambda$=5 \& more} & \multicolumn{2}{c}{CQL cql-weight=1} \\"
+    assert lines[4] == r"Two & 69.0&~$\pm$~1.0 & 70.0&~$\pm$~20.0 \\"
+    assert lines[5] == r"one & \textbf{21.0}&~$\pm$~1.0 & $-$6.0&~$\pm$~\phantom{0}1.0 \\"
+    assert lines[7] == r"mean & 45.0&~$\pm$~0.7 & 32.0&~$\pm$~10.0 \\"
+    assert "over 3 seeds" in lines[-1]
+    assert "would merge" in cli.error("table", tmp_path, "--label", "one", "two")
+    assert "Did you mean cql cql-weight=5?" in cli.error("table", tmp_path, "--label", "cql cql_weight=5", "x")
+
+
+def test_a_method_whose_seeds_diverge_is_not_flattered(cli, tmp_path):
+    write_runs(tmp_path / "a", [10.0, 11.0, 12.0, 13.0], cql_weight=1.0)
+    write_runs(tmp_path / "b", [90.0, 91.0, "diverged", "diverged"], cql_weight=5.0)
+    shown = cli("table", tmp_path, "--layout", "wide", "--format", "latex").out
+    assert "textbf" not in shown and "(2; 2 diverged)" in shown
+    assert columns(cli.json("table", tmp_path, "--layout", "improvement"), "probability") == [(0.5,)]
+    assert columns(cli.json("table", tmp_path, "--layout", "aggregates"), "statistic", "value", "failed")[-1] == (
+        "optimality gap",
+        9.5,
+        2,
+    )
+
+
+def test_figures_are_vector_files_with_the_users_labels(cli, tmp_path):
+    labels = ablation(tmp_path / "runs")
+    flags = "table", tmp_path / "runs", "--plots", tmp_path / "plots", *labels
+    cli(*flags, "--plot-formats", "pdf", "svg", "--metrics", "eval/return_mean")
+    drawn = (tmp_path / "plots/curves-eval-return_mean.svg").read_text()
+    assert all(f"{text} -->" in drawn for text in ("λ=5 &amp; more", "Two", "gradient steps", "return"))
+    assert b"/Type3" not in (tmp_path / "plots/aggregates.pdf").read_bytes()
+    assert "Did you mean eval/return_mean?" in cli("table", *flags[1:], "--metrics", "eval/return", status=2).err
+
+
 class Page(html.parser.HTMLParser):
     def __init__(self, text):
         super().__init__()
@@ -82,8 +126,9 @@ def test_names_stay_text_and_the_report_is_self_contained(cli, tmp_path):
     cli("table", tmp_path / "runs", "--html", tmp_path / "report.html", "--plots", tmp_path / "plots")
     page = Page((tmp_path / "report.html").read_text())
     assert AWKWARD in page.texts and "b" not in page.tags
-    assert [link[:22] for link in page.links] == ["data:image/png;base64,"] * 3
-    assert sorted(plot.name[:6] for plot in (tmp_path / "plots").iterdir()) == ["curves", "profil", "sensit"]
+    assert [link[:22] for link in page.links] == ["data:image/png;base64,"] * 5
+    kinds = ["aggreg", "curves", "improv", "profil", "sensit"]
+    assert sorted(plot.name[:6] for plot in (tmp_path / "plots").iterdir()) == kinds
 
 
 def test_markup_in_a_header_a_cell_or_a_note_stays_text():
@@ -103,7 +148,7 @@ def test_markdown_shows_any_name_as_typed(name):
 @pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs LaTeX and Poppler")
 def test_latex_compiles_and_shows_names_as_typed(tmp_path):
     names = ["first", "[1pt]", "*star", r"\input{x}", "=5%<a>&|#--"]
-    table = Table(["name", "x"], [[name, "1 ± 2"] for name in [*names, AWKWARD]], [AWKWARD]).render("latex")
+    table = Table(["name", "x"], [[name, "-1 ± 2"] for name in [*names, AWKWARD, "αλΩ"]], [AWKWARD]).render("latex")
     source = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{table}\end{{document}}"
     (tmp_path / "t.tex").write_text(source)
     subprocess.run(["pdflatex", "-halt-on-error", "-no-shell-escape", "t"], cwd=tmp_path, check=True, input=b"")

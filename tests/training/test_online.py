@@ -84,7 +84,7 @@ def test_batches_have_the_stated_share_and_curves_mark_the_switch(fields, tmp_pa
     assert not any(rows["online/rows/transitions/terminal"]) and sum(rows["online/rows/ended"]) == 2
 
     axes = Figure().subplots()
-    draw_curves(axes, {"tally": [run]}, "eval/return_mean")
+    draw_curves(axes, {"tally": [run]}, "eval/return_mean", {"tally": "C0"})
     assert [4, 4] in [list(line.get_xdata()) for line in axes.lines]
 
 

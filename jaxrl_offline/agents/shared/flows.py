@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxrl_offline import nn
 from jaxrl_offline.agents.interface import Agent, Batch, Memory, Replay, Spec
+from jaxrl_offline.agents.shared.parts import BackupSettings, transitions
 from jaxrl_offline.data import samplers
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.nn import fast_paths
@@ -22,7 +23,7 @@ Velocity = Callable[[Array, Array], Array]
 
 
 @struct.dataclass(kw_only=True)
-class Settings(nn.NetworkSettings):
+class Settings(BackupSettings):
     """A base for a `Config` with `batch_size` and `discount`. The networks are those of FQL's authors."""
 
     activation: Activation = static("gelu")
@@ -66,8 +67,12 @@ def agent(
     """
     if config.chunk > spec.longest_episode:
         raise InputError(f"--chunk {config.chunk} is longer than the longest episode, of {spec.longest_episode} steps")
+    if config.chunk > 1 and config.n_step > 1:
+        raise InputError("A --chunk is already backed up over all its steps, so it takes no --n-step")
 
     def sampler(key: Array, replay: Replay) -> Batch:
+        if config.n_step > 1:
+            return transitions(config, key, replay)._replace(action_weight=1.0)
         return samplers.chunks(key, replay, config.batch_size, config.chunk, config.discount)
 
     if config.chunk == 1:
@@ -81,4 +86,10 @@ def agent(
         plan = jnp.where(place == 0, choose(key, state, observation[None]).reshape(plan.shape), plan)
         return plan[place], (plan, (place + 1) % config.chunk)
 
-    return Agent.from_memory(init, update, Memory(start, act), sampler=sampler, **others)
+    def chunk_values(state: Any, observation: Array, actions: Array) -> Array:
+        if actions.ndim <= observation.ndim or actions.shape[-2] != config.chunk:
+            wanted = (*observation.shape[:-1], config.chunk, spec.action_size)
+            raise InputError(f"These critics value chunks of actions, of shape {wanted} here, not {actions.shape}")
+        return q_values(state, observation, jax.lax.collapse(actions, -2))
+
+    return Agent.from_memory(init, update, Memory(start, act), q_values=chunk_values, sampler=sampler, **others)

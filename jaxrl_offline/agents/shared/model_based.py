@@ -17,6 +17,7 @@ from jax import Array
 from jaxrl_offline import dynamics, nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Replay, Spec, Stage
+from jaxrl_offline.agents.shared import parts
 from jaxrl_offline.data import Dataset
 from jaxrl_offline.data.steps import Transitions
 from jaxrl_offline.dynamics import mbpo, mbpo_fitting
@@ -31,7 +32,7 @@ Model = dynamics.Ensemble | mbpo.Model
 
 
 @struct.dataclass(kw_only=True)
-class Settings(nn.NetworkSettings):
+class Settings(parts.Settings):
     """A base for a `Config` with `hidden` and the settings of soft actor-critic."""
 
     model: Literal["default", "mbpo"] = static("default")
@@ -145,10 +146,10 @@ def with_critic(state: State, critic: nn.Learner, target_rate: Any) -> State:
     return state._replace(critic=critic, target_critic=nn.polyak(state.target_critic, critic.params, target_rate))
 
 
-def improve(
-    key: Array, config: Any, actor: nn.Network, critics: nn.Network, state: State, batch: Batch, alpha: Array
-) -> tuple[State, Metrics]:
+def improve(key: Array, learners: parts.Learners, state: State, batch: Batch, alpha: Array) -> tuple[State, Metrics]:
     """Takes the steps of the actor and of its entropy weight in soft actor-critic (Haarnoja et al. 2018)."""
+    config = learners.config
+    actor, critics = learners.networks["actor"], learners.networks["critic"]
     draw_key, dropout_key = jax.random.split(key)
 
     def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
@@ -156,9 +157,8 @@ def improve(
         q = critics(state.critic.params, batch.observation, action).min(axis=0)
         return losses.soft_actor_loss(q, log_prob, alpha)
 
-    new_actor, metrics = state.actor.minimize(
-        actor_loss, config.actor_lr * losses.cosine_decay(state.step, config.decay_steps)
-    )
+    lr = config.actor_lr * losses.cosine_decay(state.step, 0 if config.lr_schedule else config.decay_steps)
+    new_actor, metrics = learners.at(key, state, batch).minimize("actor", actor_loss, lr)
     target_entropy = -batch.action.shape[-1]
     log_alpha = losses.tune_temperature(state.log_alpha, metrics["actor/entropy"], target_entropy, config.actor_lr)
     new_state = state._replace(step=state.step + 1, actor=new_actor, log_alpha=log_alpha)
@@ -196,6 +196,8 @@ def _model_stage(config: Any, spec: Spec) -> tuple[Callable[[], Model], Stage]:
             )
         return model.ensemble
 
+    if config.termination and spec.frames > 1:
+        raise InputError("--termination reads one observation, so it cannot follow a --frame-stack")
     if config.model == "mbpo":
         return untrained, Stage("model", settings | {"model": "mbpo"}, fit_mbpo)
     if config.termination:
@@ -208,6 +210,7 @@ def agent(
     spec: Spec,
     actor: nn.Network,
     critics: nn.Network,
+    learners: parts.Learners,
     update: Callable,
     uncertainty: Uncertainty | None = None,
 ) -> Agent:
@@ -224,8 +227,8 @@ def agent(
         empty = Transitions(observation, jnp.zeros((*rows, spec.action_size)), number, observation, number)
         return State(
             step=jnp.zeros((), jnp.int32),
-            actor=nn.Learner.create(actor.init(actor_key)),
-            critic=nn.Learner.create(critic_params),
+            actor=learners.create("actor", actor.init(actor_key)),
+            critic=learners.create("critic", critic_params),
             target_critic=critic_params,
             log_alpha=nn.Learner.create(jnp.zeros((), jnp.float32)),
             model=untrained_model(),

@@ -11,6 +11,7 @@ from jax import Array
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.agents.shared.parts import Parts
 
 _LONGEST_CYCLE = 5  # each step of one is compiled apart
 
@@ -26,6 +27,7 @@ class State(NamedTuple):
 def make(
     config: Any,
     spec: Spec,
+    parts: Parts,
     next_value: Callable[[Array, Array, Batch], Array],
     actor_objective: Callable[[Array, Array, Batch], Array],
     actor_critics: int = 2,
@@ -36,8 +38,9 @@ def make(
     The actor's gets only the first `actor_critics`, and the others are not computed. A lagged target actor moves
     towards the actor from before its step.
     """
-    actor = nn.deterministic_actor(spec.observation_size, spec.action_size, nn.actor_layers(config))
-    critics = nn.critics(spec.observation_size, spec.action_size, nn.critic_layers(config), count=2)
+    actor = nn.deterministic_actor(spec.observation_size, spec.action_size, parts.actor_layers())
+    critics = nn.critics(spec.observation_size, spec.action_size, parts.critic_layers(), count=2)
+    learners = parts.learners({"actor": actor, "critic": critics}, paces={"actor": 1 / config.policy_delay})
 
     def init(key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
@@ -45,13 +48,14 @@ def make(
         critic_params = critics.init(critic_key)
         return State(
             step=jnp.zeros((), jnp.int32),
-            actor=nn.Learner.create(actor_params),
-            critic=nn.Learner.create(critic_params),
+            actor=learners.create("actor", actor_params),
+            critic=learners.create("critic", critic_params),
             target_actor=actor_params,
             target_critic=critic_params,
         )
 
     def update(key: Array, state: State, batch: Batch, place: int | None = None) -> tuple[State, Metrics]:
+        step = learners.at(key, state, batch)
         # The key itself draws the noise, whose counters never get this high.
         critic_dropout, actor_dropout = jax.random.split(jax.random.fold_in(key, 2**32 - 1))
 
@@ -64,30 +68,31 @@ def make(
             q = critics(params, batch.observation, batch.action, key=critic_dropout)
             return losses.critic_regression(q, target, batch.weight)
 
-        critic, metrics = state.critic.minimize(critic_loss, config.critic_lr)
+        critic, metrics = step.minimize("critic", critic_loss, config.critic_lr)
 
-        def actor_loss(params: nn.Params) -> tuple[Array, Array]:
+        def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
             action = actor(params, batch.observation, key=actor_dropout)
             judges = jax.tree.map(lambda x: x[:actor_critics], critic.params)
             loss = actor_objective(critics(judges, batch.observation, action), action, batch)
-            return loss, loss
+            return loss, {"actor/loss": loss}
 
-        def update_actor_and_targets() -> tuple[tuple, Array]:
-            new_actor, loss = state.actor.minimize(actor_loss, config.actor_lr)
+        def update_actor_and_targets() -> tuple[tuple, Metrics]:
+            new_actor, its_metrics = step.minimize("actor", actor_loss, config.actor_lr)
             followed = (state.actor if lagged_target_actor else new_actor).params, critic.params
             targets = nn.polyak((state.target_actor, state.target_critic), followed, config.target_rate)
-            return (new_actor, *targets), loss
+            # Scaled so that their means over all steps are their means over the actor's.
+            return (new_actor, *targets), {name: config.policy_delay * x for name, x in its_metrics.items()}
 
-        def wait() -> tuple[tuple, Array]:
-            return (state.actor, state.target_actor, state.target_critic), jnp.zeros((), jnp.float32)
+        def wait() -> tuple[tuple, Metrics]:
+            zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(update_actor_and_targets)[1])
+            return (state.actor, state.target_actor, state.target_critic), zeros
 
         if place is None:
-            delayed, loss = jax.lax.cond(state.step % config.policy_delay == 0, update_actor_and_targets, wait)
+            is_due = state.step % config.policy_delay == 0
+            (new_actor, *targets), actor_metrics = jax.lax.cond(is_due, update_actor_and_targets, wait)
         else:
-            delayed, loss = wait() if place else update_actor_and_targets()
-        new_actor, *targets = delayed
-        # Scaled so that its mean over all steps is its mean over the actor's.
-        return State(state.step + 1, new_actor, critic, *targets), metrics | {"actor/loss": config.policy_delay * loss}
+            (new_actor, *targets), actor_metrics = wait() if place else update_actor_and_targets()
+        return State(state.step + 1, new_actor, critic, *targets), metrics | actor_metrics
 
     unrolled = config.policy_delay if config.policy_delay <= _LONGEST_CYCLE else 0
     return Agent(
@@ -96,5 +101,6 @@ def make(
         act=lambda key, state, observation: actor(state.actor.params, observation),
         q_values=lambda state, observation, action: critics(state.critic.params, observation, action),
         cycle=tuple(functools.partial(update, place=place) for place in range(unrolled)),
+        sampler=parts.sampler,
         policy_fields=("actor", "critic"),
     )

@@ -17,8 +17,9 @@ from jaxrl_offline.experiments.benchmarks import paper_tables, presets
 from jaxrl_offline.experiments.benchmarks.paper_tables import departures, method_of, place_of
 from jaxrl_offline.experiments.benchmarks.presets import family_of
 from jaxrl_offline.io.sources import load_dataset
-from jaxrl_offline.reports.comparison import Summary
-from jaxrl_offline.reports.markup import Table, highest
+from jaxrl_offline.reports.comparison import BOLD_NOTE, Summary
+from jaxrl_offline.reports.markup import Table
+from jaxrl_offline.reports.pooled import best_beyond_noise
 from jaxrl_offline.reports.records import REGENERATED_NOTE, ScoredRun, grouped, read_records
 
 _ORDER: tuple[str, ...] = ("bc", "td3bc", "iql", "awr", "awac", "cql", "bear", "brac", "ensemble", "rebrac")
@@ -68,6 +69,13 @@ class Layout:
         versions = self._versions(dataset, method)
         return Summary.of(versions[0]).mean if len(versions) == 1 else None
 
+    def _best(self, datasets: list[str]) -> int | None:
+        def strata(method: str) -> list[list[ScoredRun]]:
+            versions = [self._versions(dataset, method) for dataset in datasets]
+            return [own[0] for own in versions] if all(len(own) == 1 for own in versions) else []
+
+        return best_beyond_noise(list(map(strata, self.agents)))
+
     def _text(self, dataset: str, method: str) -> str | None:
         texts = (Summary.of(runs).text(1) + _marks(runs[0]) for runs in self._versions(dataset, method))
         return " / ".join(texts) or None
@@ -93,7 +101,7 @@ class Layout:
         """Makes the grid of scores. For a paper, methods have short names, and empty rows and columns are left out."""
         scores = {row[0]: row for row in self.scores().rows}
         rows: list[Sequence[Any]] = []
-        values = []
+        best = []
         rules = set()
         for family, *means in self.means().rows:
             rules.add(len(rows))
@@ -101,13 +109,13 @@ class Layout:
             for dataset in datasets:
                 if dataset in self.data_scores or not (for_paper and self.cells):
                     rows.append(scores[dataset])
-                    values.append([self._mean(dataset, method) for method in self.agents])
+                    best.append(self._best([dataset]))
             if len(datasets) > 1 and any(mean is not None for mean in means):
                 marks = [self._marks_of(datasets, method) for method in self.agents]
                 texts = (None if x is None else f"{x:.1f}{own}" for x, own in zip(means, marks, strict=True))
                 rules.add(len(rows))
                 rows.append([f"{family}, mean", None, *texts])
-                values.append(means)
+                best.append(self._best(datasets))
 
         titles, footnotes = _short_names(self.agents) if for_paper else (list(self.agents), [])
         has_data = any(row[1] is not None for row in rows)
@@ -119,7 +127,9 @@ class Layout:
         notes = [legend + " The data column is the score of the log's own whole episodes." * has_data]
         shown = "".join(cell for row in rows for cell in row[2:] if cell)
         notes += [f"{mark} {meaning}" for mark, meaning in _MARKS.items() if mark in shown]
-        table = Table(["dataset", "data", *titles], rows, notes + footnotes, highest(values, 2), rules - {0})
+        notes += [BOLD_NOTE] * for_paper
+        bold = {(row, 2 + place) for row, place in enumerate(best) if place is not None}
+        table = Table(["dataset", "data", *titles], rows, notes + footnotes, bold, rules - {0})
         if for_paper and self.cells:
             return table.without_empty_columns()
         return table if has_data else table.without_columns({1})

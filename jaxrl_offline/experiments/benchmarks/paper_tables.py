@@ -26,9 +26,15 @@ def ogbench_datasets(typed: Sequence[str]) -> list[str]:
     return [presets.dataset_name(name) for name in datasets]
 
 
-def preset_for(agent: str, dataset: str) -> presets.Preset:
-    """Returns the preset for an agent's stored name. One that is not built in keeps its defaults."""
-    return presets.preset(agent, dataset) if is_built_in(agent) else presets.defaults(dataset)
+def preset_for(agent: str, dataset: str, stock: str | None = None) -> presets.Preset:
+    """Returns the preset for an agent's stored name. One that is not built in has its `stock` agent's, or none."""
+    if is_built_in(agent):
+        return presets.preset(agent, dataset)
+    return presets.preset(stock, dataset) if stock and has_preset(stock, dataset) else presets.defaults(dataset)
+
+
+def preset_of(record: RunRecord, dataset: str) -> presets.Preset:
+    return preset_for(method_of(record), dataset, record.stock)
 
 
 def is_built_in(method: str) -> bool:
@@ -92,7 +98,8 @@ def plan(
 ) -> list[sweeps.Job]:
     """Plans the runs of each agent with its preset on each dataset."""
     names = {agent: name_in_table(agent) for agent in agents}
-    chosen = {(dataset, agent): preset_for(names[agent], dataset) for dataset in datasets for agent in agents}
+    stock = {agent: registry.stock_of(registry.find(presets.VARIANTS.get(names[agent], agent))) for agent in agents}
+    chosen = {(x, agent): preset_for(names[agent], x, stock[agent]) for x in datasets for agent in agents}
     sources = origin.sources(datasets, out)
     for dataset, source in sources.items():
         if source.endswith(".hdf5") and (recipe := load_dataset(source).regenerated) not in (None, dataset):
@@ -156,11 +163,11 @@ def has_preset(agent: str, dataset: str | None) -> bool:
 
 
 def _wanted(record: RunRecord, dataset: str) -> dict[str, Any]:
-    preset = preset_for(method_of(record), dataset)
+    preset = preset_of(record, dataset)
     options = Options(**preset.options)
     wanted = {name: getattr(options, name) for name in (*vars(Sweepable()), "holdout", "init_from", "online_steps")}
     wanted["reward_scale"] = options.reward_scale or 1.0
-    if agent := registry.FOR_EPISODES.get(record.agent):
+    if agent := registry.FOR_EPISODES.get(record.stock or record.agent):
         wanted |= vars(settings.resolve(agent.Config(**preset.config), record.spec.steps))
     return wanted
 
@@ -176,7 +183,7 @@ def as_in_preset(record: RunRecord) -> set[str]:
     dataset, _ = place_of(record)
     assert dataset is not None
     usual = _wanted(record, dataset).keys() - _changed(record, dataset).keys()
-    is_whole = record.options.steps == preset_for(method_of(record), dataset).steps
+    is_whole = record.options.steps == preset_of(record, dataset).steps
     return usual | {"steps"} if is_whole and record.options.online_steps else usual
 
 
@@ -189,7 +196,7 @@ def averaged_score(run: ScoredRun) -> float | None:
     """Returns the mean of the evaluations that the source averages, if it averages any and the run has them all."""
     dataset, _ = place_of(run.record)
     assert dataset is not None
-    steps = preset_for(method_of(run.record), dataset).scored_at
+    steps = preset_of(run.record, dataset).scored_at
     if run.value is None or run.result.step != max(steps, default=None):
         return None
     scores = [row[run.metric] for row in run.folder.metrics(run.metric) if row["step"] in steps]
@@ -200,7 +207,7 @@ def departures(run: ScoredRun) -> list[str]:
     """Lists every reason why a run cannot be compared with the published score."""
     dataset, version = place_of(run.record)
     assert dataset is not None
-    preset = preset_for(method_of(run.record), dataset)
+    preset = preset_of(run.record, dataset)
     known = presets.published(method_of(run.record), dataset)
     published_version = known.version if known else dataset[-2:]
     steps = run.record.options.steps

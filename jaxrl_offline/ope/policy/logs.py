@@ -34,7 +34,7 @@ def read_log(folders: Sequence[RunFolder], source: sources.Source, reading: Read
         raise InputError("Name runs to judge, or rules and their --data")
     if source is None and len(fingerprints) != 1:
         raise InputError("These runs were trained on different data. Name the logs to judge on with --data")
-    name = records[0].data.source if source is None else source
+    name = records[0].data.to_load if source is None else source
     try:
         data, actions = sources.load_with_rules(name, columns, **_choices(records, name, reading))
     except InputError as error:
@@ -43,7 +43,9 @@ def read_log(folders: Sequence[RunFolder], source: sources.Source, reading: Read
     if folders:
         data = in_spaces_of(folders[0], data if actions else legacy.data_as_trained(data, name, fingerprints))
     if source is None and matching.in_schema(data, records[0].schema, folders[0].path).fingerprint not in fingerprints:
-        raise InputError(f"{name} is not what the runs were trained on. To judge on it anyway, give it as --data")
+        raise InputError(
+            f"{data.source} is not what the runs were trained on. To judge on it anyway, give it as --data"
+        )
     left_out = [note for note in data.notes if note.startswith("Left out")]
     data, hints = with_repeated_id(data)
     return Log(data, actions, [*left_out, *hints])

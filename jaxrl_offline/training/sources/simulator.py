@@ -56,7 +56,7 @@ def check(definition: registry.Definition, config: Any, problem: Problem) -> Non
     name = registry.name_of(definition)
     if state_shapes.of(definition, config, spec).by_row:
         raise InputError(f"--online-steps needs an agent that learns from transitions, and {name} needs whole episodes")
-    drawing = jax.make_jaxpr(batch)(1, key, Replay.on_host(problem.training_data, problem.scaler)).jaxpr
+    drawing = jax.make_jaxpr(batch)(1, key, problem.replay_on_host()).jaxpr
     if not dce_jaxpr(drawing, [True] * len(drawing.outvars))[1][0]:
         raise InputError(f"{name} would never see a new row: for --online-steps its sampler must use replay.draw_rows")
 
@@ -174,8 +174,9 @@ def _explore(
     seen = policy.seen(observation, legal)
 
     agent = policy.agent
-    if agent.distribution and not agent.memory:
-        action = agent.distribution(state, jax.tree.map(lambda x: x[None], seen)).sample(act_key)[0]
+    if (distribution := agent.distribution) and not agent.memory:
+        sampling = policy.stepwise(lambda key, state, batch: distribution(state, batch).sample(key))
+        action, memory = sampling.act(act_key, state, memory, seen)
         return policy.scaler.user_action(action), memory
     action, memory = policy.memory.act(act_key, state, memory, seen)
     if noise is not None and policy.spec.discrete:
