@@ -61,11 +61,12 @@ def beats(scores: Scores, others: Scores) -> bool:
     """Tells whether the mean is higher beyond the noise of the seeds, by Welch's (1947) two-sided test at 5%."""
     from scipy import special  # slow to import
 
-    if min(map(len, [*scores, *others])) < 2:
+    counts = np.array([len(runs) for runs in (*scores, *others)])
+    if counts.min() < 2:
         return False
-    variances = np.array([np.var(runs, ddof=1) / len(runs) for runs in (*scores, *others)]) / len(scores) ** 2
+    variances = np.array([np.var(runs, ddof=1) / len(own) ** 2 for own in (scores, others) for runs in own]) / counts
     gap = mean(scores) - mean(others)
     if not variances.any():
         return bool(gap > 0)
-    freedom = variances.sum() ** 2 / np.sum(variances**2 / [len(runs) - 1 for runs in (*scores, *others)])
+    freedom = variances.sum() ** 2 / np.sum(variances**2 / (counts - 1))
     return bool(gap > special.stdtrit(freedom, 0.975) * np.sqrt(variances.sum()))

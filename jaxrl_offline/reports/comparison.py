@@ -1,7 +1,6 @@
 """Tables of stored runs: by method, as a paper's grid, or run by run."""
 
 import dataclasses
-import functools
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +12,7 @@ from jaxrl_offline import settings
 from jaxrl_offline.errors import InputError, suggestion
 from jaxrl_offline.reports import aggregate
 from jaxrl_offline.reports.markup import Table, usual_digits
-from jaxrl_offline.reports.pooled import Pooled, best_beyond_noise, estimate
+from jaxrl_offline.reports.pooled import Pooled, best_beyond_noise, by_seed, estimate
 from jaxrl_offline.reports.records import REGENERATED_NOTE, ScoredRun, grouped, read_records
 from jaxrl_offline.reports.text import cell
 
@@ -169,14 +168,11 @@ class Comparison:
         notes = [f"Mean ± sample standard deviation {f'over {seeds} seeds' if seeds else '(seeds that finished)'}."]
 
         if len(cells) > 1 and (pooled := self.pooled()).scored:
-            scores = [pooled.scores(x) if x in pooled.scored else None for x in methods]
-            failures = [x in pooled.scored and pooled.failures(x) for x in methods]
-            means = (own and _mean_text(own, digits) + "*" * bool(x) for own, x in zip(scores, failures, strict=True))
-            rows.append([ALL, "mean", *means])
-            rows.append([ALL, "IQM", *(own and _interval_text(*_iqm_of(own), digits) for own in scores)])
+            of_methods = [_pooled_cells(pooled, x, digits) if x in pooled.scored else [None] * 3 for x in methods]
+            rows += [[ALL, *row] for row in zip(["mean", "IQM", "95% interval"], *of_methods, strict=True)]
             contests.append([pooled.runs.get(x, []) for x in methods])
-            notes.append("IQM is the interquartile mean, with a 95% bootstrap interval that is stratified by dataset.")
-            notes += ["* Without the runs that failed."] * any(failures)
+            notes.append("IQM is the interquartile mean, and its bootstrap interval is stratified by dataset.")
+            notes += ["A * marks a mean without the runs that failed."] * any(map(pooled.failures, pooled.scored))
 
         bold = {(row, 2 + best) for row, own in enumerate(contests) if (best := best_beyond_noise(own)) is not None}
         table = Table(["dataset", "measure", *methods], rows, [*self._notes(), *notes], bold, {len(cells)})
@@ -238,19 +234,15 @@ class Comparison:
 
 def _iqm(strata: list[list[ScoredRun]]) -> tuple[float | None, float | None, float | None]:
     values = [Summary.of(runs).values for runs in strata]
-    return _iqm_of(values) if all(values) else (None, None, None)
+    return estimate(aggregate.interquartile_mean, values) if all(values) else (None, None, None)
 
 
-_iqm_of = functools.partial(estimate, aggregate.interquartile_mean)
-
-
-def _mean_text(scores: list[list[float]], digits: int) -> str:
-    """The spread is that of a mean of one run on each dataset."""
+def _pooled_cells(pooled: Pooled, method: str, digits: int) -> list[str | None]:
+    """Returns the mean with the spread of a mean of one run on each dataset, the IQM, and its interval."""
+    scores = by_seed(pooled.runs[method])
     mean = cell(float(aggregate.mean(scores)), digits)
-    if min(map(len, scores)) < 2:
-        return mean
-    return f"{mean} ± {math.sqrt(sum(np.var(runs, ddof=1) for runs in scores)) / len(scores):.{digits}f}"
-
-
-def _interval_text(mean: float, low: float | None, high: float | None, digits: int) -> str:
-    return cell(mean, digits) + ("" if low is None else f" [{cell(low, digits)}, {cell(high, digits)}]")
+    if min(map(len, scores)) > 1:
+        mean += f" ± {math.sqrt(sum(np.var(runs, ddof=1) for runs in scores)) / len(scores):.{digits}f}"
+    iqm, low, high = pooled.summary(method, "IQM")
+    interval = None if low is None else f"[{cell(low, digits)}, {cell(high, digits)}]"
+    return [mean + "*" * bool(pooled.failures(method)), cell(iqm, digits), interval]

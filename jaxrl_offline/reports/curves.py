@@ -54,6 +54,10 @@ def draw_curves(
         mean, low, high = ([reduce(by_step[step]) for step in steps] for reduce in (np.mean, np.min, np.max))
         [lines[label]] = axes.plot(steps, mean, color=colors[label], marker="." * (len(steps) <= _MOST_MARKERS))
         axes.fill_between(steps, low, high, alpha=0.15, color=colors[label], linewidth=0)
+        for run in runs:
+            if run.result().status == "diverged" and (rows := run.metrics(metric)):
+                axes.plot(rows[-1]["step"], rows[-1][metric], "x", color=colors[label])
+                marks["a run's last, before it diverged"] = axes.plot([], "x", color="gray")[0]
         for switch in {run.record.online_from for run in runs} - {None}:
             axes.axvline(switch, color=colors[label], linestyle=":")
             marks["goes online"] = axes.plot([], color="gray", linestyle=":")[0]
@@ -68,13 +72,18 @@ def draw_curves(
 def _draw_value_ranges(
     axes: Any, groups: Mapping[str, Sequence["RunFolder"]], colors: Mapping[str, str]
 ) -> dict[str, Any]:
+    from matplotlib.ticker import FixedLocator
+
     ranges = {label: runs[0].record.value_range for label, runs in groups.items() if runs[0].record.value_range}
     if not ranges:
         return {}
     reach = np.abs(list(ranges.values())).max()
     if 0 < _FAR_OUT * reach < np.abs(axes.get_ylim()).max():  # or one divergence would flatten all else
-        axes.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(reach)))
-        axes.yaxis.get_major_locator().set_params(numticks=6)
+        first, last = np.ceil(np.log10([reach, np.abs(axes.get_ylim()).max()]))
+        stride = np.ceil((last - first + 1) / 4)
+        powers = 10 ** np.arange(first, last + 1, stride)
+        axes.set_yscale("symlog", linthresh=10**first, linscale=stride)
+        axes.yaxis.set_major_locator(FixedLocator([*-powers, 0, *powers]))
     is_shared = len(set(ranges.values())) == 1
     for label, ends in ranges.items():
         for end in ends:

@@ -17,8 +17,9 @@ _ESCAPES |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\texta
 _ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\textasciigrave{}"}
 _ESCAPES |= {"†": r"\dag{}", "\N{MINUS SIGN}": "$-$"}
 
-# A number, and then perhaps a spread, an interval, a count of seeds or a footnote's mark.
-_FIGURE = re.compile(r"(-?\d[\d,]*(?:\.\d+)?|(?=\(\d)|$)((?: ±| \[| ?\(\d|[*†]).*|)")
+# A number, and then perhaps a spread, a count of seeds or a footnote's mark.
+_FIGURE = re.compile(r"(-?\d[\d,]*(?:\.\d+)?|(?=\(\d)|$)((?: ±| ?\(\d|[*†]).*|)")
+_INTERVAL = re.compile(r"\[-?[\d.]+, -?[\d.]+\]")
 
 
 def table(
@@ -42,18 +43,25 @@ def escaped(text: str) -> str:
 
 def _column(title: str, cells: Sequence[str], bold: Collection[int], is_first: bool) -> tuple[str, list[str]]:
     """Returns the column's specification and its cells. What follows a number gets a column of its own."""
-    figures = [found.groups() for cell in cells if (found := _FIGURE.fullmatch(cell))]
+    intervals = {row: _with_minus(cell) for row, cell in enumerate(cells) if _INTERVAL.fullmatch(cell)}
+    matches = (_FIGURE.fullmatch("" if row in intervals else cell) for row, cell in enumerate(cells))
+    figures = [found.groups() for found in matches if found]
     if is_first or len(figures) < len(cells):
         return "l", [escaped(title), *(_in_bold(escaped(x), row in bold) for row, x in enumerate(cells))]
     numbers = [_in_bold(_with_minus(number), row in bold) for row, (number, _) in enumerate(figures)]
     if not any(rest for _, rest in figures):
-        return "r", [escaped(title), *numbers]
+        return "r", [escaped(title), *(intervals.get(row, number) for row, number in enumerate(numbers))]
+
     widths = [len(found[1]) if (found := re.match(r" ± ([\d.]+)", rest)) else 0 for _, rest in figures]
-    rests = [
-        re.sub("^ ", "~", _with_minus(rest)).replace(r"$\pm$ ", r"$\pm$~" + r"\phantom{0}" * (max(widths) - width), 1)
-        for (_, rest), width in zip(figures, widths, strict=True)
-    ]
-    return "r@{}l", [rf"\multicolumn{{2}}{{c}}{{{escaped(title)}}}", *map("&".join, zip(numbers, rests, strict=True))]
+    typeset = [_across_both(escaped(title))]
+    for row, (number, (_, rest), width) in enumerate(zip(numbers, figures, widths, strict=True)):
+        padded = _with_minus(rest).replace(r"$\pm$ ", r"$\pm$~" + r"\phantom{0}" * (max(widths) - width), 1)
+        typeset.append(_across_both(intervals[row]) if row in intervals else f"{number}&{re.sub('^ ', '~', padded)}")
+    return "r@{}l", typeset
+
+
+def _across_both(text: str) -> str:
+    return rf"\multicolumn{{2}}{{c}}{{{text}}}"
 
 
 def _with_minus(figures: str) -> str:

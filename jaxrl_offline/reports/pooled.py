@@ -30,13 +30,21 @@ def estimate(statistic: Callable, *methods: aggregate.Scores) -> Estimate:
 
 def best_beyond_noise(methods: list[list[list[ScoredRun]]]) -> int | None:
     """Finds the method whose mean beats each other's, given their runs by dataset. One with a failed run cannot."""
-    scores = {place: own for place, strata in enumerate(methods) if strata and all(own := _finished(strata))}
+    scores = {place: by_seed(strata) for place, strata in enumerate(methods) if strata and all(_finished(strata))}
     if len(scores) < 2:
         return None
     best = max(scores, key=lambda place: float(aggregate.mean(scores[place])))
     is_whole = all(run.value is not None for runs in methods[best] for run in runs)
     is_clear = all(aggregate.beats(scores[best], own) for place, own in scores.items() if place != best)
     return best if is_whole and is_clear else None
+
+
+def by_seed(strata: list[list[ScoredRun]]) -> list[list[float]]:
+    """Averages each seed over the datasets, if all have the same ones. A seed's luck is the same on each of them."""
+    scores = [{run.result.seed: run.value for run in runs if run.value is not None} for runs in strata]
+    if any(own.keys() != scores[0].keys() for own in scores):
+        return _finished(strata)
+    return [[float(np.mean([own[seed] for own in scores])) for seed in scores[0]]]
 
 
 def _finished(strata: list[list[ScoredRun]]) -> list[list[float]]:

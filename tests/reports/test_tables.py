@@ -74,7 +74,7 @@ def test_a_papers_table_has_labels_in_order_and_bolds_only_beyond_the_noise(cli,
     assert lines[2] == r"dataset & \multicolumn{2}{c}{$\lambda$=5 \& more} & \multicolumn{2}{c}{CQL cql-weight=1} \\"
     assert lines[4] == r"Two & 69.0&~$\pm$~1.0 & 70.0&~$\pm$~20.0 \\"
     assert lines[5] == r"one & \textbf{21.0}&~$\pm$~1.0 & $-$6.0&~$\pm$~\phantom{0}1.0 \\"
-    assert lines[7] == r"mean & 45.0&~$\pm$~0.7 & 32.0&~$\pm$~10.0 \\"
+    assert lines[7] == r"mean & 45.0&~$\pm$~1.0 & 32.0&~$\pm$~\phantom{0}9.5 \\"
     assert "over 3 seeds" in lines[-1]
     assert "would merge" in cli.error("table", tmp_path, "--label", "one", "two")
     assert "Did you mean cql cql-weight=5?" in cli.error("table", tmp_path, "--label", "cql cql_weight=5", "x")
