@@ -36,6 +36,11 @@ class Task:
         """Whether every unsolved step earns -1, as in Q-chunking (Li et al. 2025), not -1 for each unsolved part."""
         return "sparse" in self.words
 
+    @property
+    def has_goals(self) -> bool:
+        """Whether each episode names its own goal, as in OGBench's main table. Its log then has no rewards."""
+        return self.family == "ogbench" and "singletask" not in self.words
+
 
 _NEAR_GOAL = "within 0.5 of the goal"
 
@@ -72,6 +77,10 @@ _D4RL_DATASETS = (
 )
 _ANTMAZE_FILE = r"ant-maze-(u|big|hardest)-maze-noisy-multistart-[a-z]+-multigoal-[a-z]+-sparse(-fixed)?"
 _OGBENCH = r"([a-z0-9-]+?)(-(?:navigate|stitch|explore|play|noisy))?(?:-sparse)?-singletask(-task[1-5])?"
+_OGBENCH_GOALS = (
+    r"((?:visual-)?(?:(?:point|ant|humanoid)maze|antsoccer)-[a-z]+)(-navigate|-stitch|-explore)?",
+    r"((?:visual-)?(?:scene|(?:cube|puzzle|powderworld)-[a-z0-9]+))(-play|-noisy)?",
+)
 
 
 def find(name: str) -> Task | None:
@@ -79,7 +88,8 @@ def find(name: str) -> Task | None:
     scheme, _, rest = name.lower().partition(":")
     if scheme == "d4rl":
         return D4RL.get(f"d4rl:{rest}") or _of_d4rl_dataset(rest)
-    if scheme == "ogbench" and re.fullmatch(_OGBENCH, stem := rest.removesuffix("-v0")):
+    stem = rest.removesuffix("-v0")
+    if scheme == "ogbench" and any(re.fullmatch(pattern, stem) for pattern in (_OGBENCH, *_OGBENCH_GOALS)):
         return Task(f"ogbench:{stem}-v0", "ogbench", None, None, "OGBench's environment reports success")
     return None
 
@@ -94,8 +104,8 @@ def require(name: str) -> Task:
     if task := find(name):
         return task
     if name.lower().startswith("ogbench:"):
-        example = "ogbench:pointmaze-medium-navigate-singletask-task1-v0"
-        raise InputError(f"{name!r} is not one of OGBench's single tasks, which are named like {example}")
+        examples = "ogbench:cube-single-play-v0, or for a single task ogbench:cube-single-play-singletask-task1-v0"
+        raise InputError(f"{name!r} is not one of OGBench's tasks, which are named like {examples}")
     if name.lower().startswith("d4rl:kitchen"):
         raise InputError("Kitchen's data train, but cannot be scored: no simulator here is known to match them")
     raise InputError(f"There is no simulator {name.lower()!r}. {suggestion(name, D4RL)}")
@@ -126,7 +136,13 @@ def implied_by_file(path: str) -> Task | None:
 
 def ogbench_names(task: Task) -> tuple[str, str | None]:
     """Returns OGBench's id of the environment, and the log's name if the task names one. Five tasks share a log."""
-    match = re.fullmatch(f"ogbench:{_OGBENCH}-v0", task.name)
-    assert match is not None
-    world, log, goal = match.groups("")
-    return f"{world}-singletask{goal}-v0", f"{world}{log}-v0" if log else None
+    patterns = _OGBENCH_GOALS if task.has_goals else (_OGBENCH,)
+    match = next(filter(None, (re.fullmatch(f"ogbench:{pattern}-v0", task.name) for pattern in patterns)))
+    world, log, *goal = match.groups("")
+    return "-singletask".join([world, *goal]) + "-v0", f"{world}{log}-v0" if log else None
+
+
+def ogbench_log(name: str) -> Task | None:
+    """Returns the goal-conditioned task of a log's name, such as pointmaze-medium-navigate-v0."""
+    task = find(f"ogbench:{name}")
+    return task if task and task.has_goals and ogbench_names(task)[1] else None

@@ -40,6 +40,7 @@ SMOKE = [
     "table sweep",
     "reproduce linear",
     *(f"train {agent} {TINY} --out {agent}" for agent in registry.FOR_EPISODES),
+    *(f"train {agent} {TINY} --env none --out {agent}" for agent in registry.FOR_GOALS),
 ]
 
 

@@ -8,7 +8,7 @@ of the legal ones, where there is one, comes with the observation as an `nn.Mask
 import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -69,6 +69,13 @@ class Spec:
                 f"{agent} needs continuous actions. For discrete ones use bc, cql, awr, awac, ensemble, brac or "
                 "optidice; if these integers are amounts, give --action-low and --action-high"
             )
+
+
+class WithGoal(NamedTuple):
+    """What an agent that `needs_goal` acts on. The goal is an observation too, in the same units and with no mask."""
+
+    observation: Any
+    goal: Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,6 +146,8 @@ class Agent:
     """(state, the observation's columns, the actions' names) -> the policy as lines that a person can follow"""
     value: Callable[[Any, Array], Array] | None = None
     """(state, observations) -> V, where the agent learns one"""
+    needs_goal: bool = False
+    """If True, `act` and the other functions of observations get a `WithGoal`."""
 
     def sample(self, key: Array, replay: Replay, config: Any) -> Any:
         """Draws a batch as the training loop does."""
@@ -156,7 +165,7 @@ class Agent:
 
     @classmethod
     def from_policy(
-        cls, init: Callable, update: Callable, policy: Callable[[Any, Array], Any], spec: Spec, **others: Any
+        cls, init: Callable, update: Callable, policy: Callable[[Any, Any], Any], spec: Spec, **others: Any
     ) -> "Agent":
         """Makes an agent that acts with the mode of `policy(state, observations)`, one of `nn`'s distributions."""
         others.setdefault("distribution", policy)

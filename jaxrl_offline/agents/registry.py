@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from jaxrl_offline import agents
-from jaxrl_offline.agents.shared import scores
+from jaxrl_offline.agents.shared import goals, scores
 from jaxrl_offline.errors import InputError, suggestion
 
 Definition = Any
@@ -19,7 +19,9 @@ _NAMES = (
 )
 FOR_EPISODES: dict[str, Any] = {name: getattr(agents, name) for name in _NAMES}
 """The agents that train by gradient steps, on episodes of any length."""
-BUILT_IN: dict[str, Any] = FOR_EPISODES | {"tree": agents.tree, "drlearner": agents.drlearner}
+FOR_GOALS: dict[str, Any] = {name: getattr(agents, name) for name in ("gcbc", "gcivl", "gciql", "qrl", "crl", "hiql")}
+"""The agents that learn to reach any observation."""
+BUILT_IN: dict[str, Any] = FOR_EPISODES | FOR_GOALS | {"tree": agents.tree, "drlearner": agents.drlearner}
 
 
 def find(agent: str | Path | Definition) -> Definition:
@@ -52,6 +54,10 @@ def stock_of(agent: Definition) -> str | None:
         name for name, module in BUILT_IN.items() if agent is not module and issubclass(agent.Config, module.Config)
     )
     return next(stock, None)
+
+
+def learns_goals(agent: Definition) -> bool:
+    return issubclass(agent.Config, goals.Settings)
 
 
 def learns_from_scores(agent: Definition) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from jaxrl_offline import sweeps
+from jaxrl_offline.agents import registry
 from jaxrl_offline.cli import console
 from jaxrl_offline.cli.sweep import Sweeping
 from jaxrl_offline.errors import InputError
@@ -65,13 +66,15 @@ class _D4RL(_Shared):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _OGBench(_Shared):
-    """Success rates on OGBench's single tasks, with the networks of FQL's baselines."""
+    """Success rates on OGBench: its main table for goal-conditioned agents, and its single tasks for the others."""
 
-    agents: tuple[str, ...] = ("bc", "iql", "rebrac")
-    """Built-in agents, such as fql and ifql, or the .py file of your own."""
+    agents: tuple[str, ...] = ()
+    """Built-in agents, or the .py file of your own. Unset: bc, iql and rebrac, or with --goals OGBench's six."""
     datasets: tuple[str, ...] = ()
     """Logs, each with its five tasks, or single ones such as cube-double-play-singletask-task2-v0. Unset: FQL's ten
-    logs, or with --regenerate those of them that have a recipe."""
+    logs, or with goals the 18 whose scores are known here. With --regenerate, those of them that have a recipe."""
+    goals: bool = False
+    """Run the goal-conditioned table. It is implied by a built-in agent that needs goals."""
     out: Path = Path("runs/ogbench")
     """Folder for the runs. The table shows all that it holds."""
 
@@ -144,6 +147,13 @@ def d4rl(args: list[str]) -> int:
 
 def ogbench(args: list[str]) -> int:
     flags = _parse(_OGBench, "ogbench", args, data=paper_tables.Origin)
+    named = (registry.find(agent) for agent in flags.agents if agent.lower() not in presets.VARIANTS)
+    if flags.goals or any(map(registry.learns_goals, named)):
+        datasets = [presets.dataset_name(name) for name in flags.datasets or presets.goal_datasets()]
+        if other := [name for name in datasets if presets.benchmark_of(name) != "goals"]:
+            raise InputError(f"Goal-conditioned agents take a log such as cube-single-play, not {other[0]}")
+        return _paper_table(dataclasses.replace(flags, agents=flags.agents or tuple(registry.FOR_GOALS)), datasets)
+    flags = dataclasses.replace(flags, agents=flags.agents or ("bc", "iql", "rebrac"))
     logs = [log for log in presets.OGBENCH_LOGS if not flags.data.regenerate or f"{log}-v0" in recipes.RECIPES]
     return _paper_table(flags, paper_tables.ogbench_datasets(flags.datasets or logs))
 

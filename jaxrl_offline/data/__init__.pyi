@@ -1,4 +1,4 @@
-from . import samplers
+from . import goals, samplers
 from .columns.schema import Schema
 from .dataset import Dataset
 from .operations import best_episodes, join, select_episodes, split, subsample
@@ -10,6 +10,7 @@ __all__ = [
     "Discrete",
     "Schema",
     "best_episodes",
+    "goals",
     "join",
     "samplers",
     "select_episodes",

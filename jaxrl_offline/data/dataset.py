@@ -166,7 +166,10 @@ class Dataset:
     def require_rewards(self, user: str) -> None:
         if not self.has_rewards:
             hint = " If a column holds them, name it with --reward-column." if self.schema else ""
-            raise InputError(f"{self.source} has no rewards, which {user} needs.{hint} Without any, train bc")
+            if (self.env or "").startswith("ogbench:"):
+                hint = " Name one of its single tasks with --ogbench-task."
+            remedy = "Without any, train bc or a goal-conditioned agent"
+            raise InputError(f"{self.source} has no rewards, which {user} needs.{hint} {remedy}")
 
     def require_every_reward(self, user: str) -> None:
         if self.reward_missing is not None and self.reward_missing.any():

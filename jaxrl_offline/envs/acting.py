@@ -28,6 +28,13 @@ class SteppedPolicy(abc.ABC):
     @abc.abstractmethod
     def observe(self, memory: Any, action: Any, reward: Any) -> Any: ...
 
+    @property
+    def needs_goal(self) -> bool:
+        return False
+
+    def with_goal(self, goal: Any) -> "SteppedPolicy":
+        return self
+
     def for_data(self, data: Any) -> "SteppedPolicy":
         """Returns the same policy, taking arrays in the columns of this `Dataset`."""
         return self

@@ -78,11 +78,15 @@ def _ogbench(task: Task, limit: int | None, render_mode: str | None) -> gymnasiu
         env = _Seeded(gymnasium.make(tasks.ogbench_names(task)[0], limit, **drawing))
     except gymnasium.error.Error as error:
         raise InputError(f"Cannot make the environment {task.name!r}: {first_line(error)}") from None
+    if task.has_goals:
+        env.goals_in_turn = env.get_wrapper_attr("num_tasks")
     return gymnasium.wrappers.ClipReward(env, -1, 0) if task.is_sparse else env
 
 
 class _Seeded(gymnasium.Wrapper):
     """Seeds OGBench's mazes, which draw their starts and teleports from NumPy's global generator."""
+
+    goals_in_turn: int
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxrl_offline import tasks
 from jaxrl_offline.data.checks.limits import MAX_EPISODES
 from jaxrl_offline.data.columns import layout
-from jaxrl_offline.envs.acting import Player
+from jaxrl_offline.envs.acting import Player, SteppedPolicy
 from jaxrl_offline.envs.scores import normalized_score
 from jaxrl_offline.envs.simulators import Simulator, make_env, name_of
 from jaxrl_offline.errors import InputError
@@ -79,7 +79,7 @@ def roll_out(
         if len({id(copy.unwrapped) for copy in copies}) < len(copies):
             raise InputError("Episodes run side by side, so the function must make a new environment at each call")
         for first in range(0, episodes, len(copies)):
-            for step in side_by_side(copies, policy, seeds[first : first + len(copies)], explore):
+            for step in side_by_side(copies, policy, seeds[first : first + len(copies)], explore, first):
                 yield step._replace(episode=first + step.episode)
 
 
@@ -91,14 +91,21 @@ def begin_evaluation(copies: list[gymnasium.Env], seed: int) -> None:
 
 
 def side_by_side(
-    copies: list[gymnasium.Env], policy: Callable[..., Any], seeds: list[int], explore: Online = as_chosen
+    copies: list[gymnasium.Env],
+    policy: Callable[..., Any],
+    seeds: list[int],
+    explore: Online = as_chosen,
+    first: int = 0,
 ) -> Iterator[Step]:
-    """Runs one episode for each seed, side by side."""
+    """Runs one episode for each seed, side by side. `first` is the number of the first of them."""
     seen = _reader(copies[0])
     limit = _time_limit_of(copies[0])
     shape = copies[0].action_space.shape or ()
+    resets = [_reset(copies[i], seed, first + i) for i, seed in enumerate(seeds)]
+    current = [seen(*reset) for reset in resets]
+    if isinstance(policy, SteppedPolicy) and policy.needs_goal:
+        policy = policy.with_goal(np.array([goal_of(copies[0], info) for _, info in resets]))
     player = Player(policy, seeds)
-    current = [seen(*copy.reset(seed=seed)) for copy, seed in zip(copies, seeds, strict=False)]
     running = list(range(len(seeds)))
     time = 0
     while running:
@@ -121,6 +128,23 @@ def side_by_side(
                 current[i] = following, mask
         player.observe(actions, rewards)
         time += 1
+
+
+def _reset(env: gymnasium.Env, seed: int, episode: int) -> tuple[Any, dict]:
+    """OGBench's goals take turns, so that each has its share of an evaluation."""
+    if not env.has_wrapper_attr("goals_in_turn"):
+        return env.reset(seed=seed)
+    return env.reset(seed=seed, options={"task_id": 1 + episode % env.get_wrapper_attr("goals_in_turn")})
+
+
+def goal_of(env: gymnasium.Env, info: dict) -> np.ndarray:
+    """Returns the flat observation that a reset gave as the episode's goal."""
+    if "goal" not in info:
+        raise InputError(
+            f"{type(env.unwrapped).__name__} gives this policy no goal: its reset needs an observation in "
+            "info['goal']. To train without a simulator, pass --env none"
+        )
+    return _reader(env)(info["goal"], {})[0]
 
 
 class Episodes:

@@ -1,7 +1,8 @@
-"""OGBench's logs (Park et al. 2025), with the rewards and masks of one of their single tasks."""
+"""OGBench's logs (Park et al. 2025), as they are or with the rewards and masks of one of their single tasks."""
 
 import contextlib
 import dataclasses
+import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +19,7 @@ from jaxrl_offline.io import d4rl, download
 from jaxrl_offline.io.reading import Reading
 
 _HOST = "https://rail.eecs.berkeley.edu/datasets/ogbench"
-_NEEDED = ("observations", "actions", "terminals", "qpos")
+_NEEDED = ("observations", "actions", "terminals")
 _REGENERATED = "metadata/regenerated"
 
 
@@ -26,7 +27,8 @@ def read_named(name: str, reading: Reading) -> Dataset:
     task = _task(name)
     env_id, log = tasks.ogbench_names(task)
     if log is None:
-        example = env_id.replace("-singletask", "-navigate-singletask" if "maze" in env_id else "-play-singletask")
+        kind = "-navigate" if "maze" in env_id or "soccer" in env_id else "-play"
+        example = re.sub("(?=-singletask|-v0)", kind, env_id, count=1)
         raise InputError(f"{task.name} names a simulator but none of its logs. A dataset is named like {example}")
     url = f"{(reading.mirror or _HOST).rstrip('/')}/{log}.npz"
     data = download.cached("ogbench", url, Path("~/.ogbench/data"), lambda path: read(path, name))
@@ -50,7 +52,7 @@ def read(path: Path, task_name: str) -> Dataset:
     """Reads a log. Its flags mark final observations, not terminals. A row that solves the task is a terminal."""
     task = _task(task_name)
     env_id, log = tasks.ogbench_names(task)
-    world = env_id.partition("singletask")[0]
+    world = env_id.partition("singletask")[0].removesuffix("v0")
     if path.stem.endswith(("-v0", "-v0-val")) and not path.stem.startswith(world):
         raise InputError(f"{path} is named as a log of another world than {task.name}")
     if not zipfile.is_zipfile(path):
@@ -61,20 +63,21 @@ def read(path: Path, task_name: str) -> Dataset:
     regenerated = str(arrays[_REGENERATED]) if _REGENERATED in arrays else None
     if regenerated and not regenerated.startswith(log or world):
         raise InputError(f"{path} was generated as {regenerated}, which is not the log of {task.name}")
-    if missing := [name for name in _NEEDED if name not in arrays]:
+    needed = _NEEDED if task.has_goals else (*_NEEDED, "qpos")
+    if missing := [name for name in needed if name not in arrays]:
         raise InputError(f"{path}: one of OGBench's files has the arrays {', '.join(missing)}, and this lacks them")
 
     checker = checks.FieldChecker(str(path), rows=len(arrays["observations"]))
     final = checker.flags(arrays["terminals"], "terminals")
     final[-1:] = True
-    for name in "actions", "qpos":
+    for name in sorted({"actions", "qpos"}.intersection(needed)):
         checker.vectors(arrays[name], name)
-    reward, solved = _labels(arrays, task, path)
+    reward, solved = (None, np.zeros_like(final)) if task.has_goals else _labels(arrays, task, path)
     rows = np.flatnonzero(~final)
     data = Dataset.from_arrays(
         arrays["observations"][rows],
         arrays["actions"][rows],
-        reward[rows],
+        None if reward is None else reward[rows],
         terminals=solved[rows],
         timeouts=final[rows + 1],
         next_observations=arrays["observations"][rows + 1],
@@ -82,7 +85,7 @@ def read(path: Path, task_name: str) -> Dataset:
         source=str(path),
         resets="timeouts",
     )
-    notes = () if solved.any() else (f"No row solves {task.name}.",)
+    notes = () if solved.any() or task.has_goals else (f"No row solves {task.name}.",)
     return dataclasses.replace(data, notes=notes, regenerated=regenerated)
 
 

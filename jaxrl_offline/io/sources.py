@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_offline._util import files
+from jaxrl_offline import tasks
+from jaxrl_offline._util import files, npz
 from jaxrl_offline.data import clusters, operations
 from jaxrl_offline.data.checks import boundaries
 from jaxrl_offline.data.columns.names import ARRAY_FILES, SCHEMES, TABLES, normal_name
@@ -132,6 +133,10 @@ def read_as_flagged(source: Source, reading: Reading) -> Dataset:
         return rllib.read(path, reading)
     if reading.ogbench_task:
         return ogbench.read(path, reading.ogbench_task)
+    if path.suffix.lower() == ".npz" and (task := tasks.ogbench_log(path.stem.removesuffix("-val"))):
+        with npz.opened(path) as file:
+            if "rewards" not in file:
+                return ogbench.read(path, task.name)
     if is_table(path):
         return _read_table(path, reading)
     if path.is_dir():

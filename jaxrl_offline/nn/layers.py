@@ -32,6 +32,8 @@ class Layers:
     """Whether each hidden layer after the first adds its input to its output (He et al. 2016)."""
     module: Module | None = None
     """If set, this Flax module takes the place of all the layers."""
+    output_scale: float = 1.0
+    """Multiplies the output layer's first weights, unless `output_gain` or `output_limit` sets them."""
 
     def __post_init__(self) -> None:
         if self.residual and (len(self.widths) < 2 or len(set(self.widths)) > 1):

@@ -38,6 +38,16 @@ def mlp(input_sizes: Sequence[int], hidden: Hidden, outputs: int, layer_norm: bo
     )
 
 
+def ensemble(network: Network, count: int) -> Network:
+    """Makes independently initialised copies of a network. Their outputs have the member first."""
+
+    def apply(params: Params, *inputs: Array, key: Array | None = None) -> Array:
+        keys = None if key is None else jax.random.split(key, count)
+        return fast_paths.map_members(lambda own, *x: network(own[0], *x, key=own[1]), (params, keys), *inputs)
+
+    return Network(lambda key: jax.vmap(network.init)(jax.random.split(key, count)), apply)
+
+
 def state_value(observation_size: int, hidden: Hidden) -> Network:
     """Makes a network from an observation to its value."""
     body = mlp((observation_size,), hidden, 1)

@@ -51,7 +51,11 @@ class Perceptron(linen.Module):
             return self.variable("params", f"{role}_{name}", lambda: init(self.make_rng("params"), shape)).value
 
         kernel, bias = _initializers(self.layers, fan_in, width, is_output=name == "out")
-        return parameter("kernel", kernel, (fan_in, width)), parameter("bias", bias, (width,))
+        is_set = self.layers.output_gain or self.layers.output_limit
+        scale = self.layers.output_scale if name == "out" and not is_set else 1.0
+        return parameter("kernel", lambda key, shape: scale * kernel(key, shape), (fan_in, width)), parameter(
+            "bias", bias, (width,)
+        )
 
 
 def _initializers(layers: Layers, fan_in: int, fan_out: int, is_output: bool) -> tuple[Initializer, Initializer]:

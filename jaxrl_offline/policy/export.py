@@ -24,7 +24,8 @@ def export_policy(
 ) -> jax.export.Exported:
     """Writes what `jax.export.deserialize(bytes).call(observations)` turns into actions, for a batch of any size.
 
-    Observations and actions are in the user's units. With `mask`, a further argument marks the legal actions. With
+    Observations and actions are in the user's units. A goal-conditioned policy takes its goals
+    second. With `mask`, a further argument marks the legal actions. With
     `key`, another takes `jax.random.PRNGKey(seed)`, from which each row gets its own noise.
 
     An agent with a memory takes one more, (first, previous action, previous reward, *memory), and gives (actions,
@@ -46,19 +47,23 @@ def export_policy(
     if sizes.layout and not sizes.states:
         observation = layout.unflatten(observation, sizes.layout)
     shapes = {"observation": for_any_batch(observation)}
+    if policy.needs_goal:
+        shapes["goal"] = shapes["observation"]
     if mask:
         shapes["legal"] = for_any_batch(np.ones((1, sizes.action_size), bool))
     if key:
         shapes["key"] = jax.ShapeDtypeStruct((2,), np.uint32)
     if policy.has_memory:
-        history = np.ones(1, bool), policy(observation), np.zeros(1, np.float32), *jax.tree.leaves(policy.start(1))
+        action = policy(observation, goal=observation if policy.needs_goal else None)
+        history = np.ones(1, bool), action, np.zeros(1, np.float32), *jax.tree.leaves(policy.start(1))
         shapes["history"] = for_any_batch(history)
 
     def program(*inputs: Any) -> Any:
         named = dict(zip(shapes, inputs, strict=True))
+        own = policy.with_goal(named.pop("goal")) if policy.needs_goal else policy
         if not policy.has_memory:
-            return policy(**named)
-        action, memory = policy.step(_remembered(policy, *named.pop("history")), **named)
+            return own(**named)
+        action, memory = own.step(_remembered(policy, *named.pop("history")), **named)
         return action, tuple(jax.tree.leaves(memory))
 
     # The name is stored, and is the format's version.

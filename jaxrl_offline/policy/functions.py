@@ -11,8 +11,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from jaxrl_offline.agents import Agent, Memory, Spec
+from jaxrl_offline.agents import Agent, Memory, Spec, WithGoal
 from jaxrl_offline.data.scaling import Scaler
+from jaxrl_offline.errors import InputError
 from jaxrl_offline.nn.masks import features_of, with_mask
 
 
@@ -24,6 +25,8 @@ class Deployed:
     config: Any
     state: Any
     scaler: Scaler
+    goal: Any = None
+    """For an agent that needs one, in the user's units: one for all rows, or one for each."""
 
     @property
     def agent(self) -> Agent:
@@ -53,9 +56,9 @@ class Deployed:
 
         def act(key: Array, state: Any, memory: tuple, seen: Any) -> tuple[Array, tuple]:
             is_first, stack, own = memory
-            newest = features_of(seen)
+            newest = features_of(seen.observation if isinstance(seen, WithGoal) else seen)
             stack = jnp.where(is_first, jnp.tile(newest, frames), jnp.append(stack[len(newest) :], newest))
-            action, own = inner.act(key, state, own, with_mask(stack, getattr(seen, "legal", None)))
+            action, own = inner.act(key, state, own, _with_features(seen, stack))
             return action, (jnp.zeros((), bool), stack, own)
 
         return Memory(start, act, lambda state, memory, *step: (*memory[:2], inner.observe(state, memory[2], *step)))
@@ -67,7 +70,18 @@ class Deployed:
     def seen(self, observation: Array, legal: Array | None) -> Any:
         if legal is not None:
             legal = self.known(jnp.broadcast_to(legal, (*observation.shape[:-1], legal.shape[-1])))
-        return with_mask(self.scaler.standard_observation(observation), legal)
+        seen = with_mask(self.scaler.standard_observation(observation), legal)
+        if not self.agent.needs_goal:
+            return seen
+        if self.goal is None:
+            raise InputError("This policy is goal-conditioned. Give it a goal, with goal= or with_goal")
+        goal = self.scaler.standard_observation(jnp.broadcast_to(self.goal, observation.shape))
+        return WithGoal(seen, jnp.tile(goal, self.spec.frames))
+
+    @property
+    def reward_unit(self) -> float:
+        """The factor on the logged rewards, which an agent with goals does not learn from."""
+        return 1.0 if self.agent.needs_goal else self.spec.reward_unit
 
     def seen_with_frames(self, observation: Array, legal: Array | None) -> Any:
         """Does the same where, with a frame stack, the axis before the features holds the frames."""
@@ -75,7 +89,13 @@ class Deployed:
             return self.seen(observation, legal)
         newest = self.seen(observation[..., -1, :], legal)
         stack = jax.lax.collapse(self.scaler.standard_observation(observation), -2)
-        return with_mask(stack, getattr(newest, "legal", None))
+        return _with_features(newest, stack)
+
+
+def _with_features(seen: Any, features: Array) -> Any:
+    if isinstance(seen, WithGoal):
+        return seen._replace(observation=_with_features(seen.observation, features))
+    return with_mask(features, getattr(seen, "legal", None))
 
 
 @functools.partial(jax.jit, static_argnames="name")
@@ -85,7 +105,7 @@ def ask(policy: Deployed, name: str, observation: Array, legal: Array | None, *a
     answer = getattr(policy.agent, name)(
         policy.state, policy.seen_with_frames(observation, legal), *map(scaler.standard_action, action)
     )
-    answer = answer / policy.spec.reward_unit if name == "q_values" else answer
+    answer = answer / policy.reward_unit if name == "q_values" else answer
     if scaler.logged_actions is not None and name == "probs":
         return jnp.zeros((*answer.shape[:-1], scaler.action_count)).at[..., scaler.logged_actions].set(answer)
     if scaler.logged_actions is not None:
@@ -97,7 +117,7 @@ def ask(policy: Deployed, name: str, observation: Array, legal: Array | None, *a
 @jax.jit
 def value(policy: Deployed, observation: Array, legal: Array | None) -> Array:
     assert policy.agent.value is not None
-    return policy.agent.value(policy.state, policy.seen_with_frames(observation, legal)) / policy.spec.reward_unit
+    return policy.agent.value(policy.state, policy.seen_with_frames(observation, legal)) / policy.reward_unit
 
 
 @jax.jit
@@ -157,7 +177,9 @@ def observe(policy: Deployed, memory: Any, action: Array, reward: Array) -> Any:
 
 def uses_noise(policy: Deployed) -> bool:
     """Tells whether the key can affect the action or the memory."""
-    seen = jnp.zeros(policy.spec.observation_size // policy.spec.frames)
+    seen: Any = jnp.zeros(policy.spec.observation_size // policy.spec.frames)
+    if policy.agent.needs_goal:
+        seen = WithGoal(seen, jnp.zeros(policy.spec.observation_size))
 
     def act(key: Array, state: Any) -> Any:
         return policy.memory.act(key, state, policy.memory.start(state), seen)

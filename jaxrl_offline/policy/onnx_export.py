@@ -23,7 +23,7 @@ _ROWS_CHECKED = 200
 
 
 def export_onnx(policy: Policy, path: str | os.PathLike, mask: bool = False) -> Any:
-    """Writes and returns a model from `observation`, and with `mask` also `legal`, to `action`, for any batch.
+    """Writes and returns a model from `observation`, any `goal`, and with `mask` also `legal`, to `action`.
 
     Its metadata hold the schema of a policy that was trained on a table. It is written only once onnxruntime has
     given the policy's own actions.
@@ -43,7 +43,7 @@ def export_onnx(policy: Policy, path: str | os.PathLike, mask: bool = False) -> 
     except Exception as error:  # the converter and the runtime each have their own
         raise InputError(f"This agent has no ONNX form: {first_line(error)}. Use --format jax") from None
     with jax.default_matmul_precision("highest"):  # the runtime's, where a TPU's own is bfloat16
-        expected = policy(*inputs.values())
+        expected = policy(**inputs)
     tolerance = 0 if policy.interface.discrete else 0.01 * np.asarray(policy.scaler.half_range)
     # Rounding may break a near tie between discrete actions.
     if actions.shape != expected.shape or np.mean(np.abs(actions - expected) <= tolerance) < 0.98:
@@ -65,11 +65,12 @@ def _examples(policy: Policy, mask: bool) -> dict[str, np.ndarray]:
     observation: np.ndarray = (mean + scale * rng.normal(size=(_ROWS_CHECKED, len(mean)))).astype(np.float32)
     if sizes.states:
         observation = rng.integers(sizes.states, size=_ROWS_CHECKED, dtype=np.int32)
+    inputs = {"observation": observation} | ({"goal": observation[::-1].copy()} if policy.needs_goal else {})
     if not mask:
-        return {"observation": observation}
+        return inputs
     legal = rng.random((_ROWS_CHECKED, sizes.action_size)) < 0.5
-    legal[np.arange(_ROWS_CHECKED), policy(observation)[::-1]] = True
-    return {"observation": observation, "legal": legal}
+    legal[np.arange(_ROWS_CHECKED), policy(**inputs)[::-1]] = True
+    return inputs | {"legal": legal}
 
 
 def _converted(policy: Policy, inputs: dict[str, np.ndarray]) -> Any:
@@ -78,7 +79,7 @@ def _converted(policy: Policy, inputs: dict[str, np.ndarray]) -> Any:
     shapes: Any = [jax.ShapeDtypeStruct(("batch", *x.shape[1:]), x.dtype) for x in inputs.values()]
     with _quietly():
         return jax2onnx.to_onnx(
-            lambda *given: policy(*given),
+            lambda *given: policy(**dict(zip(inputs, given, strict=True))),
             shapes,
             model_name="policy",
             opset=_OPSET,

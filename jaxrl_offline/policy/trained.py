@@ -72,6 +72,7 @@ class Policy(SteppedPolicy):
         parts = record.layout if record else None
         self.interface = Interface(len(scaler.observation_mean), scaler.states, actions, spec.discrete, parts)
         self._translation: Translation | None = None
+        self._goal: Any = None
         self._agent = make(config, spec)
         self._deploy = functools.partial(functions.Deployed, make, spec, config)
         # Shared by the copies from `with_state`, which then trace the agent only once.
@@ -80,7 +81,7 @@ class Policy(SteppedPolicy):
     @property
     def deployed(self) -> functions.Deployed:
         """The policy as one tree of arrays, for the library's own compiled functions."""
-        return self._deploy(self.state, self.scaler)
+        return self._deploy(self.state, self.scaler, self._goal)
 
     @property
     def uses_noise(self) -> bool:
@@ -99,6 +100,18 @@ class Policy(SteppedPolicy):
         return self._agent.memory is not None or self.spec.frames > 1
 
     @property
+    def needs_goal(self) -> bool:
+        return self._agent.needs_goal and self._goal is None
+
+    def with_goal(self, goal: Any) -> "Policy":
+        """Returns the policy that heads for this observation, or for one in each row."""
+        if not self._agent.needs_goal:
+            raise InputError("This policy takes no goal. Those of gcbc, gcivl, gciql, hiql, crl and qrl do")
+        other = copy.copy(self)
+        other._goal = self._observations(goal, reads_masks=False)[0]
+        return other
+
+    @property
     def rule(self) -> list[str]:
         """The policy as lines that a person can follow, if it is a tree. Other policies have none."""
         if self._agent.describe is None:
@@ -108,8 +121,10 @@ class Policy(SteppedPolicy):
         columns = named_columns(self.schema, sizes.observation_size, sizes.states, sizes.layout)
         return self._agent.describe(self.state, columns, known)
 
-    def __call__(self, observation: ArrayLike, legal: ArrayLike | None = None, *, key: Any = None) -> np.ndarray:
-        action = self.step(None, observation, legal, key)[0]
+    def __call__(
+        self, observation: ArrayLike, legal: ArrayLike | None = None, *, key: Any = None, goal: Any = None
+    ) -> np.ndarray:
+        action = (self if goal is None else self.with_goal(goal)).step(None, observation, legal, key)[0]
         if self.schema and self.schema.labels and arguments.has_names(observation, self.schema):
             return self.schema.labelled(action)
         return action
@@ -248,7 +263,7 @@ class Policy(SteppedPolicy):
         return _on_host(functions.ask(self.deployed, name, observation, legal, *map(self._action, action)))
 
     def _inputs_with_frames(self, observation: Any, legal: Any) -> tuple[Any, Any]:
-        observation, checked = self._inputs(observation, legal)
+        observation, checked = self._inputs(observation, legal, self.spec.frames > 1)
         if (frames := self.spec.frames) == 1:
             return observation, checked
         if observation.shape[-2:-1] != (frames,):
@@ -258,18 +273,24 @@ class Policy(SteppedPolicy):
             )
         return observation, checked[..., -1, :] if legal is None and checked is not None else checked
 
-    def _inputs(self, observation: Any, legal: Any) -> tuple[Any, Any]:
+    def _inputs(self, observation: Any, legal: Any, has_frames: bool = False) -> tuple[Any, Any]:
         CONSULTED.get([]).append(self)
-        if self.schema and arguments.has_names(observation, self.schema):
-            actions = self.interface.action_size if self.interface.discrete and legal is None else None
-            observation, in_columns = arguments.by_name(observation, self.schema, actions)
-            legal = in_columns if legal is None else legal
-        else:
-            observation = arguments.observations(observation, self.interface)
-            observation = self._translation(observation) if self._translation else observation
+        observation, in_columns = self._observations(observation, reads_masks=legal is None)
+        legal = in_columns if legal is None else legal
+        rows = observation.shape[: observation.ndim - 1 - has_frames]
+        if self._goal is not None and self._goal.shape[:-1] not in ((), rows):
+            raise InputError(f"Give one goal, or one for each of the {rows} observations, not {self._goal.shape[:-1]}")
         if legal is None and self.interface.discrete and (columns := layout.mask_columns(self.interface.layout)):
             legal = observation[..., columns]
         return observation, arguments.masks(legal, self.interface, self.scaler.logged_actions)
+
+    def _observations(self, given: Any, reads_masks: bool) -> tuple[Any, Any]:
+        """Returns them flat and in the policy's own columns, with any masks that named columns hold."""
+        if self.schema and arguments.has_names(given, self.schema):
+            actions = self.interface.action_size if self.interface.discrete and reads_masks else None
+            return arguments.by_name(given, self.schema, actions)
+        flat = arguments.observations(given, self.interface)
+        return self._translation(flat) if self._translation else flat, None
 
     def _action(self, action: Any) -> Any:
         if self.schema and self.schema.labels and arguments.is_text(action):

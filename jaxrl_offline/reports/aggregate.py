@@ -45,7 +45,7 @@ def probability_of_improvement(scores: Scores, others: Scores) -> np.ndarray:
 
 def performance_profile(scores: Scores, thresholds: ArrayLike) -> np.ndarray:
     """Returns the share of runs above each threshold, with equal weight for each dataset. NaN is above none."""
-    return sum(np.greater.outer(runs, thresholds).mean(axis=-2) for runs in scores) / len(scores)
+    return np.mean([np.greater.outer(runs, thresholds).mean(axis=-2) for runs in scores], axis=0)
 
 
 def stratified_interval(

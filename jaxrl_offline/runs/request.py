@@ -33,6 +33,8 @@ def resolve(agent: registry.Definition, config: Any, keywords: dict[str, Any]) -
     if registry.learns_from_scores(agent):
         options = _in_one_go(options, config)
         of_agent |= {name: settings.as_tuple(of_agent.get(name, getattr(config, name))) for name in ("cost", "budget")}
+    if registry.learns_goals(agent) and options.last_rows is None:  # such a row is still a goal, as a successor
+        options = dataclasses.replace(options, last_rows="drop")
     if options.init_from is not None:
         options = dataclasses.replace(options, init_from=str(Path(options.init_from)))
     options.check()

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from jaxrl_offline.agents import Agent
 from jaxrl_offline.policy.trained import Policy
 from jaxrl_offline.training.problem import Problem
 
@@ -26,12 +27,20 @@ class Progress:
 Callback = Callable[[Progress], bool | None]
 
 
-def impossible_values(
-    row: dict[str, float], config: Any, problem: Problem, times: float = 1, least: float = 1
-) -> str | None:
-    if "critic/q" not in row or "online/steps" in row or not hasattr(config, "discount"):
+def value_range(agent: Agent, config: Any, problem: Problem) -> tuple[float, float] | None:
+    """Returns the least and greatest value that the rewards allow. On the way to a goal each step costs 1."""
+    discount = getattr(config, "discount", 1)
+    if discount >= 1:
         return None
-    low, high = problem.value_range(config.discount)
+    return (-1 / (1 - discount), 0.0) if agent.needs_goal else problem.value_range(discount)
+
+
+def impossible_values(
+    row: dict[str, float], allowed: tuple[float, float] | None, times: float = 1, least: float = 1
+) -> str | None:
+    if "critic/q" not in row or "online/steps" in row or allowed is None:
+        return None
+    low, high = allowed
     # Untrained critics start at zero, and entropy bonuses and penalties shift values a little.
     margin = times * max(abs(low), abs(high), least)
     if low - margin <= row["critic/q"] <= high + margin:
@@ -42,10 +51,10 @@ def impossible_values(
     )
 
 
-def blown_up(row: dict[str, float], config: Any, problem: Problem) -> str | None:
+def blown_up(row: dict[str, float], config: Any, allowed: tuple[float, float] | None) -> str | None:
     """Tells whether values far exceed what the rewards allow, even with an entropy bonus of about 1 at each step."""
     horizon = 1 / max(1 - getattr(config, "discount", 0), 1e-6)
-    return impossible_values(row, config, problem, _BLOWN_UP, horizon)
+    return impossible_values(row, allowed, _BLOWN_UP, horizon)
 
 
 def vanished_weights(row: dict[str, float]) -> str | None:

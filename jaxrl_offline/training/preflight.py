@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_offline import settings
+from jaxrl_offline import envs, settings
 from jaxrl_offline._util import machine
 from jaxrl_offline.agents import registry
+from jaxrl_offline.envs.rollouts import goal_of
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.training import placement, scores
 from jaxrl_offline.training.problem import Problem
@@ -56,6 +57,9 @@ def _of_layers(widths: tuple[int, ...], batch_size: int) -> int:
 def check_rewards(agent: registry.Definition, config: Any, problem: Problem) -> None:
     if not problem.data.has_rewards and agent.make(config, problem.spec).needs_rewards:
         problem.data.require_rewards(registry.name_of(agent))
+    if problem.simulator is not None and agent.make(config, problem.spec).needs_goal:
+        with envs.make_env(problem.simulator) as env:
+            goal_of(env, env.reset(seed=0)[1])
     if registry.learns_from_scores(agent):
         scores.check(registry.name_of(agent), config, problem)
     elif problem.data.reward_missing is not None and agent.make(config, problem.spec).needs_rewards:

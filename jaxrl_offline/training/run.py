@@ -63,6 +63,10 @@ class Run:
     def waiting(self) -> bool:
         return self.status == "unfinished" and not self.paused
 
+    @functools.cached_property
+    def _allowed(self) -> tuple[float, float] | None:
+        return monitoring.value_range(self._policy.deployed.agent, self.config, self._problem)
+
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         with locked(self.folder.path), contextlib.closing(self._journal):
@@ -121,9 +125,7 @@ class Run:
             "versions": _versions() | self._problem.simulator_versions,
             "device": jax.devices()[0].device_kind,
         }
-        discount = getattr(self.config, "discount", None)
-        allowed = None if discount is None or discount >= 1 else self._problem.value_range(discount)
-        folder.write_record(dataclasses.replace(self._record, options=options, value_range=allowed, **machine))
+        folder.write_record(dataclasses.replace(self._record, options=options, value_range=self._allowed, **machine))
         self._check_held_out()
         self._origin.write(folder, self.step)
         if not folder.support_file.exists():
@@ -154,7 +156,7 @@ class Run:
         row = {"step": step} | {name: float(x / carry.metric_count) for name, x in carry.metric_sums.items()} | others
         self._journal.append(row)
         if not self._warnings:
-            warning = monitoring.impossible_values(row, self.config, self._problem) or monitoring.vanished_weights(row)
+            warning = monitoring.impossible_values(row, self._allowed) or monitoring.vanished_weights(row)
             if warning:
                 self._warn(warning)
 
@@ -172,7 +174,7 @@ class Run:
         checkpoints.save_state(self.folder, step, carry, online)
         self._saved_step = step
         if step == self._problem.spec.steps:
-            blown_up = monitoring.blown_up(self._journal.last_row, self.config, self._problem)
+            blown_up = monitoring.blown_up(self._journal.last_row, self.config, self._allowed)
             self.status = "diverged" if blown_up else "finished"
             if blown_up and blown_up not in self._warnings:
                 self._warn(blown_up)

@@ -21,7 +21,7 @@ from jaxrl_offline.training.problem import Problem
 pytestmark = [pytest.mark.quick_compilation, pytest.mark.exact_matmul]
 
 DISCRETE = "bc", "cql", "awr", "awac", "ensemble", "brac", "optidice"
-SHARED = {"activation", "weight_init", "actor_layer_norm", "layer_norm"}
+SHARED = {"activation", "weight_init", "actor_layer_norm", "layer_norm", "residual"}
 FURTHER = {
     "brac": [{"adaptive": True, "alpha": 0.5}, {"divergence": "kl", "estimator": "dual", "adaptive": True}],
     "cql": [{"gradient_samples": 1}, {"warmup_steps": 3}, {"gradient_samples": 1, "calibrate": True}],
@@ -37,7 +37,7 @@ FURTHER = {
 def branches(name):
     """Each other value of each choice and switch, one at a time."""
     config = registry.FOR_EPISODES[name].Config
-    found = [{}, *FURTHER.get(name, [])]
+    found = [{}, {"lr_schedule": "cosine", "weight_decay": 0.1, "max_gradient_norm": 1.0}, *FURTHER.get(name, [])]
     for field, kind in typing.get_type_hints(config).items():
         choices = [False, True] if kind is bool else typing.get_args(kind) * (typing.get_origin(kind) is typing.Literal)
         found += [{field: x} for x in choices if x != getattr(config(), field) and field not in SHARED]

@@ -24,6 +24,7 @@ from jaxrl_offline.reports.records import REGENERATED_NOTE, ScoredRun, grouped, 
 
 _ORDER: tuple[str, ...] = ("bc", "td3bc", "iql", "awr", "awac", "cql", "bear", "brac", "ensemble", "rebrac")
 _ORDER += ("dt", "optidice", "mopo", "combo", "mobile", "ifql", "fql", "cal-ql", "rlpd")
+_ORDER += ("gcbc", "gcivl", "gciql", "qrl", "crl", "hiql")
 _TITLES = {"td3bc": "TD3+BC", "rebrac": "ReBRAC", "ensemble": "EDAC", "optidice": "OptiDICE", "cal-ql": "Cal-QL"}
 # An episode that timed out has 1,000 steps, of which D4RL's own loader drops one and samples of it may drop another.
 _WHOLE_EPISODE = 998
@@ -41,14 +42,14 @@ class Layout:
     @classmethod
     def read(cls, out: str | os.PathLike, agents: Sequence[str], datasets: Sequence[str]) -> "Layout":
         """Reads the runs of `agents` on the families of `datasets`, and any others of that benchmark in `out`."""
-        is_ogbench = "singletask" in datasets[0]
-        cells = grouped(_runs_in(out, is_ogbench), lambda run: (place_of(run.record)[0], run.method))
+        benchmark = presets.benchmark_of(datasets[0])
+        cells = grouped(_runs_in(out, benchmark), lambda run: (place_of(run.record)[0], run.method))
         methods = {method: method_of(runs[0].record) for (_, method), runs in cells.items()}
         methods |= {agent: agent for agent in agents if agent not in methods.values()}
         order = [*_ORDER, *methods.values()]
         shown = dict.fromkeys([*datasets, *(dataset for dataset, _ in cells)])
         families = list(dict.fromkeys(map(family_of, shown)))
-        if is_ogbench:
+        if benchmark != "d4rl":
             rows = sorted(shown, key=lambda dataset: (families.index(family_of(dataset)), dataset))
         else:
             rows = [dataset for dataset in presets.ROWS if family_of(dataset) in families]
@@ -119,7 +120,7 @@ class Layout:
 
         titles, footnotes = _short_names(self.agents) if for_paper else (list(self.agents), [])
         has_data = any(row[1] is not None for row in rows)
-        is_ogbench = "singletask" in self.datasets[0]
+        is_ogbench = presets.benchmark_of(self.datasets[0]) != "d4rl"
         measure = (
             "Success rates, over steps 800k, 900k and 1M or else final" if is_ogbench else "Final normalised scores"
         )
@@ -178,12 +179,12 @@ def _scored_as_published(run: ScoredRun) -> ScoredRun:
     return run if averaged is None else dataclasses.replace(run, value=averaged)
 
 
-def _runs_in(out: str | os.PathLike, is_ogbench: bool) -> list[ScoredRun]:
+def _runs_in(out: str | os.PathLike, benchmark: str) -> list[ScoredRun]:
     paths = []
     for folder in paper_tables.stored_runs(files.path(out)):
         record = folder.record
         dataset, _ = place_of(record)
-        if paper_tables.has_preset(method_of(record), dataset) and ("singletask" in str(dataset)) == is_ogbench:
+        if paper_tables.has_preset(method_of(record), dataset) and presets.benchmark_of(str(dataset)) == benchmark:
             paths.append(folder.path)
     return [_scored_as_published(_named_by_departures(run)) for run in read_records(paths)]
 

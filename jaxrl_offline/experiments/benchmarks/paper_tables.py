@@ -38,7 +38,7 @@ def preset_of(record: RunRecord, dataset: str) -> presets.Preset:
 
 
 def is_built_in(method: str) -> bool:
-    return method in registry.FOR_EPISODES or method in presets.VARIANTS
+    return method in registry.FOR_EPISODES | registry.FOR_GOALS or method in presets.VARIANTS
 
 
 def name_in_table(typed: str) -> str:
@@ -167,7 +167,7 @@ def _wanted(record: RunRecord, dataset: str) -> dict[str, Any]:
     options = Options(**preset.options)
     wanted = {name: getattr(options, name) for name in (*vars(Sweepable()), "holdout", "init_from", "online_steps")}
     wanted["reward_scale"] = options.reward_scale or 1.0
-    if agent := registry.FOR_EPISODES.get(record.stock or record.agent):
+    if agent := registry.BUILT_IN.get(record.stock or record.agent):
         wanted |= vars(settings.resolve(agent.Config(**preset.config), record.spec.steps))
     return wanted
 

@@ -54,6 +54,8 @@ def check(definition: registry.Definition, config: Any, problem: Problem) -> Non
         return definition.make(config, spec).sample(key, mixed, config)
 
     name = registry.name_of(definition)
+    if definition.make(config, spec).needs_goal:
+        raise InputError(f"{name} is goal-conditioned, and cannot take --online-steps")
     if state_shapes.of(definition, config, spec).by_row:
         raise InputError(f"--online-steps needs an agent that learns from transitions, and {name} needs whole episodes")
     drawing = jax.make_jaxpr(batch)(1, key, problem.replay_on_host()).jaxpr

@@ -175,15 +175,18 @@ def test_cal_ql_has_a_column_of_its_own_beside_its_fine_tuned_score(cli, tmp_pat
 
 def test_the_latex_has_short_names_the_best_in_bold_and_means_by_family(cli, tmp_path):
     for i, dataset in enumerate(presets.FAMILIES["maze2d"]):
-        write_as_published(tmp_path / f"usual-{i}", dataset, [10.0 * i])
-        write_as_published(tmp_path / f"other-{i}", dataset, [8.0], cql_weight=2.0)
+        write_as_published(tmp_path / f"usual-{i}", dataset, [10.0 * i - 0.1, 10.0 * i + 0.1])
+        write_as_published(tmp_path / f"other-{i}", dataset, [7.9, 8.1], cql_weight=2.0)
     write_as_published(tmp_path / "alone", "pen-human-v1", [3.0])
     flags = "--no-train", "--agents", "cql", "iql", "--family", "maze2d", "--format", "latex", "--out", tmp_path
     latex = cli("reproduce", "d4rl", *flags).out.split("\n\n")[0]
     rows = {cells[0]: cells[1:] for cells in (line.removesuffix(r" \\").split(" & ") for line in latex.splitlines())}
-    assert rows["dataset"] == ["CQL", "CQL (a)"] and "(a) cql-weight=2" in latex
-    assert rows["maze2d, mean"] == [r"\textbf{10.0}", "8.0{*}"]
-    assert rows["maze2d-umaze-v1"] == ["0.0 (1)", r"\textbf{8.0 (1){*}}"]
+    assert rows["dataset"] == [r"\multicolumn{2}{c}{CQL}", r"\multicolumn{2}{c}{CQL (a)}"]
+    assert "(a) cql-weight=2" in latex
+    numbers = {name: [cell.split("&")[0] for cell in cells] for name, cells in rows.items()}
+    assert numbers["maze2d, mean"] == [r"\textbf{10.0}", "8.0"]
+    assert numbers["maze2d-umaze-v1"] == ["0.0", r"\textbf{8.0}"]
+    assert rows["maze2d-umaze-v1"][1].endswith("(2){*}")
     assert "pen-human-v1" in rows and "adroit, mean" not in rows and "data is" not in latex
 
 

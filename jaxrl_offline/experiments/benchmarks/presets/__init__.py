@@ -9,7 +9,7 @@ import fnmatch
 import functools
 import tomllib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from jaxrl_offline import tasks
 from jaxrl_offline.errors import InputError, suggestion
@@ -23,7 +23,12 @@ def _rows(name: str) -> list[dict[str, str]]:
 
 
 def task_of(dataset: str) -> tasks.Task:
-    return tasks.require(f"{'ogbench' if 'singletask' in dataset else 'd4rl'}:{dataset}")
+    return tasks.require(f"{'d4rl' if benchmark_of(dataset) == 'd4rl' else 'ogbench'}:{dataset}")
+
+
+def benchmark_of(dataset: str) -> Literal["d4rl", "ogbench", "goals"]:
+    """Tells D4RL's datasets, OGBench's single tasks and its goal-conditioned ones apart."""
+    return "ogbench" if "singletask" in dataset else "goals" if tasks.ogbench_log(dataset) else "d4rl"
 
 
 def family_of(dataset: str) -> str:
@@ -35,6 +40,8 @@ def _groups_of(dataset: str) -> list[str]:
     """Returns the names by which an entry of a preset's file can fit a dataset."""
     if dataset in _TABLES:
         return [dataset, family_of(dataset)]
+    if benchmark_of(dataset) == "goals":
+        return [f"goals:{dataset}"]
     return [dataset, "ogbench", *["fql-tasks"] * (family_of(dataset) in OGBENCH_LOGS)]
 
 
@@ -140,7 +147,7 @@ def combined(entries: list[dict[str, Any]], env: str) -> Preset:
 def dataset_name(typed: str) -> str:
     """Returns the dataset's whole name, from one with or without its scheme and its version."""
     name = typed.lower().replace("_", "-").removeprefix("d4rl:").removeprefix("ogbench:")
-    if "singletask" in name:
+    if benchmark_of(name) != "d4rl":
         return task_of(name).name.removeprefix("ogbench:")
     for whole in name, f"{name}-v2", f"{name}-v1":
         if whole in ROWS:
@@ -159,7 +166,12 @@ def published(agent: str, dataset: str, steps: int | None = None) -> Published |
 
 def published_mean(agent: str, log: str) -> Published | None:
     """Returns the published mean over the five tasks of an OGBench log. Where FQL's own is missing, it is QAM's."""
-    return _score(agent, log)
+    return None if log.endswith("-v0") else _score(agent, log)
+
+
+def goal_datasets() -> list[str]:
+    """Returns the goal-conditioned tasks that have published scores here."""
+    return list(dict.fromkeys(row["dataset"] for row in _rows("scores.csv") if row["agent"] == "gcbc"))
 
 
 def _score(agent: str, name: str) -> Published | None:
