@@ -3,13 +3,13 @@
 import dataclasses
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 from jaxrl_offline.errors import InputError, suggestion
 
 __all__ = ["Task"]
 
-Family = Literal["locomotion", "antmaze", "maze2d", "adroit", "ogbench"]
+Family = Literal["locomotion", "antmaze", "maze2d", "adroit", "ogbench", "atari", "minatar"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Task:
     time_limit: int | None
     """The most steps in an episode, or None where the benchmark's own package sets it."""
     reference_returns: tuple[float, float] | None
-    """The returns that score 0 and 100. Without them the score is the percentage of episodes that succeed."""
+    """The returns that score 0 and 100. OGBench's score is the percentage of successes, and a game has none."""
     success: str | None = None
     """What must hold at an episode's last step."""
 
@@ -69,6 +69,9 @@ _D4RL = (
 )
 D4RL = {task.name: task for task in _D4RL}
 
+# Atari's is Dopamine's, of 30 minutes. MinAtar has none of its own, and a good policy may never lose.
+_GAME_LIMITS = {"atari": 27_000, "minatar": 10_000}
+
 _D4RL_DATASETS = (
     r"(halfcheetah|hopper|walker2d|ant)(?:-(?:random|medium|expert|mixed|full|replay))+(?:-v\d)?",
     r"(antmaze-[a-z]+)(?:-play|-diverse)?(?:(-v0)|-v2)?",
@@ -88,6 +91,8 @@ def find(name: str) -> Task | None:
     scheme, _, rest = name.lower().partition(":")
     if scheme == "d4rl":
         return D4RL.get(f"d4rl:{rest}") or _of_d4rl_dataset(rest)
+    if scheme in _GAME_LIMITS and (game := re.sub("[^a-z0-9]", "", rest)):
+        return Task(f"{scheme}:{game}", cast(Family, scheme), _GAME_LIMITS[scheme], None)
     stem = rest.removesuffix("-v0")
     if scheme == "ogbench" and any(re.fullmatch(pattern, stem) for pattern in (_OGBENCH, *_OGBENCH_GOALS)):
         return Task(f"ogbench:{stem}-v0", "ogbench", None, None, "OGBench's environment reports success")
@@ -96,7 +101,7 @@ def find(name: str) -> Task | None:
 
 def is_benchmark(name: str) -> bool:
     """Tells whether the name has the form of a benchmark task's. It may still be misspelt."""
-    return name.lower().startswith(("d4rl:", "ogbench:"))
+    return name.lower().startswith(("d4rl:", "ogbench:", "atari:", "minatar:"))
 
 
 def require(name: str) -> Task:

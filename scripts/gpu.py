@@ -21,6 +21,7 @@ COMMAND = sys.executable, "-m", "jaxrl_offline"
 SECONDS_TO_SAVE = 20
 ROWS_IN_A_PART = 100_000
 TINY = "--data log.hdf5 --steps 100 --seeds 0 1 --batch-size 16 --eval-episodes 1"
+ON_FRAMES = {"bcq": "bcq --augment", "qr": "cql --quantiles 5 --frame-stack 2 --encoder impala"}
 SMOKE = [
     "data collect --env Pendulum-v1 --episodes 20 --out log.hdf5 --overwrite",
     "data inspect log.hdf5",
@@ -40,6 +41,7 @@ SMOKE = [
     "table sweep",
     "reproduce linear",
     *(f"train {agent} {TINY} --out {agent}" for agent in registry.FOR_EPISODES),
+    *(f"train {agent} --data frames.npz --steps 200 --out {out}" for out, agent in ON_FRAMES.items()),
     *(f"train {agent} {TINY} --env none --out {agent}" for agent in registry.FOR_GOALS),
 ]
 
@@ -87,6 +89,9 @@ def smoke(stage):
     (stage.work / "states.csv").write_text("obs_0,obs_1,obs_2\n1,0,0\n0,1,2\n")
     rows = (f"{i % 2},{i % 3},0.5,1,{i}\n" for i in range(1000))
     (stage.work / "bandit.csv").write_text("action,reward,propensity,rule,age\n" + "".join(rows))
+    row = np.arange(200)
+    frames = np.random.default_rng(0).integers(256, size=(200, 40, 40, 1), dtype=np.uint8)
+    np.savez(stage.work / "frames.npz", observations=frames, actions=row % 3, rewards=row % 2, terminals=row % 20 == 19)
     file = stage.work / "passed.json"
     passed = json.loads(file.read_text()) if file.exists() else []
     for command in (x for x in SMOKE if x not in passed):

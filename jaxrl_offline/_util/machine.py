@@ -7,9 +7,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 _CONTROL_GROUPS = Path("/sys/fs/cgroup")
 _OWN_GROUPS = Path("/proc/self/cgroup")
 _PROCESSORS = Path("/proc/cpuinfo")
+_ALIGNMENT = 64
 
 
 def cores() -> int:
@@ -23,6 +26,13 @@ def memory() -> float:
     sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf]
     sizes += [int(size) for [size] in (*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes"))]
     return min(sizes + [2**20 * megabytes for megabytes in _from_environment("SLURM_MEM_PER_NODE")])
+
+
+def aligned_bytes(shape: tuple[int, ...]) -> np.ndarray:
+    """Returns an empty uint8 array at an address where JAX on a CPU uses it in place, and makes no copy."""
+    size = math.prod(shape)
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:size].reshape(shape)
 
 
 @functools.cache

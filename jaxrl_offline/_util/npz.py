@@ -3,9 +3,11 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from jaxrl_offline._util import machine
 from jaxrl_offline.errors import InputError, first_line
 
 
@@ -24,10 +26,32 @@ def read(path: Path, names: Iterable[str] | None = None) -> dict[str, np.ndarray
     with opened(path) as file:
         for name in file.files if names is None else names:
             with _as_input_error(path, name):
-                arrays[name] = file[name]
-                if not isinstance(arrays[name], np.ndarray):
+                assert file.zip is not None
+                if name in file and f"{name}.npy" not in file.zip.namelist():
                     raise ValueError("it is no array")
+                with file.zip.open(f"{name}.npy") as stream:
+                    arrays[name] = read_array(stream)
     return arrays
+
+
+def read_array(stream: Any, rows: int | None = None, out: np.ndarray | None = None) -> np.ndarray:
+    """Reads an .npy stream. Of frames it reads only the first `rows`, straight into `out` or an aligned array."""
+    formats = np.lib.format
+    is_short = formats.read_magic(stream) == (1, 0)
+    shape, is_fortran, dtype = (formats.read_array_header_1_0 if is_short else formats.read_array_header_2_0)(stream)
+    if dtype != np.uint8 or len(shape) < 3 or is_fortran:
+        if out is not None:
+            raise ValueError("it holds no uint8 frames")
+        stream.seek(0)
+        return formats.read_array(stream, allow_pickle=False)
+    wanted = shape[0] if rows is None else min(rows, shape[0]), *shape[1:]
+    out = machine.aligned_bytes(wanted) if out is None else out
+    if out.shape != wanted:
+        raise ValueError(f"its frames have shape {shape}, not {out.shape}")
+    for block in np.array_split(out.reshape(-1), 1 + out.size // 2**22):
+        if stream.readinto(block.data) < block.size:
+            raise ValueError("it is cut short")
+    return out
 
 
 @contextlib.contextmanager

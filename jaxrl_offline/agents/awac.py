@@ -14,6 +14,7 @@ from jax import Array
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.agents.shared import images
 from jaxrl_offline.agents.shared.parts import BackupSettings, Changes, Parts
 from jaxrl_offline.settings import real, static
 
@@ -58,6 +59,7 @@ class State(NamedTuple):
     target_critic: nn.Params
 
 
+@images.encoded_by("critic")
 def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     parts = Parts(config, spec, changes)
     sizes = spec.observation_size, spec.action_size
@@ -72,7 +74,7 @@ def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
             log_std_sigmoid=config.log_std_sigmoid,
             squash_mean=config.squash_mean,
         )
-    critics = nn.critics(*sizes, parts.critic_layers(), count=2, discrete=spec.discrete)
+    critics = images.with_encoder(spec, nn.critics(*sizes, parts.critic_layers(), count=2, discrete=spec.discrete))
     learners = parts.learners({"actor": actor, "critic": critics})
 
     def init(key: Array) -> State:

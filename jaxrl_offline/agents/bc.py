@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxrl_offline import nn
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.agents.shared import images
 from jaxrl_offline.agents.shared.parts import Changes, Parts, Settings
 from jaxrl_offline.settings import real, static
 
@@ -32,12 +33,13 @@ class State(NamedTuple):
     actor: nn.Learner
 
 
+@images.encoded_by("actor")
 def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     parts = Parts(config, spec, changes)
     by_likelihood = spec.discrete or config.stochastic
     continuous = nn.tanh_gaussian_actor if config.stochastic else nn.deterministic_actor
     network = nn.categorical_actor if spec.discrete else continuous
-    actor = network(spec.observation_size, spec.action_size, parts.only_layers("actor"))
+    actor = images.with_encoder(spec, network(spec.observation_size, spec.action_size, parts.only_layers("actor")))
     learners = parts.learners({"actor": actor})
 
     def init(key: Array) -> State:

@@ -17,6 +17,7 @@ from jax.typing import ArrayLike
 from jaxrl_offline import divergences, nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.agents.shared import images
 from jaxrl_offline.agents.shared.parts import BackupSettings, Changes, Parts
 from jaxrl_offline.nn.layers import Init
 from jaxrl_offline.settings import real, resolve, share_of_run, static
@@ -99,6 +100,7 @@ def soft_clipped_value(q: Array, min_weight: ArrayLike) -> Array:
     return jnp.max(min_weight * q.min(axis=0) + (1 - min_weight) * q.max(axis=0), axis=0)
 
 
+@images.encoded_by("critic")
 def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     spec.require_continuous("bear")
     parts = Parts(config, spec, changes)
@@ -108,7 +110,9 @@ def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     encoder = nn.mlp((spec.observation_size, spec.action_size), parts.layers("encoder", vae_layers), 2 * latent_size)
     decoder = nn.mlp((spec.observation_size, latent_size), parts.layers("decoder", vae_layers), spec.action_size)
     actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, parts.actor_layers())
-    critics = nn.critics(spec.observation_size, spec.action_size, parts.critic_layers(), count=2)
+    critics = images.with_encoder(
+        spec, nn.critics(spec.observation_size, spec.action_size, parts.critic_layers(), count=2)
+    )
 
     def decode(params: nn.Params, observation: Array, latent: Array) -> Array:
         return jnp.tanh(decoder(params["decoder"], observation, latent))

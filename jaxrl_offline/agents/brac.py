@@ -16,6 +16,7 @@ from jax import Array
 from jaxrl_offline import divergences, nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.agents.shared import images
 from jaxrl_offline.agents.shared.parts import BackupSettings, Changes, Parts
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.settings import real, resolve, share_of_run, static
@@ -167,6 +168,7 @@ def _distance_to_clone(config: Config, key: Array, policy: Any, clone: Any) -> A
     )
 
 
+@images.encoded_by("critic")
 def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     parts = Parts(config, spec, changes)
     by_witness = _estimator(config, spec) == "dual"
@@ -175,7 +177,7 @@ def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     sizes = spec.observation_size, spec.action_size
     make_actor = nn.categorical_actor if spec.discrete else nn.tanh_gaussian_actor
     actor = make_actor(*sizes, parts.actor_layers())
-    critics = nn.critics(*sizes, parts.critic_layers(), count=2, discrete=spec.discrete)
+    critics = images.with_encoder(spec, nn.critics(*sizes, parts.critic_layers(), count=2, discrete=spec.discrete))
     model = nn.critics(*sizes, parts.critic_layers("model"), count=1, discrete=spec.discrete) if by_witness else actor
     paces = {"model": config.witness_steps if by_witness else 1}
     learners = parts.learners({"actor": actor, "critic": critics, "model": model}, paces=paces)

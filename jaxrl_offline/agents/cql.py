@@ -5,6 +5,7 @@ backup. The defaults are their README's for the Gym tasks, with JaxCQL's two hid
 
 With discrete actions there is no actor and nothing to sample: the log-sum-exp is exact, the backup is double
 Q-learning's, and the policy is the softmax of Q. The settings of the actor and the proposals then have no effect.
+With --quantiles it is built on QR-DQN (Dabney et al. 2018), as the paper's results on Atari are.
 """
 
 import functools
@@ -15,6 +16,7 @@ from typing import Any, Literal, NamedTuple, Unpack
 import chex
 import jax
 import jax.numpy as jnp
+import optax
 from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
@@ -22,10 +24,12 @@ from jax.typing import ArrayLike
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Replay, Spec
+from jaxrl_offline.agents.shared import images
 from jaxrl_offline.agents.shared.parts import BackupSettings, Changes, Parts, transitions
 from jaxrl_offline.data import samplers
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.nn.critic_gradients import critic_grad
+from jaxrl_offline.nn.learner import follow
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "critic_loss", "logged_value", "make", "soft_maximum"]
@@ -84,6 +88,12 @@ class Config(BackupSettings):
     """Cal-QL: never push the policy's values below the return that followed in the log. For fine-tuning."""
     mean_backup: bool = static(False)
     """Back up the policy's mean action, as d3rlpy does, and not a sample."""
+    quantiles: int | None = static(None, at_least=1, at_most=1000)
+    """For discrete actions, learn this many quantiles of the return. With --cql-weight 0 that is QR-DQN."""
+    target_every: int | None = static(None, at_least=1)
+    """For discrete actions, copy the critics to their targets after this many steps, in place of --target-rate."""
+    adam_eps: float = static(1e-8, above=0)
+    """The constant that Adam adds to its divisor."""
 
 
 class State(NamedTuple):
@@ -99,6 +109,8 @@ class DiscreteState(NamedTuple):
     critic: nn.Learner
     target_critic: nn.Params
     log_multiplier: nn.Learner
+    step: Array | None = None
+    """Counted only for --target-every."""
 
 
 class Constants(NamedTuple):
@@ -122,15 +134,29 @@ def critic_loss(
     `q_logged` is Q(s, a), of shape (critics, batch), and `q_proposed` is Q(s, b), with the proposals last.
     """
     bellman_error, metrics = losses.critic_regression(q_logged, constants.target, constants.weight)
+    penalty = _penalty(config, q_logged, q_proposed, constants)
+    loss = bellman_error + multiplier * config.cql_weight * penalty.sum()
+    return loss, metrics | {"critic/penalty": penalty.mean()}
 
+
+def quantile_critic_loss(
+    config: Config, multiplier: Array, quantiles: Array, action: Array, constants: Constants
+) -> tuple[Array, Metrics]:
+    """The same with QR-DQN's loss, for quantiles of shape (batch, actions, count). Q is their mean."""
+    logged = jnp.take_along_axis(quantiles, action[:, None, None], axis=1)[:, 0]
+    bellman_error = losses.quantile_huber_loss(logged, constants.target, constants.weight)
+    q_logged = logged.mean(axis=-1)[None]
+    [penalty] = _penalty(config, q_logged, quantiles.mean(axis=-1)[None], constants)
+    _, metrics = losses.critic_regression(q_logged, constants.target.mean(axis=-1), constants.weight)
+    return bellman_error + multiplier * config.cql_weight * penalty, metrics | {"critic/penalty": penalty}
+
+
+def _penalty(config: Config, q_logged: Array, q_proposed: Array, constants: Constants) -> Array:
     if constants.floor is not None:
         q_proposed = jnp.maximum(q_proposed, constants.floor)
     log_sum_exp = soft_maximum(q_proposed, constants.log_density, config.temperature)
     gap = log_sum_exp - q_logged if config.penalty == "c1" else log_sum_exp
-    penalty = jnp.clip(gap, min=config.penalty_floor).mean(axis=-1)
-
-    loss = bellman_error + multiplier * config.cql_weight * penalty.sum()
-    return loss, metrics | {"critic/penalty": penalty.mean()}
+    return jnp.clip(gap, min=config.penalty_floor).mean(axis=-1)
 
 
 def soft_maximum(q: Array, log_density: Array, temperature: ArrayLike) -> Array:
@@ -187,6 +213,7 @@ def _ascend_multiplier(config: Config, log_multiplier: nn.Learner, metrics: Metr
     return raised, metrics | {"critic/multiplier": multiplier}
 
 
+@images.encoded_by("critic")
 def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     return (_discrete if spec.discrete else _continuous)(config, spec, Parts(config, spec, changes))
 
@@ -194,13 +221,15 @@ def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
 def _continuous(config: Config, spec: Spec, parts: Parts) -> Agent:
     if config.mean_backup and config.max_backup:
         raise InputError("--mean-backup and --max-backup each choose the action to back up. Use one")
+    if config.quantiles or config.target_every:
+        raise InputError("--quantiles and --target-every need discrete actions")
     sizes = spec.observation_size, spec.action_size
     actor = nn.tanh_gaussian_actor(
         *sizes, parts.actor_layers(), log_std_floor=config.log_std_floor, log_std_offset=config.log_std_offset
     )
-    critics = nn.critics(*sizes, parts.critic_layers(), count=2)
+    critics = images.with_encoder(spec, nn.critics(*sizes, parts.critic_layers(), count=2))
     scale = losses.reward_scale(spec.return_range) if config.scale_rewards else 1.0
-    learners = parts.learners({"actor": actor, "critic": critics})
+    learners = parts.learners({"actor": actor, "critic": critics}, optax.scale_by_adam(eps=config.adam_eps))
 
     def init(key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
@@ -293,44 +322,68 @@ def _continuous(config: Config, spec: Spec, parts: Parts) -> Agent:
 def _discrete(config: Config, spec: Spec, parts: Parts) -> Agent:
     if config.scale_rewards:
         raise InputError("--scale-rewards needs continuous actions. Use --reward-scale")
-    critics = nn.critics(spec.observation_size, spec.action_size, parts.only_layers("critic"), count=2, discrete=True)
-    learners = parts.learners({"critic": critics})
+    layers = parts.only_layers("critic")
+    if config.quantiles:
+        network = nn.quantile_critic(spec.observation_size, spec.action_size, layers, config.quantiles)
+    else:
+        network = nn.critics(spec.observation_size, spec.action_size, layers, count=2, discrete=True)
+    critics = images.with_encoder(spec, network)
+    learners = parts.learners({"critic": critics}, optax.scale_by_adam(eps=config.adam_eps))
 
     def init(key: Array) -> DiscreteState:
         params = critics.init(key)
-        return DiscreteState(learners.create("critic", params), params, nn.Learner.create(jnp.zeros((), jnp.float32)))
+        log_multiplier = nn.Learner.create(jnp.zeros((), jnp.float32))
+        step = jnp.zeros((), jnp.int32) if config.target_every else None
+        return DiscreteState(learners.create("critic", params), params, log_multiplier, step)
 
-    def policy(state: DiscreteState, observation: Array) -> nn.Categorical:
-        q = critics(state.critic.params, observation).min(axis=0)
+    def q_values(params: nn.Params, observation: Array) -> Array:
+        """Returns the value of every action, with the critic first."""
+        output = critics(params, observation)
+        return output.mean(axis=-1)[None] if config.quantiles else output
+
+    def softmax_policy(params: nn.Params, observation: Array) -> nn.Categorical:
+        q = q_values(params, observation).min(axis=0)
         return nn.Categorical.of(q / config.temperature, nn.legal_actions(observation))
+
+    def backup(state: DiscreteState, batch: Batch) -> Array:
+        """Returns the Bellman target. With quantiles, the target network also chooses the action, as in QR-DQN."""
+        chooser = state.target_critic if config.quantiles else state.critic.params
+        next_action = softmax_policy(chooser, batch.next_observation).mode()
+        following = critics(state.target_critic, batch.next_observation)
+        if not config.quantiles:
+            return losses.bellman_target(batch.reward, batch.discount, nn.pick(following, next_action).min(axis=0))
+        return losses.bellman_target(
+            batch.reward, batch.discount, nn.pick(jnp.moveaxis(following, -1, 0), next_action)
+        ).T
 
     def update(key: Array, state: DiscreteState, drawn: Any) -> tuple[DiscreteState, Metrics]:
         batch, floor = drawn if config.calibrate else (drawn, None)
         step = learners.at(key, state, batch)
-        next_action = policy(state, batch.next_observation).mode()
-        next_value = critics(state.target_critic, batch.next_observation, next_action).min(axis=0)
-        target = losses.bellman_target(batch.reward, batch.discount, next_value)
+        multiplier = jnp.exp(state.log_multiplier.params)
 
         # Every action is a proposal. An infinite density leaves an illegal one out of the sum.
-        legal = jnp.broadcast_to(nn.legal_actions(batch.observation), (len(target), spec.action_size))
+        legal = jnp.broadcast_to(nn.legal_actions(batch.observation), (len(batch.action), spec.action_size))
         floor = None if floor is None else floor[:, None]
-        constants = Constants(target, batch.weight, jnp.where(legal, 0, jnp.inf), floor)
+        constants = Constants(backup(state, batch), batch.weight, jnp.where(legal, 0, jnp.inf), floor)
 
         def loss(params: nn.Params) -> tuple[Array, Metrics]:
-            q = critics(params, batch.observation, key=key)
-            return critic_loss(config, jnp.exp(state.log_multiplier.params), nn.pick(q, batch.action), q, constants)
+            output = critics(params, batch.observation, key=key)
+            if config.quantiles:
+                return quantile_critic_loss(config, multiplier, output, batch.action, constants)
+            return critic_loss(config, multiplier, nn.pick(output, batch.action), output, constants)
 
         critic, metrics = step.minimize("critic", loss, config.critic_lr)
         log_multiplier, metrics = _ascend_multiplier(config, state.log_multiplier, metrics)
-        target_critic = nn.polyak(state.target_critic, critic.params, config.target_rate)
-        return DiscreteState(critic, target_critic, log_multiplier), metrics
+        count = None if state.step is None else state.step + 1
+        target_critic = follow(state.target_critic, critic.params, config.target_rate, count, config.target_every)
+        return DiscreteState(critic, target_critic, log_multiplier, count), metrics
 
     return Agent.from_policy(
         init,
         update,
-        policy,
+        lambda state, observation: softmax_policy(state.critic.params, observation),
         spec,
-        q_values=lambda state, observation, action: critics(state.critic.params, observation, action),
+        q_values=lambda state, observation, action: nn.pick(q_values(state.critic.params, observation), action),
         sampler=_sampler(config, spec),
         policy_fields=("critic",),
     )

@@ -14,7 +14,7 @@ from jax import Array
 
 from jaxrl_offline import nn
 from jaxrl_offline.agents.interface import Agent, Metrics, Replay, Spec
-from jaxrl_offline.agents.shared import goals
+from jaxrl_offline.agents.shared import goals, images
 from jaxrl_offline.agents.shared.parts import Changes, Parts
 from jaxrl_offline.data.goals import GoalBatch, hindsight
 from jaxrl_offline.nn.masks import Observation, features_of
@@ -69,13 +69,16 @@ def _encoders(row_sizes: tuple[int, ...], layers: nn.Layers, latent_size: int, c
     return nn.Network(init, apply)
 
 
+@images.encoded_by("critic")
 def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     parts = Parts(config, spec, changes)
     alpha = goals.alpha_of(config, spec, for_cloning=0.1)
     has_value = goals.weighs_advantages(config, spec)
     size = spec.observation_size
     actor = goals.actor(size, size, spec.action_size, parts.actor_layers(), spec.discrete)
-    critics = _encoders((size, spec.action_size), parts.critic_layers(), config.latent_size, count=2)
+    critics = images.with_encoder(
+        spec, _encoders((size, spec.action_size), parts.critic_layers(), config.latent_size, count=2)
+    )
     value = _encoders((size,), parts.critic_layers("value"), config.latent_size, count=1)
     learners = parts.learners({"actor": actor, "critic": critics} | ({"value": value} if has_value else {}))
 

@@ -19,6 +19,7 @@ from jax import Array
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.agents.shared import images
 from jaxrl_offline.agents.shared.parts import BackupSettings, Changes, Parts
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.settings import real, static
@@ -102,13 +103,16 @@ def _pessimistic(config: Config, q: Array) -> Array:
     return q.mean(axis=0) - config.uncertainty_weight * uncertainty
 
 
+@images.encoded_by("critic")
 def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     return (_discrete if spec.discrete else _continuous)(config, spec, Parts(config, spec, changes))
 
 
 def _continuous(config: Config, spec: Spec, parts: Parts) -> Agent:
     actor = nn.tanh_gaussian_actor(spec.observation_size, spec.action_size, parts.actor_layers())
-    critics = nn.critics(spec.observation_size, spec.action_size, parts.critic_layers(), config.critics)
+    critics = images.with_encoder(
+        spec, nn.critics(spec.observation_size, spec.action_size, parts.critic_layers(), config.critics)
+    )
     learners = parts.learners({"actor": actor, "critic": critics})
 
     def init(key: Array) -> State:
@@ -126,7 +130,7 @@ def _continuous(config: Config, spec: Spec, parts: Parts) -> Agent:
             alone = jax.tree.map(lambda x: x[None], own)
             return jax.grad(lambda action: critics(alone, batch.observation, action).sum())(batch.action)
 
-        return jax.vmap(of_member)(params)
+        return jax.vmap(of_member)(images.without_encoder(params))
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:
         step = learners.at(key, state, batch)
@@ -175,8 +179,9 @@ def _continuous(config: Config, spec: Spec, parts: Parts) -> Agent:
 def _discrete(config: Config, spec: Spec, parts: Parts) -> Agent:
     if config.edac:
         raise InputError("--edac needs continuous actions: it compares the critics' gradients in the action")
-    critics = nn.critics(
-        spec.observation_size, spec.action_size, parts.only_layers("critic"), config.critics, discrete=True
+    critics = images.with_encoder(
+        spec,
+        nn.critics(spec.observation_size, spec.action_size, parts.only_layers("critic"), config.critics, discrete=True),
     )
     learners = parts.learners({"critic": critics})
 

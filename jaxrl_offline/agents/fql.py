@@ -15,8 +15,9 @@ from jax import Array
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
-from jaxrl_offline.agents.shared import flows
+from jaxrl_offline.agents.shared import flows, images
 from jaxrl_offline.agents.shared.parts import Changes, Parts
+from jaxrl_offline.nn.masks import features_of
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "make"]
@@ -53,13 +54,14 @@ class State(NamedTuple):
     target_critic: nn.Params
 
 
+@images.encoded_by("critic")
 def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     spec.require_continuous("fql")
     parts = Parts(config, spec, changes)
     size = config.chunk * spec.action_size
     flow = nn.mlp((spec.observation_size, size, 1), parts.actor_layers("flow"), size)
     actor = nn.mlp((spec.observation_size, size), parts.actor_layers(), size)
-    critics = nn.critics(spec.observation_size, size, parts.critic_layers(), count=2)
+    critics = images.with_encoder(spec, nn.critics(spec.observation_size, size, parts.critic_layers(), count=2))
     learners = parts.learners({"flow": flow, "actor": actor, "critic": critics})
 
     def init(key: Array) -> State:
@@ -73,7 +75,7 @@ def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
         )
 
     def choose(key: Array, state: State, observation: Array) -> Array:
-        noise = nn.noise(jax.random.normal, key, (*observation.shape[:-1], size))
+        noise = nn.noise(jax.random.normal, key, (*features_of(observation).shape[:-1], size))
         return jnp.clip(actor(state.actor.params, observation, noise), -1, 1)
 
     def update(key: Array, state: State, batch: Batch) -> tuple[State, Metrics]:

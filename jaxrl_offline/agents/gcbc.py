@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxrl_offline import nn
 from jaxrl_offline.agents.interface import Agent, Metrics, Replay, Spec
-from jaxrl_offline.agents.shared import goals
+from jaxrl_offline.agents.shared import goals, images
 from jaxrl_offline.agents.shared.parts import Changes, Parts
 from jaxrl_offline.data.goals import GoalBatch, hindsight
 
@@ -26,10 +26,13 @@ class State(NamedTuple):
     actor: nn.Learner
 
 
+@images.encoded_by("actor")
 def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     parts = Parts(config, spec, changes)
     size = spec.observation_size
-    actor = goals.actor(size, size, spec.action_size, parts.only_layers("actor"), spec.discrete)
+    actor = images.with_encoder(
+        spec, goals.actor(size, size, spec.action_size, parts.only_layers("actor"), spec.discrete)
+    )
     learners = parts.learners({"actor": actor})
 
     def init(key: Array) -> State:

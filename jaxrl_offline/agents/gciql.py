@@ -9,7 +9,7 @@ from jax import Array
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Metrics, Replay, Spec
-from jaxrl_offline.agents.shared import goals
+from jaxrl_offline.agents.shared import goals, images
 from jaxrl_offline.agents.shared.parts import Changes, Parts
 from jaxrl_offline.data.goals import GoalBatch, hindsight
 from jaxrl_offline.settings import real
@@ -34,13 +34,14 @@ class State(NamedTuple):
     target_critic: nn.Params
 
 
+@images.encoded_by("critic")
 def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     parts = Parts(config, spec, changes)
     alpha = goals.alpha_of(config, spec, for_cloning=0.3)
     size = spec.observation_size
     actor = goals.actor(size, size, spec.action_size, parts.actor_layers(), spec.discrete)
     value = goals.values((size, size), parts.critic_layers("value"), count=1)
-    critics = goals.values((size, size, spec.action_size), parts.critic_layers(), count=2)
+    critics = images.with_encoder(spec, goals.values((size, size, spec.action_size), parts.critic_layers(), count=2))
     learners = parts.learners({"actor": actor, "value": value, "critic": critics})
 
     def init(key: Array) -> State:

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxrl_offline import nn
 from jaxrl_offline.agents.interface import Agent, Metrics, Replay, Spec
-from jaxrl_offline.agents.shared import goals
+from jaxrl_offline.agents.shared import goals, images
 from jaxrl_offline.agents.shared.parts import Changes, Parts
 from jaxrl_offline.data.goals import GoalBatch, hindsight
 from jaxrl_offline.settings import real
@@ -37,11 +37,12 @@ class State(NamedTuple):
     target_value: nn.Params
 
 
+@images.encoded_by("value")
 def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     parts = Parts(config, spec, changes)
     size = spec.observation_size
     actor = goals.actor(size, size, spec.action_size, parts.actor_layers(), spec.discrete)
-    value = goals.values((size, size), parts.critic_layers("value"), count=2)
+    value = images.with_encoder(spec, goals.values((size, size), parts.critic_layers("value"), count=2))
     learners = parts.learners({"actor": actor, "value": value})
 
     def init(key: Array) -> State:

@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxrl_offline import nn
 from jaxrl_offline.agents.interface import Agent, Metrics, Replay, Spec
-from jaxrl_offline.agents.shared import goals
+from jaxrl_offline.agents.shared import goals, images
 from jaxrl_offline.agents.shared.parts import Changes, Parts
 from jaxrl_offline.data.goals import GoalBatch, ahead_of, hindsight
 from jaxrl_offline.nn.masks import Observation, features_of
@@ -60,6 +60,7 @@ def _on_sphere(code: Array) -> Array:
     return code * jax.lax.rsqrt(jnp.mean(code**2, axis=-1, keepdims=True) + 1e-12)
 
 
+@images.encoded_by("value")
 def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     parts = Parts(config, spec, changes)
     size = spec.observation_size
@@ -71,14 +72,19 @@ def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     def code(params: nn.Params, observation: Observation, goal: Array) -> Array:
         return _on_sphere(encoder(params["encoder"], features_of(observation), goal))
 
-    def value(params: nn.Params, observation: Observation, goal: Array, key: Array | None = None) -> Array:
+    def init_value(key: Array) -> nn.Params:
+        encoder_key, heads_key = jax.random.split(key)
+        return {"encoder": encoder.init(encoder_key), "heads": heads.init(heads_key)}
+
+    def of_code(params: nn.Params, observation: Observation, goal: Array, key: Array | None = None) -> Array:
         return heads(params["heads"], observation, code(params, observation, goal), key=key)
 
+    value = images.with_encoder(spec, nn.Network(init_value, of_code))
     learners = parts.learners({"actor": actor, "high_actor": high_actor, "value": value})
 
     def init(key: Array) -> State:
-        actor_key, high_key, encoder_key, heads_key = jax.random.split(key, 4)
-        params = {"encoder": encoder.init(encoder_key), "heads": heads.init(heads_key)}
+        actor_key, high_key, value_key = jax.random.split(key, 3)
+        params = value.init(value_key)
         return State(
             actor=learners.create("actor", actor.init(actor_key)),
             high_actor=learners.create("high_actor", high_actor.init(high_key)),
@@ -107,7 +113,7 @@ def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
             lagged = fitted | {"heads": state.target_heads}
             here = value(lagged, batch.observation, drawn.value_goal)
             following = value(lagged, batch.next_observation, drawn.value_goal)
-            own = value(params, batch.observation, drawn.value_goal, value_dropout)
+            own = value(params, batch.observation, drawn.value_goal, key=value_dropout)
             return goals.action_free_value_loss(own, here, following, batch.reward, batch.discount, config.expectile)
 
         def low_loss(params: nn.Params) -> tuple[Array, Metrics]:

@@ -14,7 +14,7 @@ from jax import Array
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
-from jaxrl_offline.agents.shared import flows
+from jaxrl_offline.agents.shared import flows, images
 from jaxrl_offline.agents.shared.parts import Changes, Parts
 from jaxrl_offline.settings import real, static
 
@@ -50,13 +50,14 @@ class State(NamedTuple):
     target_critic: nn.Params
 
 
+@images.encoded_by("critic")
 def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     spec.require_continuous("ifql")
     parts = Parts(config, spec, changes)
     size = config.chunk * spec.action_size
     flow = nn.mlp((spec.observation_size, size, 1), parts.actor_layers("flow"), size)
     value = nn.state_value(spec.observation_size, parts.critic_layers("value"))
-    critics = nn.critics(spec.observation_size, size, parts.critic_layers(), count=2)
+    critics = images.with_encoder(spec, nn.critics(spec.observation_size, size, parts.critic_layers(), count=2))
     learners = parts.learners({"flow": flow, "value": value, "critic": critics})
 
     def init(key: Array) -> State:

@@ -6,6 +6,7 @@ of the legal ones, where there is one, comes with the observation as an `nn.Mask
 """
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +19,10 @@ from jax import Array
 from jaxrl_offline.data import Dataset
 from jaxrl_offline.data.replay import Batch as Batch
 from jaxrl_offline.data.replay import Replay
+from jaxrl_offline.data.steps import map_leaves
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.nn import encoders
+from jaxrl_offline.nn.masks import Masked
 
 Metrics = dict[str, Array]
 
@@ -49,24 +53,63 @@ class Spec:
     """The factor on the rewards when --reward-scale is unset. Values that users give and get do not include it."""
     frames: int = 1
     """How many of an episode's latest observations lie end to end in `observation`, the newest last."""
+    encoder: encoders.Name | None = None
+    """The network for images. None chooses one by their size."""
+    augment: bool = False
+    """Whether training shifts the images at random."""
+    pixel_peaks: tuple[int, ...] = ()
+    """For each image, the value that the encoder sees as 1."""
 
     def __post_init__(self) -> None:
         # A spec is a static argument of compiled functions, so it must be hashable.
         given = self.observation
-        shapes = FrozenDict(given) if isinstance(given, Mapping) else tuple(np.atleast_1d(given).tolist())
+        shapes = (
+            FrozenDict(map_leaves(tuple, dict(given)))
+            if isinstance(given, Mapping)
+            else tuple(np.ravel(given).tolist())
+        )
         object.__setattr__(self, "observation", shapes)
+        object.__setattr__(self, "pixel_peaks", tuple(self.pixel_peaks))
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each leaf of an observation: the vector's, and then the images' in the order of their paths."""
+        leaves = self.observation.items() if isinstance(self.observation, Mapping) else [("", self.observation)]
+        return dict(sorted(leaves, key=lambda leaf: (len(leaf[1]) > 1, leaf[0])))
+
+    @property
+    def images(self) -> dict[str, tuple[int, ...]]:
+        return {path: shape for path, shape in self.shapes.items() if len(shape) > 1}
+
+    @property
+    def single_frames(self) -> tuple[tuple[str, tuple[int, ...]], ...]:
+        """The path and the shape of each image before it is stacked."""
+        return tuple((path, (*shape[:2], shape[2] // self.frames)) for path, shape in self.images.items())
+
+    @property
+    def vector_size(self) -> int:
+        """The number of values in an observation beside its images."""
+        return self.flat_size - sum(map(math.prod, self.images.values()))
+
+    @property
+    def flat_size(self) -> int:
+        """The number of values in an observation, with those of its images."""
+        return sum(map(math.prod, self.shapes.values()))
 
     @property
     def observation_size(self) -> int:
         """The length of an observation that is one vector."""
-        if not isinstance(self.observation, tuple) or len(self.observation) != 1:
-            raise InputError(f"This agent needs observations that are vectors, not of shape {self.observation}")
-        return self.observation[0]
+        if self.images:
+            raise InputError(
+                "This agent needs observations that are vectors, not images. For images use bc, cql, bcq, iql, td3bc, "
+                "rebrac, awac, ensemble, bear, brac, fql, ifql or a goal-conditioned agent"
+            )
+        return self.flat_size
 
     def require_continuous(self, agent: str) -> None:
         if self.discrete:
             raise InputError(
-                f"{agent} needs continuous actions. For discrete ones use bc, cql, awr, awac, ensemble, brac or "
+                f"{agent} needs continuous actions. For discrete ones use bc, cql, bcq, awr, awac, ensemble, brac or "
                 "optidice; if these integers are amounts, give --action-low and --action-high"
             )
 
@@ -153,6 +196,32 @@ class Agent:
         """Draws a batch as the training loop does."""
         replay = with_discount_of(config, replay)
         return self.sampler(key, replay) if self.sampler else replay.sample(key, config.batch_size)
+
+    def seeing(self, convert: Callable[[Any, Any], Any]) -> "Agent":
+        """Returns the agent that acts on `convert(state, observation)`, and on a goal likewise. Masks stay."""
+
+        def seen(state: Any, given: Any) -> Any:
+            if isinstance(given, WithGoal):
+                return WithGoal(*(seen(state, part) for part in given))
+            return (
+                given._replace(features=convert(state, given.features))
+                if isinstance(given, Masked)
+                else convert(state, given)
+            )
+
+        def asking(function: Callable | None) -> Callable | None:
+            return function and (lambda state, given, *action: function(state, seen(state, given), *action))
+
+        changes: dict[str, Any] = {
+            name: asking(getattr(self, name)) for name in ("log_prob", "q_values", "probs", "distribution", "value")
+        }
+        if memory := self.memory:
+            changes["memory"] = dataclasses.replace(
+                memory, act=lambda key, state, own, given: memory.act(key, state, own, seen(state, given))
+            )
+        return dataclasses.replace(
+            self, act=lambda key, state, given: self.act(key, state, seen(state, given)), **changes
+        )
 
     @classmethod
     def from_memory(cls, init: Callable, update: Callable, memory: Memory, **others: Any) -> "Agent":

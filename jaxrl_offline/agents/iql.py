@@ -15,6 +15,7 @@ from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
 from jaxrl_offline.agents.losses import expectile_loss
+from jaxrl_offline.agents.shared import images
 from jaxrl_offline.agents.shared.parts import BackupSettings, Changes, Parts
 from jaxrl_offline.settings import real, resolve, share_of_run, static
 
@@ -64,6 +65,7 @@ class State(NamedTuple):
     target_critic: nn.Params
 
 
+@images.encoded_by("critic")
 def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     spec.require_continuous("iql")
     parts = Parts(config, spec, changes)
@@ -72,7 +74,7 @@ def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     sizes = spec.observation_size, spec.action_size
     actor = nn.gaussian_actor(*sizes, parts.actor_layers(), log_std_floor=config.log_std_floor)
     value = nn.state_value(spec.observation_size, parts.critic_layers("value"))
-    critics = nn.critics(*sizes, parts.critic_layers(), count=2)
+    critics = images.with_encoder(spec, nn.critics(*sizes, parts.critic_layers(), count=2))
     learners = parts.learners({"actor": actor, "value": value, "critic": critics})
 
     def init(key: Array) -> State:

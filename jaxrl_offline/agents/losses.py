@@ -15,6 +15,7 @@ __all__ = [
     "critic_regression",
     "expectile_loss",
     "lambda_returns",
+    "quantile_huber_loss",
     "soft_actor_loss",
     "td_target",
     "tune_temperature",
@@ -65,6 +66,16 @@ def expectile_loss(difference: Array, expectile: ArrayLike, weight: ArrayLike = 
     """Returns the expectile regression loss, mean(|expectile - 1{u < 0}| u^2) (Newey and Powell 1987)."""
     chex.assert_rank(difference, 1)
     return jnp.mean(weight * jnp.where(difference < 0, 1 - expectile, expectile) * difference**2)
+
+
+def quantile_huber_loss(quantiles: Array, target: Array, weight: ArrayLike = 1.0) -> Array:
+    """Returns QR-DQN's loss for quantiles and target samples, both (batch, count) (Dabney et al. 2018, equation 10)."""
+    chex.assert_rank([quantiles, target], 2)
+    count = quantiles.shape[1]
+    levels = (jnp.arange(count)[:, None] + 0.5) / count
+    error = target[:, None, :] - quantiles[:, :, None]
+    loss = jnp.abs(levels - (error < 0)) * optax.huber_loss(error)
+    return jnp.mean(weight * loss.mean(axis=2).sum(axis=1))
 
 
 def soft_actor_loss(q: Array, log_prob: Array, alpha: Array) -> tuple[Array, dict[str, Array]]:

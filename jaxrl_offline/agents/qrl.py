@@ -14,11 +14,11 @@ from jax import Array
 
 from jaxrl_offline import nn
 from jaxrl_offline.agents.interface import Agent, Metrics, Replay, Spec
-from jaxrl_offline.agents.shared import goals
+from jaxrl_offline.agents.shared import goals, images
 from jaxrl_offline.agents.shared.parts import Changes, Parts
 from jaxrl_offline.data.goals import GoalBatch, hindsight
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.nn.masks import Observation, features_of
+from jaxrl_offline.nn.masks import Observation
 from jaxrl_offline.settings import real, static
 
 __all__ = ["Config", "interval_distance", "make"]
@@ -68,6 +68,7 @@ def interval_distance(start: Array, end: Array, mean_share: Array) -> Array:
     return mean_share * lengths.mean(axis=-1) + (1 - mean_share) * lengths.max(axis=-1)
 
 
+@images.encoded_by("value")
 def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     if config.latent_size % _GROUP:
         raise InputError(f"--latent-size must be a multiple of {_GROUP}, not {config.latent_size}")
@@ -79,8 +80,15 @@ def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     encoder = nn.mlp((size,), parts.critic_layers("encoder"), config.latent_size)
     model = nn.mlp((config.latent_size, spec.action_size), parts.critic_layers("model"), config.latent_size)
 
-    def encode(params: nn.Params, observation: Observation, key: Array | None = None) -> Array:
-        return encoder(params["encoder"], features_of(observation), key=key)
+    def init_value(key: Array) -> nn.Params:
+        encoder_key, model_key = jax.random.split(key)
+        params = {"encoder": encoder.init(encoder_key), "mean_share": jnp.zeros((), jnp.float32)}
+        return params | ({"model": model.init(model_key)} if has_model else {})
+
+    def represent(params: nn.Params, observation: Observation, key: Array | None = None) -> Array:
+        return encoder(params["encoder"], observation, key=key)
+
+    encode = images.with_encoder(spec, nn.Network(init_value, represent))
 
     def distance(params: nn.Params, start: Array, end: Array) -> Array:
         return interval_distance(start, end, jax.nn.sigmoid(params["mean_share"]))
@@ -94,13 +102,11 @@ def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     learners = parts.learners({"actor": actor, "value": value})
 
     def init(key: Array) -> State:
-        actor_key, encoder_key, model_key = jax.random.split(key, 3)
-        zero = jnp.zeros((), jnp.float32)
-        params = {"encoder": encoder.init(encoder_key), "mean_share": zero}
+        actor_key, value_key = jax.random.split(key)
         return State(
             actor=learners.create("actor", actor.init(actor_key)),
-            value=learners.create("value", params | ({"model": model.init(model_key)} if has_model else {})),
-            log_multiplier=nn.Learner.create(zero),
+            value=learners.create("value", encode.init(value_key)),
+            log_multiplier=nn.Learner.create(jnp.zeros((), jnp.float32)),
         )
 
     def sampler(key: Array, replay: Replay) -> GoalBatch:
@@ -114,7 +120,7 @@ def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
 
         def value_loss(params: nn.Params) -> tuple[Array, Metrics]:
             seen = batch.observation, batch.next_observation, drawn.value_goal
-            here, following, goal = (encode(params, observation, value_dropout) for observation in seen)
+            here, following, goal = (encode(params, observation, key=value_dropout) for observation in seen)
             far = distance(params, here, goal)
             excess = jnp.mean(jax.nn.relu(distance(params, here, following) - 1) ** 2)
             loss = _FADE * jax.nn.softplus((_FAR - far) / _FADE).mean() + multiplier * excess

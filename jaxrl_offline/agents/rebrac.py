@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Spec
-from jaxrl_offline.agents.shared import td3
+from jaxrl_offline.agents.shared import images, td3
 from jaxrl_offline.agents.shared.parts import BackupSettings, Changes, Parts
 from jaxrl_offline.settings import real, static
 
@@ -49,6 +49,7 @@ class Config(BackupSettings):
     """Critic steps for each step of the actor and the targets."""
 
 
+@images.encoded_by("critic")
 def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     spec.require_continuous("rebrac")
 

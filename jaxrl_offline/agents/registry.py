@@ -18,10 +18,12 @@ _NAMES = (
     *("mopo", "combo", "mobile", "fql", "ifql", "dt", "optidice"),
 )
 FOR_EPISODES: dict[str, Any] = {name: getattr(agents, name) for name in _NAMES}
-"""The agents that train by gradient steps, on episodes of any length."""
+"""The agents that train by gradient steps, on episodes of any length, and take continuous actions."""
 FOR_GOALS: dict[str, Any] = {name: getattr(agents, name) for name in ("gcbc", "gcivl", "gciql", "qrl", "crl", "hiql")}
 """The agents that learn to reach any observation."""
-BUILT_IN: dict[str, Any] = FOR_EPISODES | FOR_GOALS | {"tree": agents.tree, "drlearner": agents.drlearner}
+BUILT_IN: dict[str, Any] = (
+    FOR_EPISODES | {"bcq": agents.bcq} | FOR_GOALS | {"tree": agents.tree, "drlearner": agents.drlearner}
+)
 
 
 def find(agent: str | Path | Definition) -> Definition:

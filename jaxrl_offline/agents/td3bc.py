@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Spec
-from jaxrl_offline.agents.shared import td3
+from jaxrl_offline.agents.shared import images, td3
 from jaxrl_offline.agents.shared.parts import BackupSettings, Changes, Parts
 from jaxrl_offline.settings import real, static
 
@@ -43,6 +43,7 @@ class Config(BackupSettings):
     """The actor maximises the lowest of this many critics. ReBRAC's authors tuned their TD3+BC with 2."""
 
 
+@images.encoded_by("critic")
 def make(config: Config, spec: Spec, **changes: Unpack[Changes]) -> Agent:
     spec.require_continuous("td3bc")
 

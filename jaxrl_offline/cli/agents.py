@@ -31,8 +31,9 @@ _log = logging.getLogger(__name__)
 class Shared:
     preset: tuple[str, ...] = ()
     """Start from the agent's published settings for a D4RL or OGBench dataset, such as hopper-medium-v2, or with auto
-    for the dataset that --data names. A sweep may have one for each dataset. awr also has the preset quick.
-    cal-ql:DATASET and rlpd:DATASET fine-tune online. Other flags override it.
+    for the dataset that --data names. A sweep may have one for each dataset. awr also has the preset quick, cql and
+    bcq have atari-1pct and atari-10pct, and td3bc has v-d4rl. cal-ql:DATASET and rlpd:DATASET fine-tune online.
+    Other flags override it.
     """
     config: Path | None = None
     """A .toml file of settings, with the flags' names. Or a stored run to repeat: its config.json or its folder gives

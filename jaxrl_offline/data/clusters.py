@@ -56,11 +56,10 @@ def are_waived(data: Dataset) -> bool:
 
 def with_found(data: Dataset) -> Dataset:
     """Adds a cluster for each person that the features identify, unless the user has named or waived clusters."""
-    data.require_vectors()
     given = data.episode_clusters
     if are_waived(data) or (given is not None and not data.clusters_found_by):
         return data
-    if (person := _by_features(data)) is None:
+    if (person := _by_features(data.as_vectors)) is None:
         return data
     # Files that were joined may give one person several ids.
     cluster = person if given is None else _linked(np.unique(given, return_inverse=True)[1], person)

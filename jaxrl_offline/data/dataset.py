@@ -9,12 +9,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxrl_offline.data import checks
+from jaxrl_offline.data import checks, frames
 from jaxrl_offline.data.checks import boundaries, magnitudes, successors
-from jaxrl_offline.data.columns.layout import Layout, mask_columns, refuse_images
+from jaxrl_offline.data.columns.layout import Layout, mask_columns
 from jaxrl_offline.data.columns.schema import Schema
 from jaxrl_offline.data.spaces import Discrete, Space, check_actions
-from jaxrl_offline.data.steps import Steps, Transitions, features_in, leaves_of
+from jaxrl_offline.data.steps import Steps, Transitions, features_in, images_in, leaves_of
 from jaxrl_offline.errors import InputError
 
 OF_STEPS = ("usable", "behavior_log_prob", "legal", "next_legal", "table_rows", "repeated_id_of_step", "reward_missing")
@@ -110,7 +110,7 @@ class Dataset:
     ) -> "Dataset":
         """Checks arrays in D4RL's layout and splits them into episodes. Observations may be dicts or tuples.
 
-        Images, such as uint8 arrays of shape (rows, height, width, channels), keep their shape and dtype.
+        Images are kept as uint8, with the shape (rows, height, width, channels).
         A row whose action and reward are NaN closes its episode with the final observation. `resets` is as in
         `Reading`. Demonstrations may have None for their rewards.
         """
@@ -183,8 +183,20 @@ class Dataset:
         return len(self.episode_ends) == len(self.usable) and bool(self.steps.terminal.all())
 
     @property
-    def has_images(self) -> bool:
-        return any(leaf.ndim > 2 for leaf in leaves_of(self.steps.observations))
+    def images(self) -> Layout:
+        """The path and the shape of each image in an observation."""
+        return tuple((path, x.shape[1:]) for path, x in images_in(self.steps.observations).items())
+
+    @property
+    def as_vectors(self) -> "Dataset":
+        """The same log with a few sums of each image in its place, by which rows are hashed and compared."""
+        return self._projected if self.images else self
+
+    @functools.cached_property
+    def _projected(self) -> "Dataset":
+        observations = self.steps.observations
+        columns = features_in(observations), *map(frames.projected, images_in(observations).values())
+        return dataclasses.replace(self, steps=self.steps.replace(observations=np.hstack(columns)), layout=None)
 
     @property
     def rewards_can_differ(self) -> bool:
@@ -192,10 +204,11 @@ class Dataset:
         steps = self.steps
         return bool(np.ptp(steps.reward) or (steps.terminal.any() and np.ptp(self.episode_lengths) and steps.reward[0]))
 
-    def require_vectors(self) -> None:
-        """Refuses images, which a dataset and its batches can hold but no stock network, estimator or file takes."""
-        if self.has_images:
-            refuse_images(dict(self.layout or {"": self.steps.observations.shape[1:]}), self.source)
+    def require_vectors(self, user: str) -> None:
+        for path, shape in self.images:
+            name = f"observations/{path}".rstrip("/")
+            hint = ". Read only the other parts, with --observation-keys" if self.steps.features.size else ""
+            raise InputError(f"{self.source}: {name} has images of shape {shape}, but {user} needs vectors{hint}")
 
     def with_observed_masks(self) -> "Dataset":
         """Takes the legal actions from a dict observation's action_mask, as RLlib and PettingZoo log them."""
@@ -237,7 +250,7 @@ class Dataset:
                 raise InputError(f"{self.source}: legal_actions has {width} columns, but the actions are {actual}")
             read.refuse(~self.legal[np.arange(len(action)), action], action, "actions", "is not among legal_actions")
         if states is not None:
-            self.require_vectors()
+            self.require_vectors("a space of numbered states")
             for name in "observation", "next_observation":
                 ids = read.scalars(getattr(self.steps, name), f"{name}s")
                 is_outside = (ids < 0) | (ids >= states) | (ids % 1 != 0)
@@ -254,7 +267,7 @@ class Dataset:
     @property
     def usable_features(self) -> np.ndarray:
         """Returns the usable steps' observations, without any images."""
-        features = features_in(self.steps.observation)
+        features = self.steps.features
         return features if self.usable.all() else features[self.usable]
 
     def __len__(self) -> int:

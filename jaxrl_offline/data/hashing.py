@@ -25,6 +25,7 @@ def copies(data: Dataset) -> np.ndarray | None:
 
     Chance also makes episodes that differ in nothing but their last action or reward, and copying does not.
     """
+    data = data.as_vectors
     rows = row_hashes(data, 0, rewards=True)
     hashes = _of_episodes(rows, data)
     _, first, number, count = np.unique(hashes, return_index=True, return_inverse=True, return_counts=True)
@@ -38,7 +39,7 @@ def copies(data: Dataset) -> np.ndarray | None:
 
 
 def row_hashes(data: Dataset, rounded_bits: int, rewards: bool) -> np.ndarray:
-    steps = data.steps
+    steps = data.as_vectors.steps
     fields = [steps.observation, steps.action, *[steps.reward] * rewards]
     hashes = np.empty(len(steps.reward), np.uint64)
     for first in range(0, len(hashes), _ROWS_AT_ONCE):

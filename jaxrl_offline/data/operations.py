@@ -16,7 +16,7 @@ from jaxrl_offline.data.columns.matching import in_schema
 from jaxrl_offline.data.columns.names import short_name
 from jaxrl_offline.data.dataset import OF_EPISODES, OF_STEPS, Dataset
 from jaxrl_offline.data.spaces import Box, Discrete, Space
-from jaxrl_offline.data.steps import Steps, features_in, leaves_of
+from jaxrl_offline.data.steps import Steps, features_in
 from jaxrl_offline.errors import InputError
 
 _log = logging.getLogger(__name__)
@@ -169,7 +169,7 @@ def _in_one_schema(datasets: Sequence[Dataset]) -> tuple[Dataset, ...]:
 def _form(data: Dataset) -> dict[str, Any]:
     return {
         "its observations have size": features_in(data.steps.observations).shape[1],
-        "its images are": [f"{x.dtype} {x.shape[1:]}" for x in leaves_of(data.steps.observations) if x.ndim > 2],
+        "its images are": [shape for _, shape in data.images],
         "its observations have the parts": data.layout,
         "its number of states is": data.states,
         "its actions are": "discrete" if isinstance(data.action_space, Discrete) else "continuous",

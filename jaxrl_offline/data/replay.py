@@ -11,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl_offline.data.dataset import Dataset
+from jaxrl_offline.data.frames import Selection
 from jaxrl_offline.data.scaling import Scaler
 from jaxrl_offline.data.steps import Steps, map_leaves
 from jaxrl_offline.nn.masks import with_mask
@@ -20,6 +21,7 @@ _TICKETS = 2**30  # whole numbers, because float32 cannot tell a million episode
 
 
 jax.tree_util.register_dataclass(Steps)  # here, since the data tools do without JAX
+jax.tree_util.register_dataclass(Selection)
 
 
 class Batch(NamedTuple):
@@ -171,7 +173,7 @@ class Replay(NamedTuple):
 
     def _observation(self, row: Array, legal: Array | None) -> Any:
         def standard(leaf: Any) -> Array:
-            # Images keep their dtype, so that only an encoder widens them.
+            # Images stay bytes, so that only an encoder widens them.
             values = leaf[row] if leaf.ndim > 2 else self.scaler.standard_observation(leaf[row])
             return values if self.lags is None else jax.lax.collapse(jnp.moveaxis(values, row.ndim - 1, -2), -2)
 

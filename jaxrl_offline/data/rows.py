@@ -29,7 +29,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, data: Dataset) -> "Rows":
-        data.require_vectors()
+        data.require_vectors("an estimator or a dynamics model")
         return cls(*data.steps.as_transitions(), data.usable, data.legal, data.episode_of_step, data.time_of_step)
 
     @property

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrl_offline.data import frames
+
 Observations = Any
 """One array, or a dict of arrays, with the row first.
 
-Vectors and scalars are the columns of one float32 matrix. Each image keeps its own shape and dtype. Where there are
+Vectors and scalars are the columns of one float32 matrix. Each image is as `frames` has it. Where there are
 several leaves, the matrix is under the key `FEATURES` and each image is under its path.
 """
 
@@ -25,6 +27,11 @@ def map_leaves(function: Callable[..., Any], tree: Observations, *others: Observ
 
 def leaves_of(tree: Observations) -> list[Any]:
     return list(tree.values()) if isinstance(tree, dict) else [tree]
+
+
+def images_in(tree: Observations) -> dict[str, Any]:
+    """Returns the images by their paths, in sorted order. The path of a lone array is empty."""
+    return {path: x for path, x in (sorted(tree.items()) if isinstance(tree, dict) else [("", tree)]) if x.ndim > 2}
 
 
 def features_in(tree: Observations) -> np.ndarray:
@@ -67,7 +74,7 @@ class Steps:
         next_row[is_new] = len(own) + np.arange(is_new.sum())
 
         def joined(observation: np.ndarray, successor: np.ndarray) -> np.ndarray:
-            return np.concatenate([observation, successor[is_new]]) if is_new.any() else observation
+            return concatenated([observation, successor[is_new]]) if is_new.any() else observation
 
         observations = map_leaves(joined, rows.observation, rows.next_observation)
         return cls(observations, rows.action, rows.reward, next_row, rows.terminal)
@@ -80,8 +87,9 @@ class Steps:
         first_further = sum(counts) + np.cumsum([0, *further])
 
         def joined(*leaves: np.ndarray) -> np.ndarray:
-            pieces = [np.split(leaf, [count]) for leaf, count in zip(leaves, counts, strict=True)]
-            return np.concatenate([own for own, _ in pieces] + [rest for _, rest in pieces])
+            rows = [np.split(np.arange(len(leaf)), [count]) for leaf, count in zip(leaves, counts, strict=True)]
+            pairs = list(zip(leaves, rows, strict=True))
+            return concatenated([_taken(leaf, own[half]) for half in (0, 1) for leaf, own in pairs])
 
         next_rows = [
             part.next_row + np.where(part.next_row < counts[i], first_steps[i], first_further[i] - counts[i])
@@ -97,8 +105,13 @@ class Steps:
 
     @property
     def observation(self) -> Observations:
-        """Each step's own observation, as a view."""
+        """Each step's own observation. Vectors are a view, and frames may be a copy."""
         return self.observations_at(slice(len(self.reward)))
+
+    @property
+    def features(self) -> np.ndarray:
+        """Each step's own observation without its images, as a view."""
+        return features_in(self.observations)[: len(self.reward)]
 
     @property
     def next_observation(self) -> Observations:
@@ -122,11 +135,24 @@ class Steps:
         if mask.all():
             return self
         rows = np.flatnonzero(mask)
-        kept = np.append(rows, np.setdiff1d(self.next_row[rows], rows))
+        own = Steps(None, self.action[rows], self.reward[rows], rows, self.terminal[rows])
+        return own.observing(self.observations, rows, self.next_row[rows])
+
+    def observing(self, observations: Observations, own: np.ndarray, following: np.ndarray) -> "Steps":
+        """Gives the steps these rows of `observations`, as their own and as their successors. Frames are not copied."""
+        kept = np.append(own, np.setdiff1d(following, own))
         place = np.zeros(kept.max(initial=0) + 1, np.int32)
         place[kept] = np.arange(len(kept))
-        next_row = place[self.next_row[rows]]
-        return Steps(self.observations_at(kept), self.action[rows], self.reward[rows], next_row, self.terminal[rows])
+        return self.replace(observations=map_leaves(lambda x: _taken(x, kept), observations), next_row=place[following])
+
+
+def _taken(leaf: Any, rows: np.ndarray) -> Any:
+    return frames.selected(leaf, rows) if leaf.ndim > 2 else leaf[rows]
+
+
+def concatenated(parts: list[Any]) -> np.ndarray:
+    """Joins the rows of one leaf. For frames it empties the list."""
+    return frames.joined(parts) if parts[0].ndim > 2 else np.concatenate(parts)
 
 
 def _are_equal(one: Observations, rows: Any, other: Observations, other_rows: Any) -> np.ndarray:
@@ -134,6 +160,10 @@ def _are_equal(one: Observations, rows: Any, other: Observations, other_rows: An
 
     def equal(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         bits = f"u{left.itemsize}"
-        return (left.view(bits)[rows] == right.view(bits)[other_rows]).all(axis=tuple(range(1, left.ndim)))
+        left, right = left.view(bits)[rows], right.view(bits)[other_rows]
+        same = np.empty(len(left), bool)
+        for block in frames.blocks_of(left):
+            same[block] = (left[block] == right[block]).all(axis=tuple(range(1, left.ndim)))
+        return same
 
     return np.all(leaves_of(map_leaves(equal, one, other)), axis=0)

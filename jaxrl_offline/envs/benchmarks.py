@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 
 from jaxrl_offline import tasks
+from jaxrl_offline.envs import games
 from jaxrl_offline.errors import InputError, first_line, require_extra
 from jaxrl_offline.tasks import Task
 
@@ -22,6 +23,8 @@ def make(task: Task, time_limit: int | None, render_mode: str | None) -> gymnasi
     limit = time_limit or task.time_limit
     if task.family == "ogbench":
         return _ogbench(task, limit, render_mode)
+    if task.family in ("atari", "minatar"):
+        return getattr(games, task.family)(task, limit, render_mode)
     if task.family == "adroit":
         return _adroit(task, limit, render_mode)
     require_extra("mujoco", "mujoco", task.name)

@@ -1,6 +1,7 @@
 """Logging a dataset from a simulator, with the probability of each action taken."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -9,11 +10,13 @@ import numpy as np
 from jaxrl_offline.data import Box, Dataset, Discrete, join, select_episodes
 from jaxrl_offline.data.checks.limits import MAX_EPISODES, check_fits
 from jaxrl_offline.data.spaces import Space
+from jaxrl_offline.data.steps import leaves_of
 from jaxrl_offline.envs.acting import has_memory
 from jaxrl_offline.envs.noise import noisy_actions
-from jaxrl_offline.envs.rollouts import Online, episode_seeds, roll_out
+from jaxrl_offline.envs.rollouts import Online, episode_seeds, roll_out, stacked
 from jaxrl_offline.envs.simulators import Simulator, interface_of, name_of
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.io.episodes import of_rows
 
 Logger = Callable[[np.ndarray], Any] | None
 """A policy, or None for uniform actions."""
@@ -56,9 +59,17 @@ def collect(
         legal, next_legal, log_prob = (None if field[0] is None else field for field in optional)
         if log_prob is not None and np.isnan(log_prob).any():
             log_prob = None
-        fields = np.array(observation), action, reward, terminal, timeout, np.array(following), log_prob
-        return Dataset.from_arrays(
-            *fields, legal, next_legal, action_space=space, states=sizes.states, source=name, resets="flags"
+        finals = [i for i, step in enumerate(steps) if step.terminal or step.timeout]
+        successors = np.arange(1, len(steps) + 1)
+        successors[finals] = len(steps) + np.arange(len(finals))
+        return of_rows(
+            stacked([*observation, *(following[i] for i in finals)]),
+            sizes.layout,
+            np.arange(len(steps)),
+            successors,
+            **{"actions": action, "rewards": reward, "terminals": terminal, "timeouts": timeout},
+            **{"action_log_probs": log_prob, "legal_actions": legal, "next_legal_actions": next_legal},
+            **{"action_space": space, "states": sizes.states, "source": name, "resets": "flags"},
         )
 
     wanted, flag = (episodes, "--episodes") if rows is None else (rows, "--rows")
@@ -66,7 +77,8 @@ def collect(
         raise InputError(f"{flag} must be at least {len(policies)}, one for each policy, not {wanted}")
     shares = [(wanted + i) // len(policies) for i in reversed(range(len(policies)))]
     if rows is not None:
-        check_fits(f"--rows {rows:,}", 4 * rows * (2 * sizes.observation_size + sizes.action_size))
+        pixels = sum(math.prod(shape) for _, shape in sizes.images)
+        check_fits(f"--rows {rows:,}", rows * (8 * sizes.observation_size + 4 * sizes.action_size + pixels))
         seeds = iter(episode_seeds(min(rows, MAX_EPISODES), seed))
         parts = [part for x, share in zip(policies, shares, strict=True) for part in _until(share, log, x, seeds)]
     else:
@@ -106,7 +118,7 @@ def _until(rows: int, log: Callable[..., Dataset], policy: Logger, seeds: Iterat
 
 
 def _no_choice(observations: np.ndarray) -> np.ndarray:
-    return np.zeros(len(observations), int)
+    return np.zeros(len(leaves_of(observations)[0]), int)
 
 
 def _sampling(rng: np.random.Generator, policy: Any) -> Online:

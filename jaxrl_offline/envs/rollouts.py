@@ -12,6 +12,7 @@ import numpy as np
 from jaxrl_offline import tasks
 from jaxrl_offline.data.checks.limits import MAX_EPISODES
 from jaxrl_offline.data.columns import layout
+from jaxrl_offline.data.steps import FEATURES, Observations, map_leaves
 from jaxrl_offline.envs.acting import Player, SteppedPolicy
 from jaxrl_offline.envs.scores import normalized_score
 from jaxrl_offline.envs.simulators import Simulator, make_env, name_of
@@ -26,10 +27,10 @@ _MAX_SIDE_BY_SIDE = 32
 class Step(NamedTuple):
     episode: int
     time: int
-    observation: np.ndarray
+    observation: Observations
     action: np.ndarray
     reward: float
-    next_observation: np.ndarray
+    next_observation: Observations
     terminal: bool
     timeout: bool
     legal: np.ndarray | None
@@ -39,8 +40,8 @@ class Step(NamedTuple):
     """Whether the episode succeeded, if the environment reports it."""
 
 
-Seen = tuple[np.ndarray, Any]
-"""A flat observation, and its mask of legal actions or None."""
+Seen = tuple[Observations, Any]
+"""An observation as a dataset holds it, and its mask of legal actions or None."""
 
 Online = Callable[[np.ndarray, np.ndarray, np.ndarray | None], tuple[Any, Any]]
 """(observations, the policy's actions, their masks) -> (the actions to take, a note on each to pass on)"""
@@ -104,7 +105,7 @@ def side_by_side(
     resets = [_reset(copies[i], seed, first + i) for i, seed in enumerate(seeds)]
     current = [seen(*reset) for reset in resets]
     if isinstance(policy, SteppedPolicy) and policy.needs_goal:
-        policy = policy.with_goal(np.array([goal_of(copies[0], info) for _, info in resets]))
+        policy = policy.with_goal(stacked([goal_of(copies[0], info) for _, info in resets]))
     player = Player(policy, seeds)
     running = list(range(len(seeds)))
     time = 0
@@ -112,7 +113,7 @@ def side_by_side(
         # Finished episodes stay in the batch, so that a jitted policy sees one shape.
         observations, masks = zip(*current, strict=True)
         legal = None if masks[0] is None else np.array(masks)
-        batch = np.array(observations)
+        batch = stacked(observations)
         actions, notes = explore(batch, player.act(batch, legal), legal)
         rewards = np.zeros(len(seeds), np.float32)
         for i in list(running):
@@ -130,6 +131,10 @@ def side_by_side(
         time += 1
 
 
+def stacked(observations: Sequence[Observations]) -> Observations:
+    return map_leaves(lambda *leaves: np.array(leaves), *observations)
+
+
 def _reset(env: gymnasium.Env, seed: int, episode: int) -> tuple[Any, dict]:
     """OGBench's goals take turns, so that each has its share of an evaluation."""
     if not env.has_wrapper_attr("goals_in_turn"):
@@ -137,8 +142,8 @@ def _reset(env: gymnasium.Env, seed: int, episode: int) -> tuple[Any, dict]:
     return env.reset(seed=seed, options={"task_id": 1 + episode % env.get_wrapper_attr("goals_in_turn")})
 
 
-def goal_of(env: gymnasium.Env, info: dict) -> np.ndarray:
-    """Returns the flat observation that a reset gave as the episode's goal."""
+def goal_of(env: gymnasium.Env, info: dict) -> Observations:
+    """Returns the observation that a reset gave as the episode's goal."""
     if "goal" not in info:
         raise InputError(
             f"{type(env.unwrapped).__name__} gives this policy no goal: its reset needs an observation in "
@@ -181,13 +186,20 @@ def _own_copy(action: np.ndarray, shape: tuple[int, ...]) -> Any:
 
 
 def _reader(env: gymnasium.Env) -> Callable[[Any, dict], Seen]:
-    parts = gym_spaces.observations_of(env.observation_space, env.unwrapped).layout
+    _, _, parts, images = gym_spaces.observations_of(env.observation_space, env.unwrapped)
     columns = layout.mask_columns(parts) if isinstance(env.action_space, gymnasium.spaces.Discrete) else None
 
     def seen(observation: Any, info: dict) -> Seen:
-        observation = layout.flatten(observation, parts) if parts else observation
-        mask = info.get("action_mask", None if columns is None else observation[columns])
-        return np.array(observation, np.float32).ravel(), None if mask is None else np.array(mask, bool)
+        if images:
+            batch = {path: np.array(part)[None] for path, part in layout.parts(observation)}
+            observation = map_leaves(lambda leaf: leaf[0], layout.with_images(batch, parts, images))
+            features = observation.get(FEATURES) if parts else None
+        else:
+            features = observation = np.array(
+                layout.flatten(observation, parts) if parts else observation, np.float32
+            ).ravel()
+        mask = info.get("action_mask", None if columns is None or features is None else features[columns])
+        return observation, None if mask is None else np.array(mask, bool)
 
     return seen
 

@@ -119,20 +119,24 @@ class Interface(NamedTuple):
     action_size: int
     discrete: bool
     layout: Layout | None = None
+    images: Layout = ()
+    """The images of an observation, which `observation_size` does not count."""
 
     @classmethod
     def of_data(cls, data: Dataset) -> "Interface":
         space = data.action_space
         steps = data.steps
         size = space.count if isinstance(space, Discrete) else steps.action.shape[1]
-        return cls(steps.observation.shape[1], data.states, size, isinstance(space, Discrete), data.layout)
+        return cls(steps.features.shape[1], data.states, size, isinstance(space, Discrete), data.layout, data.images)
 
     def __str__(self) -> str:
         observations = f"{self.states} states" if self.states else f"{self.observation_size} observation values"
+        pictures = [f"images of shape {shape}" for _, shape in self.images]
+        observations = ", ".join([observations] * bool(self.observation_size) + pictures)
         return f"{observations} and {self.action_size} {'discrete actions' if self.discrete else 'action dimensions'}"
 
     def require(self, other: "Interface", own_name: object, other_name: object) -> None:
-        if self[:4] != other[:4]:
+        if self[:4] != other[:4] or self.images != other.images:
             raise InputError(f"{own_name} has {self}, but {other_name} has {other}")
         if self.layout and other.layout and self.layout != other.layout:
             raise InputError(f"{own_name} observes {dict(self.layout)}, but {other_name} observes {dict(other.layout)}")
@@ -147,7 +151,7 @@ def interface_of(name: Simulator) -> tuple[Interface, Space]:
         if isinstance(name, str) and "{" in name:
             _try_step(env, name)
     size = space.count if isinstance(space, Discrete) else len(space.low)
-    return Interface(seen.size, seen.states, size, isinstance(space, Discrete), seen.layout), space
+    return Interface(seen.size, seen.states, size, isinstance(space, Discrete), seen.layout, seen.images), space
 
 
 def _try_step(env: gymnasium.Env, name: str) -> None:

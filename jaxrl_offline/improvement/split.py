@@ -47,7 +47,7 @@ def split(data: Dataset, by: operations.SplitBy) -> Split:
 
 
 def _check_contents(data: Dataset) -> None:
-    data.require_vectors()
+    data.require_vectors("improve")
     data.require_rewards("improve")
     if not np.ptp(data.steps.action, axis=0).any():
         raise InputError(f"{data.source}: every row has the same action, so the log cannot show what another would do")

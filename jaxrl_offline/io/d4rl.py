@@ -11,25 +11,30 @@ from typing import Any, BinaryIO
 import h5py
 import numpy as np
 
-from jaxrl_offline._util import npz
+from jaxrl_offline._util import machine, npz
+from jaxrl_offline.data import checks, frames
 from jaxrl_offline.data.checks.limits import check_fits
 from jaxrl_offline.data.columns import layout
 from jaxrl_offline.data.columns.names import listed
 from jaxrl_offline.data.columns.schema import Schema
 from jaxrl_offline.data.dataset import OF_EPISODES, Dataset
 from jaxrl_offline.data.spaces import space_from_json
+from jaxrl_offline.data.steps import Steps, features_in, images_in, leaves_of
 from jaxrl_offline.errors import InputError, first_line
-from jaxrl_offline.io import d3rlpy, fields, header, robomimic
+from jaxrl_offline.io import d3rlpy, episodes, fields, header, robomimic, vd4rl
 from jaxrl_offline.io.hdf5_sizes import hdf5_bytes
 from jaxrl_offline.io.reading import Reading
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Logs with images have version 2, in which each frame is stored once. Logs of vectors keep version 1."""
 
 _LOG_PROBS = "infos/action_log_probs"
 _HEADER = "metadata/jaxrl_offline"
 _USABLE = "infos/usable"
+_NEXT_ROW = "infos/next_row"
+_IMAGES = "infos/images_"
 _OF_EPISODES = {name: f"metadata/{name}" for name in OF_EPISODES}
-_OWN = _HEADER, _USABLE, *_OF_EPISODES.values()
+_OWN = _HEADER, _USABLE, _NEXT_ROW, *_OF_EPISODES.values()
 
 
 class DamagedFile(InputError):
@@ -49,22 +54,24 @@ def _read(names: list[str], load: Callable[[list[str]], dict[str, Any]], source:
     if "rewards" not in found and {"observations", "actions", "terminals", "qpos"} <= set(names):
         raise InputError(f"{source} has no rewards. If it is one of OGBench's files, name its task with --ogbench-task")
     fields.require(found, names, source)
-    stored = load([name for name in names if name in (*found.values(), *_OWN, *fields.RING)])
+    stored = load(
+        [name for name in names if name in (*found.values(), *_OWN, *fields.RING) or name.startswith(_IMAGES)]
+    )
     stored = fields.filled_rows(stored, source)
-    for name in filter(None, (found["observations"], found.get("next_observations"))):
+    for name in filter(None, () if _NEXT_ROW in stored else (found["observations"], found.get("next_observations"))):
         stored[name] = layout.select(stored[name], reading.observation_keys, source)
     given, notes = fields.in_d4rls_terms({field: stored[name] for field, name in found.items()}, source)
     if "timeouts" in given and _HEADER not in stored and re.match("ant_?maze", Path(source).name.lower()):
         given["resets"] = "timeouts"  # its ant stays at the goal, and every row there is terminal
     given["resets"] = reading.resets or given.get("resets") or "flags"
 
-    data = _dataset(given, stored, source)
+    data = _dataset(given, stored, source, reading)
     if unread := [name for name in names if name not in stored and not name.startswith("metadata")]:
         notes.append(f"Not read: {listed(unread)}.")
     return dataclasses.replace(data, notes=tuple(notes))
 
 
-def _dataset(given: dict[str, Any], stored: dict[str, Any], source: str) -> Dataset:
+def _dataset(given: dict[str, Any], stored: dict[str, Any], source: str, reading: Reading) -> Dataset:
     try:
         own = dict(json.loads(np.asarray(stored.get(_HEADER, "{}")).item()))
         header.check_version(own, FORMAT_VERSION, source)
@@ -78,9 +85,14 @@ def _dataset(given: dict[str, Any], stored: dict[str, Any], source: str) -> Data
         raise
     except (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError) as error:
         raise InputError(f"{source}: its header, {_HEADER}, is malformed: {first_line(error)}") from None
-    data = Dataset.from_arrays(**given, action_space=space, states=states, source=source)
-    if parts and sum(math.prod(shape) for _, shape in parts) != data.steps.observation.shape[1]:
-        raise InputError(f"{source}: the layout in its header does not match its observations")
+    given |= {"action_space": space, "states": states, "source": source}
+    if _NEXT_ROW in stored:
+        data = _with_frames(given, stored, parts, reading.observation_keys)
+        parts = data.layout
+    else:
+        data = Dataset.from_arrays(**given)
+        if parts and sum(math.prod(shape) for _, shape in parts) != data.steps.features.shape[1]:
+            raise InputError(f"{source}: the layout in its header does not match its observations")
     data = dataclasses.replace(data, layout=parts or data.layout, reference_returns=reference)
     data = header.applied(own, {name: stored[field] for name, field in _OF_EPISODES.items() if field in stored}, data)
     if (usable := stored.get(_USABLE)) is None:
@@ -88,6 +100,27 @@ def _dataset(given: dict[str, Any], stored: dict[str, Any], source: str) -> Data
     if np.shape(usable) != data.usable.shape:
         raise InputError(f"{source}: {_USABLE} has shape {np.shape(usable)}, not {data.usable.shape}")
     return dataclasses.replace(data, usable=np.asarray(usable, bool))
+
+
+def _with_frames(given: dict[str, Any], stored: dict[str, Any], parts: layout.Layout | None, keys: Any) -> Dataset:
+    """Reads version 2. Its observations have a row for each step, and then one for each further successor."""
+    source = given["source"]
+    observed = given.pop("observations")
+    if parts:
+        vectors = tuple(part for part in parts if len(part[1]) < 2)
+        paths = sorted(path for path, shape in parts if len(shape) > 1)
+        if observed.shape[1:] != (sum(math.prod(shape) for _, shape in vectors),) or any(
+            f"{_IMAGES}{i}" not in stored for i in range(len(paths))
+        ):
+            raise InputError(f"{source}: the layout in its header does not match its observations")
+        found = dict(layout.parts(layout.unflatten(observed, vectors))) if vectors else {}
+        observed = found | {path: stored[f"{_IMAGES}{i}"] for i, path in enumerate(paths)}
+    observations, parts = checks.observations(layout.select(observed, keys, source), "observations", source)
+    following = np.asarray(stored[_NEXT_ROW])
+    rows = len(leaves_of(observations)[0])
+    if following.dtype.kind not in "iu" or len(following) > rows or following.min() < 0 or following.max() >= rows:
+        raise InputError(f"{source}: {_NEXT_ROW} does not name rows of its observations")
+    return episodes.of_rows(observations, parts, np.arange(len(following)), following, **given)
 
 
 def read_hdf5(path: Path, reading: Reading | None = None) -> Dataset:
@@ -106,6 +139,8 @@ def read_hdf5(path: Path, reading: Reading | None = None) -> Dataset:
                 return d3rlpy.read(file, str(path))
             if robomimic.is_demonstrations(file):
                 return robomimic.read(file, keys, str(path))
+            if vd4rl.has_its_fields(file):
+                return vd4rl.read([path], str(path))
             if "episode_0" in file:
                 raise InputError(f"{path} is part of a Minari dataset. Name its folder, {path.resolve().parents[1]}")
             return _read(list(fields.names_in(file)), load, str(path), reading)
@@ -116,7 +151,12 @@ def read_hdf5(path: Path, reading: Reading | None = None) -> Dataset:
 
 
 def _contents(node: Any) -> Any:
-    return {name: _contents(part) for name, part in node.items()} if isinstance(node, Mapping) else node[()]
+    if isinstance(node, Mapping):
+        return {name: _contents(part) for name, part in node.items()}
+    if node.dtype != np.uint8 or node.ndim < 3 or not node.size:
+        return node[()]
+    node.read_direct(images := machine.aligned_bytes(node.shape))
+    return images
 
 
 def read_npz(path: Path, reading: Reading | None = None) -> Dataset:
@@ -124,6 +164,8 @@ def read_npz(path: Path, reading: Reading | None = None) -> Dataset:
         assert file.zip is not None
         check_fits(path, sum(member.file_size for member in file.zip.infolist()))
         names = list(file.files)
+    if vd4rl.has_its_fields(names):
+        return vd4rl.read([path], str(path))
     return _read(names, lambda used: npz.read(path, used), str(path), reading or Reading())
 
 
@@ -134,26 +176,43 @@ def to_mapping(data: Dataset) -> dict[str, Any]:
     space = data.action_space and dataclasses.asdict(data.action_space)
     declared = {name: getattr(data, name) for name in ("states", "layout", "reference_returns")} | header.of(data)
     arrays = {
-        "observations": steps.observation,
+        **_observations_of(steps),
         "actions": steps.action,
         "rewards": steps.reward if data.has_rewards else None,
         "terminals": steps.terminal,
         "timeouts": timeouts & ~steps.terminal,
-        "next_observations": steps.next_observation,
         "legal_actions": data.legal,
         "next_legal_actions": data.next_legal,
         _LOG_PROBS: data.behavior_log_prob,
         _USABLE: None if data.usable.all() else data.usable,
         **{field: getattr(data, name) for name, field in _OF_EPISODES.items()},
-        _HEADER: json.dumps({"format_version": FORMAT_VERSION, "action_space": space, **declared}),
+        _HEADER: json.dumps(
+            {"format_version": FORMAT_VERSION if data.images else 1, "action_space": space, **declared}
+        ),
     }
     return {name: array for name, array in arrays.items() if array is not None}
 
 
+def _observations_of(steps: Steps) -> dict[str, Any]:
+    if not (images := images_in(steps.observations)):
+        return {"observations": steps.observation, "next_observations": steps.next_observation}
+    if "" in images:
+        return {"observations": images[""], _NEXT_ROW: steps.next_row}
+    numbered = {f"{_IMAGES}{i}": own for i, own in enumerate(images.values())}
+    return {"observations": features_in(steps.observations), _NEXT_ROW: steps.next_row, **numbered}
+
+
 def write_hdf5(data: Dataset, file: BinaryIO) -> None:
     with h5py.File(file, "w") as output:
-        output.update(to_mapping(data))
+        for name, array in to_mapping(data).items():
+            if getattr(array, "ndim", 0) < 3:
+                output[name] = array
+                continue
+            chunk = next(frames.blocks_of(array)).stop, *array.shape[1:]
+            stored = output.create_dataset(name, array.shape, np.uint8, chunks=chunk, compression=1)
+            for rows in frames.blocks_of(array):
+                stored[rows] = array[rows]
 
 
 def write_npz(data: Dataset, file: BinaryIO) -> None:
-    np.savez(file, **to_mapping(data))
+    (np.savez_compressed if data.images else np.savez)(file, **to_mapping(data))

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrl_offline.data import checks
+from jaxrl_offline.data.columns.layout import Layout
 from jaxrl_offline.data.dataset import Dataset
+from jaxrl_offline.data.steps import concatenated, images_in, leaves_of, map_leaves
 from jaxrl_offline.errors import InputError
 
 
@@ -37,10 +39,32 @@ def join(episodes: Iterable[Episode], source: str, **declared: Any) -> Dataset:
         rows.append(fields)
     if not rows:
         raise InputError(f"{source}: holds no steps")
+
+    lengths = [len(leaves_of(x["observations"])[0]) for x in rows]
+    offsets = np.repeat(np.cumsum([0, *lengths[:-1]]), [len(x["own"]) for x in rows])
+    by_leaf = map_leaves(lambda *leaves: list(leaves), *(x.pop("observations") for x in rows))
+    observations = map_leaves(concatenated, by_leaf)
+    del by_leaf
     joined: dict[str, Any] = {name: np.concatenate([x.pop(name) for x in rows]) for name in list(rows[0])}
     usable = joined.pop("usable")
-    data = Dataset.from_arrays(rewards=joined.pop("rewards", None), **joined, source=source, resets="flags", **declared)
-    return dataclasses.replace(data, usable=usable, layout=first["observations"][1])
+    own, following = (joined.pop(name) + offsets for name in ("own", "following"))
+    joined |= {"rewards": joined.get("rewards"), "source": source, "resets": "flags", **declared}
+    return dataclasses.replace(of_rows(observations, first["observations"][1], own, following, **joined), usable=usable)
+
+
+def of_rows(observations: Any, layout: Layout | None, own: np.ndarray, following: np.ndarray, **fields: Any) -> Dataset:
+    """Makes a dataset whose steps have these rows of checked observations, and the `following` ones as successors.
+
+    `fields` are the other keywords of `Dataset.from_arrays`.
+    """
+    if not images_in(observations):
+        data = Dataset.from_arrays(observations[own], next_observations=observations[following], **fields)
+        return dataclasses.replace(data, layout=layout)
+    data = Dataset.from_arrays(np.zeros(len(own)), **fields)
+    steps = data.steps.observing(observations, own, following)
+    return dataclasses.replace(
+        data, steps=steps, usable=data.steps.terminal | (following != own) | data.usable, layout=layout
+    )
 
 
 def _rows_of(episode: Episode, source: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
@@ -50,13 +74,14 @@ def _rows_of(episode: Episode, source: str) -> tuple[dict[str, np.ndarray], dict
     steps = len(actions)
     read.vectors(actions, "actions")
     needed = steps + episode.has_final_observation
-    if len(observations) != needed:
-        raise InputError(f"{source}: {steps} actions need {needed} observations, but there are {len(observations)}")
+    if (found := len(leaves_of(observations)[0])) != needed:
+        raise InputError(f"{source}: {steps} actions need {needed} observations, but there are {found}")
     last = np.arange(steps) == steps - 1
     following = np.minimum(np.arange(steps) + 1, needed - 1)
     fields = {
-        "observations": observations[:steps],
-        "next_observations": observations[following],
+        "observations": observations,
+        "own": np.arange(steps),
+        "following": following,
         "actions": actions,
         "terminals": last & bool(episode.terminated),
         "timeouts": last,
@@ -70,7 +95,7 @@ def _rows_of(episode: Episode, source: str) -> tuple[dict[str, np.ndarray], dict
         legal = checks.FieldChecker(source, needed).flag_rows(episode.legal, "action_mask")
         fields |= {"legal_actions": legal[:steps], "next_legal_actions": legal[following]}
     return fields, {
-        "observations": (observations.shape[1], layout),
+        "observations": (map_leaves(lambda leaf: leaf.shape[1:], observations), layout),
         "actions": actions.shape[1:],
         "fields": list(fields),
     }

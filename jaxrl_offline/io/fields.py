@@ -173,7 +173,7 @@ def _one_environment_after_another(fields: dict[str, Any]) -> dict[str, Any]:
     """Flattens the (steps, environments, ...) of Stable-Baselines3 and vector environments, by environment."""
     shape: Any = getattr(fields["rewards"], "shape", ())
     observed = getattr(fields["observations"], "shape", ())
-    if len(shape) != 2 or len(observed) != 3 or observed[:2] != shape:
+    if len(shape) != 2 or len(observed) < 3 or observed[:2] != shape:
         return dict(fields)
     arrays = {name: np.asarray(values) for name, values in fields.items()}
     arrays.setdefault("episodes", np.broadcast_to(np.arange(shape[1]), shape))

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 from gymnasium import spaces
 
+from jaxrl_offline.data import frames
 from jaxrl_offline.data.columns import layout
+from jaxrl_offline.data.columns.layout import Layout
 from jaxrl_offline.data.spaces import Box, Discrete, Space
 from jaxrl_offline.errors import InputError
 
@@ -13,7 +15,8 @@ from jaxrl_offline.errors import InputError
 class Observations(NamedTuple):
     size: int
     states: int | None
-    layout: layout.Layout | None
+    layout: Layout | None
+    images: Layout = ()
 
 
 def observations_of(space: Any, source: object) -> Observations:
@@ -29,8 +32,9 @@ def observations_of(space: Any, source: object) -> Observations:
         if part.shape is None:
             raise InputError(f"{source}: observations must be numbers of a fixed shape, not {type(part).__name__}")
     shapes = {path: part.shape for path, part in parts.items()}
-    layout.refuse_images(shapes, source)
-    return Observations(sum(map(math.prod, shapes.values())), None, layout.of_shapes(shapes))
+    images = {path: frames.standard_shape(x, f"{source}: an observation") for path, x in shapes.items() if len(x) > 1}
+    size = sum(math.prod(shape) for shape in shapes.values() if len(shape) < 2)
+    return Observations(size, None, layout.of_shapes(shapes | images), tuple(sorted(images.items())))
 
 
 def actions_of(space: Any, source: object) -> Space:

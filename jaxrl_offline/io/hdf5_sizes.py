@@ -9,7 +9,8 @@ from jaxrl_offline.data.checks.limits import check_fits
 
 def hdf5_bytes(array: h5py.Dataset) -> int:
     """Returns the size that the array declares, however little of it the file stores."""
-    return math.prod(array.shape or ()) * max(array.dtype.itemsize, 4)
+    least = 1 if array.ndim > 2 else 4  # vectors become float32
+    return math.prod(array.shape or ()) * max(array.dtype.itemsize, least)
 
 
 def check_hdf5_fits(source: object, file: h5py.Group) -> None:

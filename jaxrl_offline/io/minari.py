@@ -28,6 +28,7 @@ FORMAT_VERSION = 1
 _HEADER = "jaxrl_offline"
 _LOG_PROBS = "jaxrl_offline_log_probs"
 _OWN_FILES = r"(\d+/)?metadata\.json|main_data\.hdf5|\d+/part-\d+\.(arrow|parquet)"
+_SMALLEST_JPEG = 32
 _HDF5_BYTES_PER_EPISODE = 4096
 _HDF5_BYTES_PER_ARRAY = 4096
 
@@ -62,6 +63,8 @@ def read(folder: Path, source: str) -> Dataset:
         data = episodes.join(found, source, action_space=None if unbounded else space, states=states)
         env, notes = _environment(None if own else metadata.get("eval_env_spec") or metadata.get("env_spec"))
         data = header.applied({"env": env} | own, {name: own[name] for name in OF_EPISODES if name in own}, data)
+        if data.images and metadata.get("jpeg_encoding", True) and min(data.images[0][1][:2]) >= _SMALLEST_JPEG:
+            notes += ("Minari stored its images as JPEG, so they differ a little from the simulator's.",)
         low = metadata.get("ref_min_score")
         high = metadata.get("ref_max_score")
         reference = None if low is None or high is None or low == high else (float(low), float(high))
@@ -144,6 +147,8 @@ def _with_cut_rows(stored: Iterator[episodes.Episode], cut_rows: list[dict]) -> 
 
 def write(data: Dataset, folder: Path, dataset_id: str) -> None:
     """Writes HDF5 storage beside `folder`, and moves it there once it is whole."""
+    if data.images:
+        raise InputError(f"{folder}: a log with images is saved as .hdf5 or .npz, and not as Minari data")
     require_extra("minari", "minari", "Minari data")
     import minari
     from minari.dataset.minari_dataset import parse_dataset_id

@@ -15,7 +15,7 @@ from jaxrl_offline.data import checks
 from jaxrl_offline.data.checks.limits import check_fits
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.errors import InputError, first_line, require_extra
-from jaxrl_offline.io import d4rl, download
+from jaxrl_offline.io import d4rl, download, episodes
 from jaxrl_offline.io.reading import Reading
 
 _HOST = "https://rail.eecs.berkeley.edu/datasets/ogbench"
@@ -37,8 +37,6 @@ def read_named(name: str, reading: Reading) -> Dataset:
 
 def _task(name: str) -> tasks.Task:
     task = tasks.require("ogbench:" + name.lower().removeprefix("ogbench:"))
-    if task.words[0] == "visual":
-        raise InputError(f"{task.name}: its observations are images, which are not supported yet")
     require_extra("ogbench", "ogbench", task.name)
     import gymnasium
     import ogbench  # noqa: F401  # registers the environments
@@ -74,13 +72,14 @@ def read(path: Path, task_name: str) -> Dataset:
         checker.vectors(arrays[name], name)
     reward, solved = (None, np.zeros_like(final)) if task.has_goals else _labels(arrays, task, path)
     rows = np.flatnonzero(~final)
-    data = Dataset.from_arrays(
-        arrays["observations"][rows],
-        arrays["actions"][rows],
-        None if reward is None else reward[rows],
+    data = episodes.of_rows(
+        *checks.observations(arrays["observations"], "observations", str(path)),
+        rows,
+        rows + 1,
+        actions=arrays["actions"][rows],
+        rewards=None if reward is None else reward[rows],
         terminals=solved[rows],
         timeouts=final[rows + 1],
-        next_observations=arrays["observations"][rows + 1],
         env=task.name,
         source=str(path),
         resets="timeouts",

@@ -56,6 +56,8 @@ class Reading:
     """The sheet to read, in a workbook that has several."""
     observation_keys: tuple[str, ...] = ()
     """The parts of a dict observation to read, such as state, in RLDS, HDF5 or a mapping. Unset: all."""
+    replay_share: float | None = None
+    """The share of each of DQN Replay's checkpoints to read, such as 0.01 for the papers' 1%. Unset: all of it."""
     resets: Literal["flags", "timeouts"] | None = None
     """Where resets happened: at every flag, or only at timeouts. Unset: at flags, unless the rows show otherwise."""
     ogbench_task: str | None = None

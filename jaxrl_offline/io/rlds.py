@@ -16,10 +16,11 @@ from typing import Any
 import numpy as np
 
 from jaxrl_offline import tasks
-from jaxrl_offline.data import checks
+from jaxrl_offline.data import checks, frames
 from jaxrl_offline.data.checks.limits import check_fits
 from jaxrl_offline.data.columns import layout
 from jaxrl_offline.data.dataset import Dataset
+from jaxrl_offline.data.steps import features_in, images_in
 from jaxrl_offline.errors import InputError, first_line, require_extra, suggestion
 from jaxrl_offline.io import episodes
 from jaxrl_offline.io.reading import Reading
@@ -119,7 +120,6 @@ def _step_features(builder: Any, reading: Reading, source: str) -> dict[str, Any
         if name not in steps:
             raise InputError(f"{source}: not RLDS episodes: there is no steps/{name}")
     steps["observation"] = layout.select(steps["observation"], reading.observation_keys, source)
-    layout.refuse_images({path: part.shape for path, part in layout.parts(steps["observation"])}, source)
     return steps
 
 
@@ -167,7 +167,11 @@ def _read(builder: Any, reading: Reading, source: str) -> Dataset:
     found, notes = _without_false_endings(found)
     found, on_rewards = _with_last_rewards(found, last_rewards, later_steps)
     notes += on_rewards
-    data = episodes.join(found, source, env=_task_of(builder))
+    if builder.name.startswith("rlu_atari"):  # its description says that they are clipped, but its converter does not
+        found = [x._replace(rewards=np.clip(x.rewards, -1, 1)) for x in found]
+        notes += ("Its rewards are clipped to [-1, 1].",)
+    found.reverse()  # so that each episode can be let go once it is joined
+    data = episodes.join((found.pop() for _ in range(len(found))), source, env=_task_of(builder))
     return dataclasses.replace(data, notes=notes)
 
 
@@ -182,6 +186,8 @@ def _task_of(builder: Any) -> str | None:
         task = tasks.find(f"d4rl:{body[1]}")
     elif builder.name == "d4rl_antmaze" and builder.builder_config:
         task = tasks.find(f"d4rl:antmaze-{builder.builder_config.name}")
+    elif builder.name.startswith("rlu_atari") and builder.builder_config:
+        task = tasks.find(f"atari:{builder.builder_config.name.partition('_run')[0]}")
     else:
         return None
     return task.name if task else None
@@ -226,15 +232,18 @@ def _without_false_endings(found: list[episodes.Episode]) -> tuple[list[episodes
     ending is one that all episodes share, or is zero, yet at which no action was ever taken.
     """
     padded = [i for i, x in enumerate(found) if x.has_final_observation]
-    rows = {i: checks.observations(found[i].observations, "observation", f"episode {found[i].name}") for i in padded}
-    endings = [flat[-1] for flat, _ in rows.values()]
+    rows = {i: _as_vectors(found[i]) for i in padded}
+    endings = [flat[-1] for flat in rows.values()]
     shared = len(endings) > 1 and all(np.array_equal(ending, endings[0]) for ending in endings)
     false = [i for i, ending in zip(padded, endings, strict=True) if shared or not ending.any()]
     cut = sum(not found[i].terminated for i in false)
-    if not cut or any((flat[:-1] == rows[false[0]][0][-1]).all(axis=1).any() for flat, _ in rows.values()):
+    if not cut or any((flat[:-1] == rows[false[0]][-1]).all(axis=1).any() for flat in rows.values()):
         return found, ()
     for i in false:
-        flat, parts = rows[i]
-        kept = layout.unflatten(flat[:-1], parts) if parts else flat[:-1]
-        found[i] = found[i]._replace(observations=kept, has_final_observation=False)
+        found[i] = found[i]._replace(observations=_first(found[i].observations, -1), has_final_observation=False)
     return found, (f"{len(false):,} episodes end on padding, not a true observation, so {cut:,} lack a successor.",)
+
+
+def _as_vectors(episode: episodes.Episode) -> np.ndarray:
+    observations, _ = checks.observations(episode.observations, "observation", f"episode {episode.name}")
+    return np.hstack([features_in(observations), *map(frames.projected, images_in(observations).values())])

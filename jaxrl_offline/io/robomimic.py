@@ -25,9 +25,7 @@ def read(file: h5py.File, keys: Sequence[str], source: str) -> Dataset:
         if absent := {"obs", "actions"} - demo.keys():
             raise InputError(f"{source}: data/{name} has no {min(absent)}")
     observed = {name: layout.select(demo["obs"], keys, source) for name, demo in demos.items()}
-    first = next(iter(observed.values()))
-    layout.refuse_images({path: part.shape[1:] for path, part in layout.parts(first)}, source)
-    check_fits(source, 2 * sum(hdf5_bytes(part) for _, part in layout.parts(observed)))
+    check_fits(source, sum((1 + (x.ndim < 3)) * hdf5_bytes(x) for _, x in layout.parts(observed)))
 
     def episode(name: str) -> episodes.Episode:
         demo = demos[name]

@@ -28,8 +28,8 @@ def load_dataset(source: Source, **choices: Any) -> Dataset:
     """Reads and checks logged episodes. The keywords, such as `reward_column`, are the fields of `Reading`.
 
     `source` is a file in D4RL's layout (.hdf5, .npz), a d3rlpy dump, a step table (.csv, .xlsx, .jsonl, .parquet,
-    a folder of Parquet parts, a DataFrame), a TFDS, Minari or LeRobot folder, a name (d4rl:NAME, ogbench:NAME,
-    tfds:NAME, minari:ID), or a mapping with D4RL's fields. A list of sources is joined into one dataset.
+    a folder of Parquet parts, a DataFrame), a TFDS, Minari, LeRobot, DQN Replay or V-D4RL folder, a name (d4rl:NAME,
+    ogbench:NAME, tfds:NAME, minari:ID), or a mapping with D4RL's fields. A list of sources is joined into one.
     """
     if isinstance(source, list | tuple):
         return _joined([load_dataset(log, **choices) for log in source])
@@ -114,7 +114,7 @@ def _with_starts(data: Dataset, reading: Reading) -> Dataset:
 
 def read_as_flagged(source: Source, reading: Reading) -> Dataset:
     """Reads a source with its flags as they are, before any episode boundary is repaired."""
-    from jaxrl_offline.io import d4rl, ogbench, rllib
+    from jaxrl_offline.io import d4rl, dqn_replay, ogbench, rllib
 
     if isinstance(source, Mapping):
         return d4rl.from_mapping(source, "data", reading)
@@ -129,6 +129,14 @@ def read_as_flagged(source: Source, reading: Reading) -> Dataset:
         raise InputError(f"{path}: no such file")
     if path.is_file() and path.stat().st_size < 1024 and path.read_bytes().startswith(_LFS_POINTER):
         raise InputError(f"{path} is a Git LFS pointer, and not the data. Fetch them with: git lfs pull")
+    if path.is_dir() and (logs := dqn_replay.logs_in(path)):
+        if len(logs) > 1:
+            raise InputError(f"{path} holds {len(logs)} runs of DQN Replay. Name one, such as {logs[0]}")
+        return dqn_replay.read(logs[0], reading.replay_share)
+    if reading.replay_share is not None:
+        raise InputError(
+            f"{path}: --replay-share is for DQN Replay's folders. For other data, use data convert --subsample"
+        )
     if rllib.holds_batches(path):
         return rllib.read(path, reading)
     if reading.ogbench_task:
@@ -167,7 +175,7 @@ def _read_named(scheme: str, name: str, reading: Reading) -> Dataset:
 
 
 def _read_folder(path: Path, reading: Reading) -> Dataset:
-    from jaxrl_offline.io import minari, rlds
+    from jaxrl_offline.io import minari, rlds, vd4rl
 
     if lerobot.is_folder(path):
         return lerobot.read(path, reading)
@@ -178,6 +186,8 @@ def _read_folder(path: Path, reading: Reading) -> Dataset:
         return rlds.read_folder(prepared[0], reading)
     if folder := _minari_in(path):
         return minari.read(folder, str(path))
+    if shards := vd4rl.files_in(path):
+        return vd4rl.read(shards, str(path))
     raise InputError(
         f"{path}: this folder holds neither TFDS's dataset_info.json, Minari's data/metadata.json nor Parquet files"
     )
@@ -216,7 +226,6 @@ def check_destination(destination: str | os.PathLike, overwrite: bool, sources: 
 
 def save_dataset(data: Dataset, path: str | os.PathLike, overwrite: bool = False) -> None:
     """Writes D4RL's layout to a .hdf5 or .npz file, or Minari's to a folder or to minari:ID."""
-    data.require_vectors()
     data.require_every_reward("a stored dataset")
     if data.less_is_better:
         raise InputError("A stored dataset cannot say that less is better. Pass --less-is-better to train instead")

@@ -13,6 +13,7 @@ from jaxrl_offline.nn.networks import (
     ensemble,
     gaussian_actor,
     mlp,
+    quantile_critic,
     state_value,
     tanh_gaussian_actor,
 )
@@ -44,6 +45,7 @@ __all__ = [
     "noise",
     "pick",
     "polyak",
+    "quantile_critic",
     "state_value",
     "tanh_gaussian_actor",
 ]

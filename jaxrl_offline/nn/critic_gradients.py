@@ -34,15 +34,16 @@ def critic_grad(
     backward pass goes through only that many proposals. The loss must then never fall as a proposal's Q rises.
     """
     actions = jnp.hstack([action[:, None], proposals])
+    state = jax.tree.map(lambda x: x[:, None], observation)
     if samples:
-        return _sampled_grad(key, loss, critics, params, observation[:, None], actions, per_state, samples)
+        return _sampled_grad(key, loss, critics, params, state, actions, per_state, samples)
 
     def block_loss(params: Params, block: tuple) -> tuple[Array, Any]:
-        observation, actions, per_state, dropout_keys = block
-        q = critics(params, observation[:, None], actions, key=dropout_keys[0])
+        state, actions, per_state, dropout_keys = block
+        q = critics(params, state, actions, key=dropout_keys[0])
         return loss(q[..., 0], q[..., 1:], per_state)
 
-    rows = observation, actions, per_state, jax.random.split(key, len(action))
+    rows = state, actions, per_state, jax.random.split(key, len(action))
     return fast_paths.blockwise_grad(block_loss, params, rows, 2 * actions.shape[1])
 
 
@@ -57,7 +58,7 @@ def _sampled_grad(
     every_q = fast_paths.blockwise(values_by_state, (state, actions), 2 * actions.shape[1]).swapaxes(0, 1)
     proposal_q = every_q[..., 1:]
     slopes, _ = jax.grad(loss, argnums=1, has_aux=True)(every_q[..., 0], proposal_q, per_state)
-    drawn, factors = draw_by_weight(slopes, jax.random.uniform(key, (len(state),)), samples)
+    drawn, factors = draw_by_weight(slopes, jax.random.uniform(key, (len(actions),)), samples)
     chosen = jnp.hstack([actions[:, :1], jnp.take_along_axis(actions[:, 1:], drawn[..., None], axis=1)])
 
     def surrogate(params: Params) -> tuple[Array, Any]:

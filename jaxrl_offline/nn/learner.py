@@ -60,6 +60,11 @@ def polyak(target: Params, online: Params, rate: ArrayLike) -> Params:
     return jax.tree.map(lambda old, new: old + rate * (new - old), target, online)
 
 
+def follow(target: Params, online: Params, rate: ArrayLike, step: Any, every: int | None) -> Params:
+    """Copies the online parameters every so many steps (Mnih et al. 2015), or else moves towards them by `polyak`."""
+    return optax.periodic_update(online, target, step, every) if every else polyak(target, online, rate)
+
+
 def at_rate(rule: optax.GradientTransformation, rate: ArrayLike) -> optax.GradientTransformation:
     """Makes an optimiser that descends along the rule's directions at this rate.
 

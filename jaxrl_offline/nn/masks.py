@@ -1,4 +1,4 @@
-"""Observations that come with a mask of the legal actions."""
+"""Observations that come with a mask of the legal actions, or with the images that they were encoded from."""
 
 from typing import Any, NamedTuple
 
@@ -12,7 +12,14 @@ class Masked(NamedTuple):
     legal: Array
 
 
-Observation = Array | Masked
+class Encoded(NamedTuple):
+    """An encoder's features. The network that has the encoder reads the images, so that its loss can train it."""
+
+    features: Array
+    images: Any
+
+
+Observation = Array | Masked | Encoded
 
 
 def with_mask(features: Any, legal: Array | None) -> Any:
@@ -20,8 +27,8 @@ def with_mask(features: Any, legal: Array | None) -> Any:
 
 
 def features_of(observation: Observation) -> Array:
-    """Returns the observation without its mask."""
-    return observation.features if isinstance(observation, Masked) else observation
+    """Returns the observation without its mask, and without the images behind it."""
+    return features_of(observation.features) if isinstance(observation, Masked | Encoded) else observation
 
 
 def legal_actions(observation: Observation) -> Array | bool:

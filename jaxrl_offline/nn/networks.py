@@ -30,11 +30,12 @@ def mlp(input_sizes: Sequence[int], hidden: Hidden, outputs: int, layer_norm: bo
     """Makes a multilayer perceptron that takes one array for each entry of `input_sizes`."""
     layers = Layers.of(hidden, layer_norm)
     if layers.module is not None:
-        return Network(*modules.as_functions(layers.module, [(size,) for size in input_sizes], outputs))
+        init, apply = modules.as_functions(layers.module, [(size,) for size in input_sizes], outputs)
+        return Network(init, lambda params, *inputs, key=None: apply(params, *map(features_of, inputs), key=key))
     module = Perceptron(layers, outputs)
     return Network(
         lambda key: module.init(key, *(jnp.zeros(size) for size in input_sizes))["params"],
-        lambda params, *inputs, key=None: module.apply({"params": params}, *inputs, key=key),
+        lambda params, *inputs, key=None: module.apply({"params": params}, *map(features_of, inputs), key=key),
     )
 
 
@@ -43,7 +44,9 @@ def ensemble(network: Network, count: int) -> Network:
 
     def apply(params: Params, *inputs: Array, key: Array | None = None) -> Array:
         keys = None if key is None else jax.random.split(key, count)
-        return fast_paths.map_members(lambda own, *x: network(own[0], *x, key=own[1]), (params, keys), *inputs)
+        return fast_paths.map_members(
+            lambda own, *x: network(own[0], *x, key=own[1]), (params, keys), *map(features_of, inputs)
+        )
 
     return Network(lambda key: jax.vmap(network.init)(jax.random.split(key, count)), apply)
 
@@ -86,12 +89,22 @@ def critics(
         return pick(values, *action) if action else values
 
     def apply(params: Params, observation: Any, *action: Array, key: Array | None = None) -> Array:
-        features = features_of(observation) if discrete else observation
         may_drop = layers.dropout is not None or layers.module is not None
         keys = None if key is None or not may_drop else jax.random.split(key, count)
-        return fast_paths.map_members(of_member, (params, keys), features, *action)
+        return fast_paths.map_members(of_member, (params, keys), features_of(observation), *action)
 
     return Network(lambda key: jax.vmap(body.init)(jax.random.split(key, count)), apply)
+
+
+def quantile_critic(observation_size: int, actions: int, hidden: Hidden, quantiles: int) -> Network:
+    """Makes a network from an observation to quantiles of each action's return, of shape (..., actions, quantiles)."""
+    body = mlp((observation_size,), hidden, actions * quantiles)
+
+    def apply(params: Params, observation: Observation, key: Array | None = None) -> Array:
+        output = body(params, observation, key=key)
+        return output.reshape(*output.shape[:-1], actions, quantiles)
+
+    return Network(body.init, apply)
 
 
 def categorical_actor(observation_size: int, actions: int, hidden: Hidden) -> Network:

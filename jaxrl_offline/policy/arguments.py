@@ -1,6 +1,6 @@
 """Checking what a user hands to a policy. Traced arrays pass with only their shapes checked."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -8,12 +8,18 @@ import numpy as np
 
 from jaxrl_offline.data import Schema
 from jaxrl_offline.data.columns import layout
+from jaxrl_offline.data.steps import FEATURES
 from jaxrl_offline.envs.simulators import Interface
 from jaxrl_offline.errors import InputError
 
 
-def observations(values: Any, sizes: Interface) -> Any:
-    """Checks observations and returns them flat, with the features on the last axis."""
+def observations(values: Any, sizes: Interface, peaks: Sequence[int] = ()) -> Any:
+    """Checks observations and returns them flat, with the features on the last axis and any pixels after them."""
+    if sizes.images:
+        held = dict(layout.parts(layout.with_images(values, sizes.layout, sizes.images, peaks)))
+        vector = ((FEATURES, (sizes.observation_size,)),) if sizes.observation_size else ()
+        flat = layout.flatten(held, vector + sizes.images)
+        return _vectors(flat, "observation", flat.shape[-1]).astype(np.float32)
     if sizes.layout and isinstance(values, Mapping | tuple):
         values = layout.flatten(values, sizes.layout)
     elif isinstance(values, Mapping):

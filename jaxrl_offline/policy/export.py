@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxrl_offline._util import files
 from jaxrl_offline.data.columns import layout
+from jaxrl_offline.envs.simulators import Interface
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policy.trained import Policy
 
@@ -43,9 +44,7 @@ def export_policy(
     def for_any_batch(example: Any) -> Any:
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct((batch, *x.shape[1:]), x.dtype), example)
 
-    observation: Any = np.zeros(1, np.int32) if sizes.states else np.zeros((1, sizes.observation_size), np.float32)
-    if sizes.layout and not sizes.states:
-        observation = layout.unflatten(observation, sizes.layout)
+    observation = _example(sizes)
     shapes = {"observation": for_any_batch(observation)}
     if policy.needs_goal:
         shapes["goal"] = shapes["observation"]
@@ -75,6 +74,15 @@ def export_policy(
     if policy.schema:
         files.write_json(schema_file_of(path), {"format_version": SCHEMA_VERSION, **policy.schema.to_json()})
     return exported
+
+
+def _example(sizes: Interface) -> Any:
+    """Returns a batch of one observation, in the user's own form."""
+    if sizes.states:
+        return np.zeros(1, np.int32)
+    parts = sizes.layout or sizes.images or (("", (sizes.observation_size,)),)
+    leaves = {path: np.zeros((1, *shape), np.uint8 if len(shape) > 1 else np.float32) for path, shape in parts}
+    return layout.nested(leaves) if sizes.layout else leaves[""]
 
 
 def check_mask(policy: Policy, mask: bool) -> None:

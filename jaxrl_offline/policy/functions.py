@@ -30,7 +30,15 @@ class Deployed:
 
     @property
     def agent(self) -> Agent:
-        return self.make(self.config, self.spec)
+        """The agent, on flat observations."""
+        agent = self.make(self.config, self.spec)
+        return agent.seeing(lambda state, flat: _with_images(flat, self.spec)) if self.spec.images else agent
+
+    def standard(self, observation: Array) -> Array:
+        if not self.spec.images:
+            return self.scaler.standard_observation(observation)
+        vector, pixels = jnp.split(observation, [self.scaler.feature_size], axis=-1)
+        return jnp.concatenate([self.scaler.standard_observation(vector), pixels], axis=-1)
 
     @property
     def memory(self) -> Memory:
@@ -52,7 +60,7 @@ class Deployed:
             return inner
 
         def start(state: Any) -> tuple:
-            return jnp.ones((), bool), jnp.zeros(self.spec.observation_size), inner.start(state)
+            return jnp.ones((), bool), jnp.zeros(self.spec.flat_size), inner.start(state)
 
         def act(key: Array, state: Any, memory: tuple, seen: Any) -> tuple[Array, tuple]:
             is_first, stack, own = memory
@@ -70,12 +78,12 @@ class Deployed:
     def seen(self, observation: Array, legal: Array | None) -> Any:
         if legal is not None:
             legal = self.known(jnp.broadcast_to(legal, (*observation.shape[:-1], legal.shape[-1])))
-        seen = with_mask(self.scaler.standard_observation(observation), legal)
+        seen = with_mask(self.standard(observation), legal)
         if not self.agent.needs_goal:
             return seen
         if self.goal is None:
             raise InputError("This policy is goal-conditioned. Give it a goal, with goal= or with_goal")
-        goal = self.scaler.standard_observation(jnp.broadcast_to(self.goal, observation.shape))
+        goal = self.standard(jnp.broadcast_to(self.goal, observation.shape))
         return WithGoal(seen, jnp.tile(goal, self.spec.frames))
 
     @property
@@ -88,8 +96,23 @@ class Deployed:
         if self.spec.frames == 1:
             return self.seen(observation, legal)
         newest = self.seen(observation[..., -1, :], legal)
-        stack = jax.lax.collapse(self.scaler.standard_observation(observation), -2)
+        stack = jax.lax.collapse(self.standard(observation), -2)
         return _with_features(newest, stack)
+
+
+def _with_images(flat: Array, spec: Spec) -> Any:
+    """Turns flat frames that lie end to end into the observation that a `Replay` gives."""
+    leading = flat.shape[:-1]
+    by_frame = flat.reshape(*leading, spec.frames, spec.flat_size // spec.frames)
+    sizes = [math.prod(shape) // spec.frames for shape in spec.shapes.values()]
+    leaves = {}
+    for (path, shape), values in zip(
+        spec.shapes.items(), jax.lax.split(by_frame, sizes, by_frame.ndim - 1), strict=True
+    ):
+        values = values.reshape(*leading, spec.frames, *shape[:-1], shape[-1] // spec.frames)
+        values = jnp.moveaxis(values, len(leading), -2).reshape(*leading, *shape)
+        leaves[path] = values.astype(jnp.uint8) if path in spec.images else values
+    return leaves.get("", leaves)
 
 
 def _with_features(seen: Any, features: Array) -> Any:
@@ -177,9 +200,9 @@ def observe(policy: Deployed, memory: Any, action: Array, reward: Array) -> Any:
 
 def uses_noise(policy: Deployed) -> bool:
     """Tells whether the key can affect the action or the memory."""
-    seen: Any = jnp.zeros(policy.spec.observation_size // policy.spec.frames)
+    seen: Any = jnp.zeros(policy.spec.flat_size // policy.spec.frames)
     if policy.agent.needs_goal:
-        seen = WithGoal(seen, jnp.zeros(policy.spec.observation_size))
+        seen = WithGoal(seen, jnp.zeros(policy.spec.flat_size))
 
     def act(key: Array, state: Any) -> Any:
         return policy.memory.act(key, state, policy.memory.start(state), seen)

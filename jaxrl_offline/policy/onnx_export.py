@@ -34,6 +34,8 @@ def export_onnx(policy: Policy, path: str | os.PathLike, mask: bool = False) -> 
     if policy.uses_noise or policy.has_memory:
         lack = "keeps a memory" if policy.has_memory else "draws random numbers when it acts"
         raise InputError(f"This agent {lack}, so it has no ONNX form. Use --format jax")
+    if policy.interface.images and policy.interface.layout:
+        raise InputError("A policy on images among other parts has no ONNX form. Use --format jax")
     check_mask(policy, mask)
 
     inputs = _examples(policy, mask)
@@ -65,6 +67,8 @@ def _examples(policy: Policy, mask: bool) -> dict[str, np.ndarray]:
     observation: np.ndarray = (mean + scale * rng.normal(size=(_ROWS_CHECKED, len(mean)))).astype(np.float32)
     if sizes.states:
         observation = rng.integers(sizes.states, size=_ROWS_CHECKED, dtype=np.int32)
+    for (_, shape), peak in zip(sizes.images, policy.spec.pixel_peaks, strict=True):
+        observation = rng.integers(peak + 1, size=(_ROWS_CHECKED, *shape), dtype=np.uint8)
     inputs = {"observation": observation} | ({"goal": observation[::-1].copy()} if policy.needs_goal else {})
     if not mask:
         return inputs

@@ -106,6 +106,8 @@ class _Adviser:
     def __init__(self, policy: "Policy", observed: Sequence[str], trained_rows: np.ndarray | None) -> None:
         if policy.has_memory:
             raise InputError("This policy acts from its episode's history, which single rows lack. Use policy.step")
+        if policy.interface.images:
+            raise InputError("This policy acts on images, which a table lacks. Call it from Python, or export it")
         if policy.schema and observed:
             raise InputError("This policy finds its columns by their names, so it takes no --observation-columns")
         self._policy = policy

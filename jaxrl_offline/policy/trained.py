@@ -70,7 +70,9 @@ class Policy(SteppedPolicy):
         self.scaler = scaler
         actions = scaler.action_count or spec.action_size
         parts = record.layout if record else None
-        self.interface = Interface(len(scaler.observation_mean), scaler.states, actions, spec.discrete, parts)
+        self.interface = Interface(
+            len(scaler.observation_mean), scaler.states, actions, spec.discrete, parts, spec.single_frames
+        )
         self._translation: Translation | None = None
         self._goal: Any = None
         self._agent = make(config, spec)
@@ -267,10 +269,10 @@ class Policy(SteppedPolicy):
         if (frames := self.spec.frames) == 1:
             return observation, checked
         if observation.shape[-2:-1] != (frames,):
-            wanted = f"(..., {frames}, {observation.shape[-1]})"
-            raise InputError(
-                f"With --frame-stack this needs the latest observations, {wanted}, not {observation.shape}"
-            )
+            single = next(iter(dict(self.interface.images).values()), observation.shape[-1:])
+            wanted = ", ".join(map(str, (frames, *single)))
+            given = observation.shape[:-1] + single
+            raise InputError(f"With --frame-stack this needs the latest observations, (..., {wanted}), not {given}")
         return observation, checked[..., -1, :] if legal is None and checked is not None else checked
 
     def _inputs(self, observation: Any, legal: Any, has_frames: bool = False) -> tuple[Any, Any]:
@@ -289,7 +291,7 @@ class Policy(SteppedPolicy):
         if self.schema and arguments.has_names(given, self.schema):
             actions = self.interface.action_size if self.interface.discrete and reads_masks else None
             return arguments.by_name(given, self.schema, actions)
-        flat = arguments.observations(given, self.interface)
+        flat = arguments.observations(given, self.interface, self.spec.pixel_peaks)
         return self._translation(flat) if self._translation else flat, None
 
     def _action(self, action: Any) -> Any:

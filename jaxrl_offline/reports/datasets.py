@@ -16,6 +16,7 @@ def summary_text(summary: dict[str, Any]) -> str:
         "transitions": f"{summary['transitions']:,}",
         "episodes": "{episodes:,} ({terminals:,} terminal, {timeouts:,} cut off)".format(**summary),
         "observation size": summary["observation_size"],
+        "images": ", ".join(f"{path} {' x '.join(map(str, x))}".strip() for path, x in summary["images"].items()),
         "observation parts": ", ".join(summary["observation_parts"] or ()),
         "simulator": summary["env"],
         "action size": summary["action_size"],

@@ -14,12 +14,11 @@ _VAST = 10
 
 def summarize(data: Dataset) -> dict[str, Any]:
     """Returns a dataset's counts, ranges and anomalies, ready for JSON."""
-    data.require_vectors()
     steps = data.steps
     last = data.episode_ends - 1
     jumped = jumps_in(steps)
     if data.states is None:
-        jumped |= _leaps(steps.observation)
+        jumped |= _leaps(steps.features)
     jumped[last[:-1]] = False
     terminals = int(steps.terminal[last].sum())
     return {
@@ -32,7 +31,8 @@ def summarize(data: Dataset) -> dict[str, Any]:
         "starts": len(last) - (0 if data.episode_runs_on is None else int(data.episode_runs_on.sum())),
         "terminals": terminals,
         "timeouts": len(last) - terminals,
-        "observation_size": steps.observation.shape[1],
+        "observation_size": steps.features.shape[1],
+        "images": dict(data.images),
         "observation_parts": data.layout and dict(data.layout),
         "action_size": steps.action[0].size,
         "observation_names": data.schema and data.schema.features,

@@ -38,7 +38,7 @@ _ADDED_OPTIONS: dict[str, Any] = {
     **{"reward_shift": 0.0, "standardize": True, "std_offset": 0.0, "best_share": 1.0},
     **{"holdout": 0.0, "holdout_by": "random", "holdout_seed": 0},
     **{"online_steps": 0, "offline_share": 0.5, "updates_per_step": 1, "explore_noise": 0.1},
-    **{"frame_stack": 1, "mix": ()},
+    **{"frame_stack": 1, "mix": (), "encoder": None, "augment": False},
 }
 _ADDED_TO_AGENTS: dict[str, Any] = {
     **dict.fromkeys(("actor_hidden", "critic_hidden", "actor_weight_init", "dropout", "actor_dropout")),
@@ -55,7 +55,8 @@ _ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     "bear": {"vae_weight_init": None},
     "combo": {"model": "default", "termination": None},
     "cql": {"gradient_samples": 0, "penalty_floor": None, "max_of_min": False, "scale_rewards": False}
-    | {"log_std_floor": -5.0, "log_std_offset": None, "calibrate": False, "mean_backup": False},
+    | {"log_std_floor": -5.0, "log_std_offset": None, "calibrate": False, "mean_backup": False}
+    | {"quantiles": None, "target_every": None, "adam_eps": 1e-8},
     "iql": {"log_std_floor": -5.0, "deterministic": False, "lagged_value": False},
     "mobile": {"model": "default", "termination": None, "target_floor": None},
     "mopo": {"model": "default", "termination": None},

@@ -57,6 +57,10 @@ class Preprocessing:
     """The share of each batch that comes from each log of --data, such as 0.75 0.25."""
     frame_stack: int = static(1, at_least=1, at_most=100)
     """The agent sees this many of its episode's latest observations. The first one stands in for those before it."""
+    encoder: Literal["nature", "impala", "drq", "minatar"] | None = static(None)
+    """The network for images. Unset: nature, but minatar for images with a side under 36."""
+    augment: bool = False
+    """Shift the images of each batch at random, by up to a 21st of their side."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

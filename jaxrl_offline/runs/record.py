@@ -1,6 +1,7 @@
 """The typed record of a run: its agent, settings, data and spaces. It is stored as config.json."""
 
 import dataclasses
+import json
 import os
 from typing import Any
 
@@ -98,7 +99,7 @@ class RunRecord:
     def from_json(cls, stored: dict[str, Any]) -> "RunRecord":
         """Reads the current format. `legacy.migrated` brings an earlier one to it."""
         spec = dict(stored["spec"])
-        spec = {"observation": spec.pop("observation_size"), **spec}
+        spec = {"observation": spec.pop("observation_size", None), **spec}
         options = Options(**_with_tuples(stored["options"]), **{name: stored[name] for name in _AT_TOP})
         offline_steps = spec["steps"] - options.online_steps * options.updates_per_step
         parsed: dict[str, Any] = {
@@ -114,12 +115,16 @@ class RunRecord:
 
     def to_json(self) -> dict[str, Any]:
         options = settings.to_json(dataclasses.replace(self.options, env=None))
-        spec = settings.to_json(self.spec)
+        spec = settings.to_json(dataclasses.replace(self.spec, observation=0))
         del spec["observation"]
+        shapes = self.spec.shapes
+        sizes = (
+            {"observation": shapes.get("", shapes)} if self.spec.images else {"observation_size": self.spec.flat_size}
+        )
         return vars(self) | {
             "options": {name: value for name, value in options.items() if name not in _AT_TOP + _NOT_STORED},
             **{name: options[name] for name in _AT_TOP},
-            "spec": {"observation_size": self.spec.observation_size, **spec},
+            "spec": json.loads(json.dumps(sizes)) | spec,
             "action_space": settings.to_json(self.action_space),
             "schema": self.schema and self.schema.to_json(),
             "data": settings.to_json(self.data),
@@ -144,8 +149,10 @@ class RunRecord:
         """The sizes of the observations and actions that its policy takes and gives."""
         space = self.action_space
         actions = space.count if isinstance(space, Discrete) else self.spec.action_size
-        observation_size = 1 if self.states else self.spec.observation_size // self.spec.frames
-        return Interface(observation_size, self.states, actions, self.spec.discrete, self.layout)
+        observation_size = 1 if self.states else self.spec.vector_size // self.spec.frames
+        return Interface(
+            observation_size, self.states, actions, self.spec.discrete, self.layout, self.spec.single_frames
+        )
 
     @property
     def flat_settings(self) -> dict[str, Any]:

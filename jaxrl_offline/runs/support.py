@@ -28,7 +28,7 @@ class Support(NamedTuple):
     def of(cls, data: Dataset, scaler: Scaler) -> "Support":
         """Fits the centres to half of a sample, and measures the usual distance from them on the other half."""
         rng = np.random.default_rng(0)
-        observation = data.steps.observation
+        observation = data.steps.features
         rows = scaler.filled(observation[rng.choice(len(observation), min(len(observation), _SAMPLE), False)])
         mean, scale = mean_and_scale(rows)
         rows = (rows - mean) / scale

@@ -142,7 +142,7 @@ class _Planner:
                 preflight.check_size(self._agent, config, problem)
                 simulator.check(self._agent, config, problem)
                 if not labels:
-                    preflight.check_rewards(self._agent, config, problem)
+                    preflight.check_data(self._agent, config, problem)
                 problem.check_warm_start(self._agent, config)
                 static = settings.assignments({name: x for name, x in point.items() if name not in traced})
                 labels[program] = " ".join([self._agent_name, dataset, *static])

@@ -53,7 +53,7 @@ def train(
     problem = Problem.create(*as_before(logged, data, chosen, seeds_in(out)))
     preflight.check_size(definition, config, problem)
     simulator.check(definition, config, problem)
-    preflight.check_rewards(definition, config, problem)
+    preflight.check_data(definition, config, problem)
     origin = Origin.now(definition, command_line())
     runs = [Run(definition, config, seed, out / f"seed-{seed}", problem, origin) for seed in chosen.seeds]
     check_seeds_unchanged(out, problem.record_of(definition, config), definition)

@@ -6,6 +6,7 @@ import logging
 import math
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl_offline import envs, settings
@@ -41,7 +42,7 @@ def check_size(agent: registry.Definition, config: Any, problem: Problem) -> Non
         small = dataclasses.replace(config, batch_size=min(config.batch_size, _ROWS_TRACED))
         replay = problem.replay_on_host()
         needed = placement.least_bytes(lambda: agent.make(small, problem.spec), small, replay)
-    if (needed := max(needed, 8 * config.batch_size * problem.spec.observation_size)) > memory:
+    if (needed := max(needed, 8 * config.batch_size * problem.spec.flat_size)) > memory:
         named = (name for name, own in sizes.items() if set(own) & set(largest))
         flags = ", ".join(f"{settings.flag(name)} {' '.join(map(str, sizes[name]))}" for name in named)
         raise InputError(
@@ -54,7 +55,12 @@ def _of_layers(widths: tuple[int, ...], batch_size: int) -> int:
     return 16 * sum(a * b for a, b in itertools.pairwise(widths)) + 4 * batch_size * sum(widths)
 
 
-def check_rewards(agent: registry.Definition, config: Any, problem: Problem) -> None:
+def check_data(agent: registry.Definition, config: Any, problem: Problem) -> None:
+    """Refuses data that the agent cannot learn from: for their images, their goals or their rewards."""
+    if registry.learns_from_scores(agent):
+        problem.data.require_vectors(registry.name_of(agent))
+    elif problem.spec.images:
+        jax.eval_shape(lambda: agent.make(config, problem.spec).init(jax.random.key(0)))
     if not problem.data.has_rewards and agent.make(config, problem.spec).needs_rewards:
         problem.data.require_rewards(registry.name_of(agent))
     if problem.simulator is not None and agent.make(config, problem.spec).needs_goal:

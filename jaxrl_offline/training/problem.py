@@ -14,13 +14,15 @@ import numpy as np
 from jaxrl_offline import settings, tasks
 from jaxrl_offline.agents import Replay, Spec, registry
 from jaxrl_offline.agents.code_hash import code_hash
-from jaxrl_offline.data import Dataset, Schema, operations
+from jaxrl_offline.data import Dataset, Schema, frames, operations
 from jaxrl_offline.data.checks import magnitudes
 from jaxrl_offline.data.columns import matching
 from jaxrl_offline.data.scaling import IGNORED, Scaler, mean_and_scale
 from jaxrl_offline.data.spaces import Space
+from jaxrl_offline.data.steps import images_in
 from jaxrl_offline.envs import simulators
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.nn import encoders
 from jaxrl_offline.runs.leakage.fingerprints import TrainingFingerprint
 from jaxrl_offline.runs.options import Options
 from jaxrl_offline.runs.record import DataRecord, RunRecord
@@ -47,7 +49,6 @@ class Problem:
 
     @classmethod
     def create(cls, data: Dataset, options: Options, announce: bool = True) -> "Problem":
-        data.require_vectors()
         _require_transitions(data)
         note: Callable[[str], None] = _log.info if announce else _log.debug
         for text in data.notes:
@@ -87,8 +88,12 @@ class Problem:
             steps=options.total_steps,
             longest_episode=int(training_data.episode_lengths.max()),
             reward_unit=unit,
+            **_about_images(training_data, options, warm_start),
             **_about_rewards(training_data, options.reward_scale or unit, options.reward_shift),
         )
+        for path, shape in spec.images.items():
+            name = spec.encoder or encoders.default_for(shape)
+            note(f"Encoding {path or 'the images'}, of shape {shape}, with --encoder {name}.")
         return cls(data, training_data, held_out, simulator, space, spec, scaler, options, warm_start)
 
     @functools.cached_property
@@ -187,10 +192,10 @@ def _refuse_outliers(data: Dataset, sets_bounds: bool, standardize: bool) -> Non
     schema = data.schema
     fields = (
         (sets_bounds, data.steps.action, schema and schema.actions, "actions", "--action-low and --action-high"),
-        (standardize, data.steps.observation, schema and schema.features, "observations", "--no-standardize"),
+        (standardize, data.steps.features, schema and schema.features, "observations", "--no-standardize"),
     )
     for matters, values, names, field, flags in fields:
-        if matters and (cell := magnitudes.stray_cell(values)):
+        if matters and values.size and (cell := magnitudes.stray_cell(values)):
             row, column = cell
             name = f"column {names[column]}" if names else f"{field}, column {column}"
             raise InputError(
@@ -239,6 +244,20 @@ def _check_mix(data: Dataset, mix: tuple[float, ...], note: Callable[[str], None
 def _require_transitions(data: Dataset) -> None:
     if not len(data):
         raise InputError(f"{data.source}: no row has a successor or is terminal, so there is nothing to learn from")
+
+
+def _about_images(data: Dataset, options: Options, warm_start: WarmStart | None) -> dict[str, Any]:
+    if not data.images:
+        if options.encoder or options.augment:
+            raise InputError(
+                f"{data.source} has no images, so it takes no {'--encoder' if options.encoder else '--augment'}"
+            )
+        return {}
+    if options.online_steps:
+        data.require_vectors("--online-steps")
+    logged = images_in(data.steps.observations).values()
+    peaks = warm_start.record.spec.pixel_peaks if warm_start else tuple(map(frames.peak_of, logged))
+    return {"encoder": options.encoder, "augment": options.augment, "pixel_peaks": peaks}
 
 
 def _about_rewards(data: Dataset, scale: float, shift: float) -> dict[str, Any]:

@@ -77,7 +77,7 @@ def with_spaces(
         own = Interface.of_data(data)
         # The simulator decides what the numbers mean, so only their widths and their order have to agree.
         if action.shape[1] == (1 if sizes.discrete else sizes.action_size):
-            own = sizes._replace(observation_size=own.observation_size, layout=own.layout)
+            own = sizes._replace(observation_size=own.observation_size, layout=own.layout, images=own.images)
         sizes.require(own, origin, data.source)
         data = dataclasses.replace(data, layout=data.layout or sizes.layout)
         states = sizes.states

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrl_offline as jo
-from jaxrl_offline.agents import Replay, Spec, cql
+from jaxrl_offline.agents import Replay, Spec
 from jaxrl_offline.data import samplers
 from jaxrl_offline.data.scaling import Scaler
 from jaxrl_offline.data.steps import Steps, Transitions
@@ -93,7 +93,7 @@ def test_a_dict_has_its_images_beside_one_standardised_vector():
     assert spec.observation == {"camera/left": (6, 5, 3), "features": (3,)}
     assert hash(spec) == hash(dataclasses.replace(spec))
     with pytest.raises(jo.InputError, match="vectors"):
-        cql.make(cql.Config(), spec)
+        jo.agents.awr.make(jo.agents.awr.Config(), spec)
 
 
 def test_a_changed_pixel_changes_the_fingerprint():
@@ -105,14 +105,13 @@ def test_a_changed_pixel_changes_the_fingerprint():
 def test_what_cannot_take_images_says_so(tmp_path):
     data = filmed({"camera": FRAMES, "speed": np.arange(30)})
     for use in (
-        lambda: jo.train("bc", data, tmp_path / "run"),
-        lambda: jo.save_dataset(data, tmp_path / "data.hdf5"),
-        lambda: jo.data.split(data, 0.3),
+        lambda: jo.train("tree", data, tmp_path / "run"),
+        lambda: jo.improve(data, tmp_path / "run"),
         lambda: jo.dynamics.fit(data),
         lambda: jo.ope.rank_policies({"rule": np.ones(30)}, data),
     ):
-        with pytest.raises(jo.InputError, match=r"observations/camera has shape \(6, 5, 3\)"):
+        with pytest.raises(jo.InputError, match=r"observations/camera has images of shape \(6, 5, 3\)"):
             use()
     assert not list(tmp_path.iterdir())
-    with pytest.raises(jo.InputError, match="next_observations is float32 of shape"):
-        filmed(FRAMES, next_observations=FRAMES / 255)
+    with pytest.raises(jo.InputError, match="next_observations has shape"):
+        filmed(FRAMES, next_observations=FRAMES[:, 1:])

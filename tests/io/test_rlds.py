@@ -4,10 +4,10 @@ import importlib.util
 import shutil
 
 import h5py
-import matplotlib.image
 import numpy as np
 import pytest
 from comparing import pairs
+from PIL import Image
 
 import jaxrl_offline as jo
 
@@ -86,17 +86,32 @@ def test_tfdss_own_d4rl_builder_is_prepared_and_its_false_endings_dropped(sample
     )
 
 
-def test_images_are_refused_before_any_is_read(tmp_path):
-    place = write_rlds(tmp_path, [], observation=tfds.features.Image(shape=(8, 8, 3)))
-    with pytest.raises(jo.InputError, match=r"\(8, 8, 3\).*images are not supported"):
-        jo.load_dataset(place)
+def test_rl_unplugged_has_png_frames_and_rewards_that_are_clipped_as_its_description_says(tmp_path, rng):
+    step = {"observation": tfds.features.Image(shape=(84, 84, 1), dtype=np.uint8, encoding_format="png")}
+    step |= {"action": np.int64, "reward": np.float32, "is_terminal": np.bool_, "is_last": np.bool_}
+    writer = rlds_writer(tmp_path, step, "rlu_atari_checkpoints_ordered", "SpaceInvaders_run_1")
+    frames = rng.integers(256, size=(2, 4, 84, 84, 1), dtype=np.uint8)
+    for number, episode in enumerate(frames):
+        steps = []
+        for i, frame in enumerate(episode):
+            Image.fromarray(frame[..., 0]).save(file := tmp_path / f"{number}-{i}.png")
+            flags = {"is_terminal": i == 3 and number == 0, "is_last": i == 3}
+            steps.append({"observation": str(file), "action": i, "reward": 30.0 * (i == 1), **flags})
+        writer.add_examples({"train": [{"steps": steps}]})
+    writer.close_all()
+
+    data = jo.load_dataset(tmp_path)
+    np.testing.assert_array_equal(data.steps.observation, frames[:, :-1].reshape(6, 84, 84, 1))
+    np.testing.assert_array_equal(data.steps.next_observation, frames[:, 1:].reshape(6, 84, 84, 1))
+    assert data.episode_returns.tolist() == [1, 1] and data.steps.terminal.tolist() == [0, 0, 1, 0, 0, 0]
+    assert data.env == "atari:spaceinvaders"
 
 
 def test_rlds_with_its_only_reward_on_the_last_step_a_camera_and_many_terminals(tmp_path):
     observation = {"state": np.float32, "camera": tfds.features.Image(shape=(4, 4, 3))}
     step = {"observation": observation, "action": np.float32, "reward": np.float32, "is_terminal": np.bool_}
     writer = rlds_writer(tmp_path, step)
-    matplotlib.image.imsave(tmp_path / "frame.png", np.zeros((4, 4, 3)))
+    Image.new("RGB", (4, 4)).save(tmp_path / "frame.png")
     seen = [{"state": i + 1.0, "camera": str(tmp_path / "frame.png")} for i in range(4)]
     steps = [
         {"observation": x, "action": 1.0, "reward": 1.0 * (i > 1), "is_terminal": i > 1} for i, x in enumerate(seen)
@@ -104,8 +119,7 @@ def test_rlds_with_its_only_reward_on_the_last_step_a_camera_and_many_terminals(
     writer.add_examples({"train": [{"steps": steps}]})
     writer.close_all()
 
-    with pytest.raises(jo.InputError, match="--observation-keys"):
-        jo.load_dataset(tmp_path)
+    assert jo.load_dataset(tmp_path).images == (("camera", (4, 4, 3)),)
     data = jo.load_dataset(tmp_path, observation_keys="state")
     assert pairs(data) == [(1, 2), (2, 3)] and data.steps.reward.tolist() == data.steps.terminal.tolist() == [0, 1]
 

@@ -8,9 +8,11 @@ import subprocess
 import sys
 
 import pytest
-from locations import ROOT
+from locations import ROOT, STORED
 
 import jaxrl_offline as jo
+from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.origin import launches_of
 
 SCRIPT = """
 import sys
@@ -60,3 +62,8 @@ def test_outside_a_repository_there_is_no_commit(data_file, tmp_path, monkeypatc
     curves = jo.curves_frame(runs)
     assert curves[["seed", "step"]].to_numpy().tolist() == [[0, 1], [0, 2], [1, 1], [1, 2]]
     assert curves["actor/loss"].iloc[-1] == jo.training.RunFolder(runs[1].path).metrics()[-1]["actor/loss"]
+
+
+def test_a_stored_origin_of_version_1_opens():
+    [launch] = launches_of(RunFolder(STORED / "run-v3-images/seed-0"))
+    assert (launch["command"], launch["date"][:10], launch["step"]) == ("python drift.py", "2026-12-31", 0)

@@ -11,6 +11,7 @@ from jax import Array
 from jaxrl_offline import nn
 from jaxrl_offline.agents import losses
 from jaxrl_offline.agents.interface import Agent, Batch, Metrics, Spec
+from jaxrl_offline.agents.shared import images
 from jaxrl_offline.agents.shared.parts import Parts
 
 _LONGEST_CYCLE = 5  # each step of one is compiled apart
@@ -39,7 +40,9 @@ def make(
     towards the actor from before its step.
     """
     actor = nn.deterministic_actor(spec.observation_size, spec.action_size, parts.actor_layers())
-    critics = nn.critics(spec.observation_size, spec.action_size, parts.critic_layers(), count=2)
+    critics = images.with_encoder(
+        spec, nn.critics(spec.observation_size, spec.action_size, parts.critic_layers(), count=2)
+    )
     learners = parts.learners({"actor": actor, "critic": critics}, paces={"actor": 1 / config.policy_delay})
 
     def init(key: Array) -> State:
@@ -72,7 +75,7 @@ def make(
 
         def actor_loss(params: nn.Params) -> tuple[Array, Metrics]:
             action = actor(params, batch.observation, key=actor_dropout)
-            judges = jax.tree.map(lambda x: x[:actor_critics], critic.params)
+            judges = jax.tree.map(lambda x: x[:actor_critics], images.without_encoder(critic.params))
             loss = actor_objective(critics(judges, batch.observation, action), action, batch)
             return loss, {"actor/loss": loss}
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_offline.data import frames
 from jaxrl_offline.data.checks import magnitudes
 from jaxrl_offline.data.columns import layout
 from jaxrl_offline.data.steps import FEATURES, Observations, map_leaves
@@ -73,7 +74,7 @@ def observations(values: Any, name: str, source: str) -> tuple[Observations, lay
     for path in (path for path in arrays if path not in images):
         columns.append(read.vectors(arrays[path], names[path]))
         magnitudes.check_precision(arrays[path], f"{source}: {names[path]}")
-    found = layout.of_shapes({path: array.shape[1:] for path, array in arrays.items()})
+    found = layout.of_shapes({path: array.shape[1:] for path, array in (arrays | images).items()})
     if found is None:
         return images[""] if images else columns[0], None
     if not images:
@@ -93,11 +94,8 @@ def successors_of(own: Observations, parts: layout.Layout | None, values: Any, r
     def checked(leaf: np.ndarray, successor: np.ndarray) -> np.ndarray:
         if leaf.ndim == 2:
             return read.vectors(successor, name, width=leaf.shape[1])
-        if (successor.shape, successor.dtype) != (leaf.shape, leaf.dtype):
-            raise InputError(
-                f"{read.source}: {name} is {successor.dtype} of shape {successor.shape}, "
-                f"but observations is {leaf.dtype} of shape {leaf.shape}"
-            )
+        if successor.shape != leaf.shape:
+            raise InputError(f"{read.source}: {name} has shape {successor.shape}, but observations has {leaf.shape}")
         return successor
 
     return map_leaves(checked, own, following)
@@ -124,11 +122,8 @@ class FieldChecker:
         return array
 
     def images(self, array: np.ndarray, name: str) -> np.ndarray:
-        """Reads images. Their dtype is kept unless it has 64 bits, which JAX does not take."""
         self._check_rows(array, name)
-        if array.dtype.kind == "f":
-            vectors(array.reshape(len(array), -1), name, self.source, array.dtype.type)
-        return array if array.itemsize <= 4 else array.astype(np.float32)
+        return frames.standard(array, f"{self.source}: {name}")
 
     def _check_rows(self, array: np.ndarray, name: str) -> None:
         if len(array) != self.rows:

@@ -31,7 +31,7 @@ def without_closing_rows(data: "Dataset", closing: np.ndarray) -> "Dataset":
 
 def with_true_starts(data: "Dataset") -> "Dataset":
     """Drops a vector environment's false steps, or marks the episodes that begin with no reset."""
-    if data.has_images:
+    if data.images:
         return data
     inner = np.delete(np.arange(len(data.usable)), data.episode_ends - 1)
     if len(inner) < _FEWEST_STEPS or len(data.episode_ends) <= _FEWEST_FLAGS or data.episode_runs_on is not None:

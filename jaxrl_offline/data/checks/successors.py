@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxrl_offline.data.steps import Steps, leaves_of
+from jaxrl_offline.data.steps import Steps, images_in
 from jaxrl_offline.errors import InputError
 
 _ROWS_PROBED = 5000
@@ -24,7 +24,7 @@ def jumps(successor: np.ndarray, following: np.ndarray) -> np.ndarray:
 
 def jumps_in(steps: Steps) -> np.ndarray:
     """Marks the steps, but for the last, whose successor is not the next step's observation. Images must be equal."""
-    if any(leaf.ndim > 2 for leaf in leaves_of(steps.observations)):
+    if images_in(steps.observations):
         return steps.next_row[:-1] != np.arange(1, len(steps.reward))
     return jumps(steps.successors(slice(-1)), steps.observation[1:])
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_offline.data import frames
+from jaxrl_offline.data.steps import FEATURES, Observations
 from jaxrl_offline.errors import InputError, suggestion
 
 Layout = tuple[tuple[str, tuple[int, ...]], ...]
@@ -40,14 +42,6 @@ def of_shapes(shapes: Mapping[str, tuple[int, ...]]) -> Layout | None:
     return None if list(shapes) == [""] else tuple((path, tuple(map(int, shape))) for path, shape in shapes.items())
 
 
-def refuse_images(shapes: Mapping[str, tuple[int, ...]], source: object) -> None:
-    for path, shape in shapes.items():
-        if len(shape) > 1:
-            name = f"observations/{path}".rstrip("/")
-            hint = f". Choose among {', '.join(shapes)} with --observation-keys" if len(shapes) > 1 else ""
-            raise InputError(f"{source}: {name} has shape {shape} at each step; images are not supported yet{hint}")
-
-
 def mask_columns(layout: Layout | None) -> slice | None:
     """Returns the columns of a flat observation that hold its action_mask."""
     first = 0
@@ -78,16 +72,40 @@ def flatten(observation: Any, layout: Layout) -> Any:
     return (spaces or [np])[0].concatenate(pieces, axis=-1)
 
 
+def with_images(observation: Any, layout: Layout | None, images: Layout, peaks: Sequence[int] = ()) -> Observations:
+    """Brings an observation that has images, or a batch of them, to the form in which a dataset holds it."""
+    given = dict(parts(observation))
+    vectors = tuple((path, shape) for path, shape in layout or () if len(shape) < 2)
+    held = {*dict(images), *[FEATURES] * bool(vectors)}
+    if given.keys() not in (held, dict(layout or images).keys()):
+        wanted = f"has the parts {', '.join(dict(layout))}" if layout else "is one image"
+        raise InputError(f"An observation {wanted}, not {', '.join(given) or 'one array'}")
+    found = {
+        path: frames.matched(given[path], shape, f"The observation's {path}" if path else "Observations", peak)
+        for (path, shape), peak in zip(images, peaks or [frames.WHITE] * len(images), strict=True)
+    }
+    if vectors:
+        size = sum(math.prod(shape) for _, shape in vectors)
+        own = vectors if given.keys() == dict(layout or ()).keys() else ((FEATURES, (size,)),)
+        found[FEATURES] = flatten({path: given[path] for path, _ in own}, own).astype(np.float32)
+    return found if layout else found[""]
+
+
 def unflatten(rows: np.ndarray, layout: Layout) -> Any:
-    """The inverse of `flatten` for a batch. Parts numbered from 0 become a tuple again."""
-    tree: dict[str, Any] = {}
+    """The inverse of `flatten` for a batch."""
     pieces = np.split(rows, np.cumsum([math.prod(shape) for _, shape in layout])[:-1], axis=1)
-    for (path, shape), piece in zip(layout, pieces, strict=True):
+    return nested({path: x.reshape(len(rows), *shape) for (path, shape), x in zip(layout, pieces, strict=True)})
+
+
+def nested(leaves: Mapping[str, Any]) -> Any:
+    """The inverse of `parts`. Parts numbered from 0 become a tuple again."""
+    tree: dict[str, Any] = {}
+    for path, leaf in leaves.items():
         *parents, name = path.split("/")
         branch = tree
         for parent in parents:
             branch = branch.setdefault(parent, {})
-        branch[name] = piece.reshape(len(rows), *shape)
+        branch[name] = leaf
 
     def with_tuples(node: Any) -> Any:
         if not isinstance(node, dict):

@@ -73,7 +73,7 @@ def rank_policies(
     `baseline` names the policy that takes the logging policy's place in the comparison. In a one-step log, `cost` gives
     actions a cost in the reward's units.
     """
-    data.require_vectors()
+    data.require_vectors("judging a policy")
     data.require_rewards("judging a policy")
     config = config or fqe.Config()
     intervals.check_confidence(confidence)

@@ -40,6 +40,7 @@ class TrainingFingerprint:
 
     @classmethod
     def of(cls, data: Dataset, held_out: np.ndarray, started_from: Sequence[RunFolder] = ()) -> "TrainingFingerprint":
+        data = data.as_vectors
         hashes = hashing.episode_hashes(data)
         seen = select_episodes(data, ~held_out, None) if held_out.any() else data
         has_repeats = len(np.unique(hashes)) < len(hashes)  # without any, the rows need no second hashing
@@ -126,7 +127,7 @@ class TrainingFingerprint:
         known = np.zeros(len(data.episode_ends), bool)
         for own in self.cases:
             if own.are_people and not clusters.are_waived(data):
-                known |= own.among(data.steps.observation[data.episode_starts])
+                known |= own.among(data.as_vectors.steps.observation[data.episode_starts])
         return known
 
     def cases_among(self, observation: np.ndarray) -> np.ndarray:
@@ -141,6 +142,7 @@ class TrainingFingerprint:
 
     def trained_among(self, data: Dataset) -> np.ndarray:
         """Marks the episodes that may have trained the run."""
+        data = data.as_vectors
         known = np.logical_or.reduceat(self.cases_among(data.steps.observation), data.episode_starts)
         if known.all() or not self.is_in(Identity(select_episodes(data, ~known, None))):
             return known

@@ -81,7 +81,7 @@ class Identity:
     """A dataset's hashes and fingerprints, each computed on first use."""
 
     def __init__(self, data: Dataset) -> None:
-        self.data = data
+        self.data = data.as_vectors
         self._answers: dict[bytes, bool] = {}
 
     def once(self, key: bytes, question: Callable[[Dataset], bool]) -> bool:

@@ -41,7 +41,8 @@ def _groups_of(dataset: str) -> list[str]:
     if dataset in _TABLES:
         return [dataset, family_of(dataset)]
     if benchmark_of(dataset) == "goals":
-        return [f"goals:{dataset}"]
+        visual = ["visual", f"visual:{dataset}"] * dataset.startswith(("visual-", "powderworld-"))
+        return [f"goals:{dataset.removeprefix('visual-')}", *visual]
     return [dataset, "ogbench", *["fql-tasks"] * (family_of(dataset) in OGBENCH_LOGS)]
 
 
@@ -63,6 +64,7 @@ OGBENCH_LOGS = (
     "puzzle-4x4-play",
 )
 """The logs of states in FQL's table (Park, Li and Levine 2025)."""
+NAMED = "quick", "atari-1pct", "atari-10pct", "v-d4rl"
 VARIANTS = {"cal-ql": "cql", "rlpd": "ensemble"}
 """Methods that are settings of an agent, and have presets and columns of their own."""
 
@@ -96,14 +98,14 @@ class Published(NamedTuple):
 def preset(agent: str, dataset: str) -> Preset:
     """Returns an agent's published settings for a D4RL or OGBench dataset, as changes to its defaults.
 
-    awr also has the preset `quick`.
+    A few agents also have a preset in `NAMED`, which fits no one dataset.
     """
     own = entries(f"agents/{agent}")
     if not own:
         known = sorted(file.stem for file in _FOLDER.glob("agents/*.toml"))
         raise InputError(f"There are no published settings for {agent!r}. {suggestion(agent, known)}")
-    if dataset.lower() == "quick":
-        names = ["quick"]
+    if dataset.lower() in NAMED:
+        names = [dataset.lower()]
         env = ""
     else:
         names = _groups_of(dataset := dataset_name(dataset))
@@ -140,7 +142,7 @@ def combined(entries: list[dict[str, Any]], env: str) -> Preset:
     steps = options.pop("steps", Preset.steps)
     *_, source = (entry["source"] for entry in entries if "source" in entry)
     differences = tuple(text for entry in entries for text in entry.get("differences", ()))
-    scored_at = tuple(step for entry in entries for step in entry.get("scored_at", ()))
+    *_, scored_at = (), *(tuple(entry["scored_at"]) for entry in entries if "scored_at" in entry)
     return Preset(source, merged("config"), steps, env, options, differences, scored_at)
 
 
@@ -170,8 +172,9 @@ def published_mean(agent: str, log: str) -> Published | None:
 
 
 def goal_datasets() -> list[str]:
-    """Returns the goal-conditioned tasks that have published scores here."""
-    return list(dict.fromkeys(row["dataset"] for row in _rows("scores.csv") if row["agent"] == "gcbc"))
+    """Returns the goal-conditioned tasks on vectors that have published scores here."""
+    scored = (row["dataset"] for row in _rows("scores.csv") if row["agent"] == "gcbc")
+    return [dataset for dataset in scored if "visual" not in _groups_of(dataset)]
 
 
 def _score(agent: str, name: str) -> Published | None:
