@@ -12,6 +12,8 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
+
 from jaxrl_offline._util import machine
 from jaxrl_offline.agents import registry
 from jaxrl_offline.experiments.benchmarks import recipes, reproduction
