@@ -1,4 +1,4 @@
-"""Times d3rlpy for training_speed.py, in d3rlpy's own environment.
+"""Times d3rlpy for training_speed.py and image_speed.py, in d3rlpy's own environment.
 
 Its arguments are an agent and an HDF5 file. It prints a line once it is ready, or exits if it lacks the agent.
 Then it reads step counts and answers in seconds.
@@ -30,11 +30,22 @@ with contextlib.redirect_stdout(sys.stderr):  # d3rlpy logs to standard output
         ),
         "td3bc": algos.TD3PlusBCConfig(**shared),
     }
-    if agent not in configs:
-        sys.exit()
     with h5py.File(path) as file:
         fields = [file[name][()] for name in ("observations", "actions", "rewards", "terminals", "timeouts")]
-    data = d3rlpy.dataset.MDPDataset(*fields)
+    picker = None
+    if fields[0].ndim == 4:
+        fields[0] = fields[0].transpose(0, 3, 1, 2).copy()
+        picker = d3rlpy.dataset.FrameStackTransitionPicker(4)
+        scaled = {"batch_size": 32, "observation_scaler": d3rlpy.preprocessing.PixelObservationScaler()}
+        configs = {
+            "cql": algos.DiscreteCQLConfig(**scaled),
+            "cql --quantiles 200": algos.DiscreteCQLConfig(
+                q_func_factory=d3rlpy.models.QRQFunctionFactory(n_quantiles=200), **scaled
+            ),
+        }
+    if agent not in configs:
+        sys.exit()
+    data = d3rlpy.dataset.MDPDataset(*fields, transition_picker=picker)
     learner = configs[agent].create(device="cuda:0" if torch.cuda.is_available() else "cpu:0")
     learner.build_with_dataset(data)
 
@@ -42,5 +53,7 @@ print("ready", flush=True)
 for line in sys.stdin:
     started = time.perf_counter()
     for _ in range(int(line)):
-        learner.update(data.sample_trajectory_batch(64, 20) if agent == "dt" else data.sample_transition_batch(256))
+        learner.update(
+            data.sample_trajectory_batch(64, 20) if agent == "dt" else data.sample_transition_batch(learner.batch_size)
+        )
     print(time.perf_counter() - started, flush=True)

@@ -31,9 +31,9 @@ class Stepper:
     A model-based agent's time includes each step's share of a round of rollouts, in an untrained model.
     """
 
-    def __init__(self, agent, changes, data, bfloat16=False, runs=1, scan_length=None):
+    def __init__(self, agent, changes, data, bfloat16=False, runs=1, scan_length=None, options=None):
         self._module = registry.find(agent)
-        self._problem = Problem.create(data, Options(), announce=False)
+        self._problem = Problem.create(data, options or Options(), announce=False)
         self._config = config_of(agent, **changes)
         self._agent = self._module.make(self._config, self._problem.spec)
         period = len(self._agent.cycle) or 1

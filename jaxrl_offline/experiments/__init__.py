@@ -18,7 +18,7 @@ class _Entry(NamedTuple):
 EXPERIMENTS = {
     "published": _Entry("1 s", "Whole published runs on regenerated data; --train repeats them, which takes a day"),
     "d4rl": _Entry("weeks", "D4RL's tables beside the published ones; --family chooses, --steps shortens"),
-    "ogbench": _Entry("months", "Success rates on OGBench's single tasks (needs the ogbench extra)"),
+    "ogbench": _Entry("months", "Success rates on OGBench's goals or single tasks (needs the ogbench extra)"),
     "regrown": _Entry("4 h", "Twelve agents on full-size stand-in data, collected from policies (needs --policies)"),
     "simulators": _Entry("6 min", "The rebuilt simulators against real rows and published returns (needs --policies)"),
     "double-robustness": _Entry("10 s", "DR is unbiased if either of its two models is right"),
@@ -36,6 +36,7 @@ EXPERIMENTS = {
     "model-bias": _Entry("2 min", "A model's uncertainty out of distribution, and MOPO with and without its penalty"),
     "two-modes": _Entry("1 min", "Flow policies keep both ways round an obstacle, where a Gaussian clone hits it"),
     "pointmaze": _Entry("5 min", "fql against bc on a regenerated OGBench log (needs the ogbench extra)"),
+    "minatar": _Entry("8 min", "cql and bcq against bc on the frames of a DQN's replay (needs the minatar extra)"),
     "target-returns": _Entry("2 min", "Decision Transformer's return against the one that it is asked for"),
     "fine-tuning": _Entry("4 min", "Online fine-tuning against learning from scratch, and Cal-QL's values"),
     "linear": _Entry("10 s", "Bellman residual against fixed point, and an iteration that diverges"),

@@ -9,8 +9,11 @@ from jaxrl_offline.nn.precision import hidden_product
 
 def convolve(images: Array, kernel: Array, stride: int = 1) -> Array:
     """Slides a square kernel (size, size, channels, filters) over images (batch, height, width, channels), unpadded."""
-    if jax.default_backend() == "cpu":  # inside a loop, XLA's own convolution takes 8 times as long there
-        return as_product(images, kernel, stride)
+    # Inside a loop on a CPU, XLA's own convolution takes 8 times as long as outside one.
+    return (as_product if jax.default_backend() == "cpu" else as_convolution)(images, kernel, stride)
+
+
+def as_convolution(images: Array, kernel: Array, stride: int) -> Array:
     return jax.lax.conv_general_dilated(images, kernel, (stride, stride), "VALID", None, None, ("NHWC", "HWIO", "NHWC"))
 
 

@@ -18,16 +18,11 @@ def test_the_product_and_its_gradients_are_the_convolutions(size, stride, height
     images = rng.normal(size=(2, height, width, 3)).astype(np.float32)
     kernel = rng.normal(size=(size, size, 3, 4)).astype(np.float32)
 
-    def plain(images, kernel, stride):
-        return jax.lax.conv_general_dilated(
-            images, kernel, (stride,) * 2, "VALID", None, None, ("NHWC", "HWIO", "NHWC")
-        )
-
     def with_gradients(convolve):
         output, back = jax.vjp(lambda *x: convolve(*x, stride), images, kernel)
         return output, *back(output)
 
-    both = jax.jit(lambda: (with_gradients(convolution.as_product), with_gradients(plain)))()
+    both = jax.jit(lambda: (with_gradients(convolution.as_product), with_gradients(convolution.as_convolution)))()
     for ours, theirs in zip(*both, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5 * np.abs(theirs).max())
 
