@@ -8,9 +8,8 @@ from pathlib import Path
 from unittest import mock
 
 import jax
-import numpy as np
 import tyro
-from measure import fresh_process, peer
+from measure import atari_like, fresh_process, peer
 from stepping import Stepper, config_of, median_rates
 
 import jaxrl_offline as jo
@@ -22,12 +21,6 @@ from jaxrl_offline.training.problem import Options, Problem
 SETTINGS = {"hidden": (512,), "batch_size": 32, "target_every": 8000}
 CASES = {"cql": SETTINGS, "cql --quantiles 200": SETTINGS | {"quantiles": 200}}
 UNROLLED = 4
-
-
-def atari_like(rows):
-    frames = np.random.default_rng(0).integers(256, size=(rows, 84, 84, 1), dtype=np.uint8)
-    row = np.arange(rows)
-    return jo.Dataset.from_arrays(frames, row % 4, row % 50 == 0, row % 1000 == 999)
 
 
 def unrolled(changes, data):

@@ -13,7 +13,7 @@ import numpy as np
 import tyro
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from measure import synthetic_dataset
+from measure import atari_like, synthetic_dataset
 from stepping import config_of
 
 from jaxrl_offline.agents import registry
@@ -65,7 +65,8 @@ def compiled_for_gpus(name, problem, runs, gpus):
 
 
 def main(
-    agents: tuple[str, ...] = tuple(registry.FOR_EPISODES),
+    agents: tuple[str, ...] = tuple(registry.FOR_EPISODES | registry.FOR_GOALS),
+    encoders: tuple[str, ...] = ("nature", "impala", "drq", "minatar"),
     stacks: tuple[int, ...] = (1, 16),
     sharded: bool = True,
     dump: Path | None = None,
@@ -73,16 +74,21 @@ def main(
     """Each compilation takes up to a minute.
 
     Args:
-        agents: The rows, at batch 256 with two hidden layers of 256.
+        agents: The rows, at the sizes of stepping.config_of.
+        encoders: Rows for one run of discrete cql with each, on four stacked frames of 84 x 84.
         stacks: Runs on one device.
         sharded: Also compile the first agent with 16 runs over 8 devices.
         dump: A folder for each single run's compiled text, as AGENT-Nsteps.txt.
     """
     problem = Problem.create(synthetic_dataset(1_000_000), Options(), announce=False)
-    cases = [(name, runs, 1) for name in agents for runs in stacks] + [(agents[0], 2 * SHARDED, SHARDED)] * sharded
+    cases = [(name, name, problem, runs, 1) for name in agents for runs in stacks]
+    cases += [(agents[0], agents[0], problem, 2 * SHARDED, SHARDED)] * sharded
+    for encoder in encoders:
+        images = Problem.create(atari_like(5000), Options(frame_stack=4, encoder=encoder), announce=False)
+        cases.append((f"cql-{encoder}", "cql", images, 1, 1))
     rows = []
-    for name, runs, gpus in cases:
-        program, steps, bound = compiled_for_gpus(name, problem, runs, gpus)
+    for name, agent, problem, runs, gpus in cases:
+        program, steps, bound = compiled_for_gpus(agent, problem, runs, gpus)
         text = program.as_text()
         if dump and runs == 1:
             dump.mkdir(parents=True, exist_ok=True)

@@ -21,6 +21,13 @@ def synthetic_dataset(rows):
     return jo.Dataset.from_arrays(observations[:-1], actions, rewards, np.zeros(rows), timeouts, observations[1:])
 
 
+def atari_like(rows):
+    """Random grey frames of 84 x 84 with four actions, in episodes of 1,000 steps."""
+    frames = np.random.default_rng(0).integers(256, size=(rows, 84, 84, 1), dtype=np.uint8)
+    row = np.arange(rows)
+    return jo.Dataset.from_arrays(frames, row % 4, row % 50 == 0, row % 1000 == 999)
+
+
 def fresh_process(*arguments, cache=None):
     """Wall seconds, peak memory in GB and standard output of a new Python process. `cache` keeps what it compiles."""
     # Through a small launcher, because a child's peak memory starts from that of the process that forked it.

@@ -16,12 +16,16 @@ from jaxrl_offline.training.loop import Loop, stack
 from jaxrl_offline.training.problem import Options, Problem
 
 WIDE = {"hidden": (256, 256)}
-# dt keeps its own sizes, since it has no hidden layers of that kind.
-SIZES = {"bear": WIDE | {"vae_hidden": (256, 256)}, "optidice": WIDE | {"batch_size": 256}, "dt": {}}
+SIZES = {
+    "bear": WIDE | {"vae_hidden": (256, 256)},
+    "optidice": WIDE | {"batch_size": 256},
+    "dt": {},  # it has no hidden layers of that kind
+    **{name: {} for name in registry.FOR_GOALS},
+}
 
 
 def config_of(agent, **changes):
-    """Batch 256 and two hidden layers of 256."""
+    """Batch 256 and two hidden layers of 256, but the published sizes for dt and the goal-conditioned agents."""
     return registry.find(agent).Config(**SIZES.get(agent, WIDE) | changes)
 
 

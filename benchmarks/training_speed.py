@@ -17,7 +17,7 @@ from jaxrl_offline.agents import registry
 from jaxrl_offline.reports.text import text_table
 
 # The table's rows: an agent, settings beyond two hidden layers of 256, and whether products are in bfloat16.
-EXACT = {name: (name, {}, False) for name in registry.FOR_EPISODES}
+EXACT = {name: (name, {}, False) for name in registry.FOR_EPISODES | registry.FOR_GOALS}
 APPROXIMATE = {
     "cql bfloat16": ("cql", {}, True),
     "cql sampled": ("cql", {"gradient_samples": 2}, False),
@@ -45,7 +45,7 @@ def main(
     """Run it on an idle machine. It times the device that JAX finds.
 
     Args:
-        agents: The rows to time, at batch 256 with two hidden layers of 256.
+        agents: The rows to time, at the sizes of stepping.config_of.
         d3rlpy_python: The Python of an environment that has d3rlpy.
         other_peer: A command that times another library, and answers as d3rlpy_worker.py does.
         blocks: Timed blocks for each library.
@@ -76,7 +76,7 @@ def main(
             print(f"{case}: {rate:,.1f} steps/s", file=sys.stderr, flush=True)
             rows.append((case, rate, *compared, ours.flops() / 1e9, flop_rate / 1e9, over_floor, *starts[case]))
 
-    print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}, 1M transitions, batch 256, 2 x 256\n")
+    print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}, 1M transitions\n")
     header = ["agent", "steps/s", *(title for name in commands for title in (name, "ratio"))]
     print(text_table([*header, "GFLOP", "GFLOP/s", "over floor", "first step (s)", "cached (s)", "peak GB"], rows))
 
