@@ -9,6 +9,10 @@ class InputError(ValueError):
     """Raised for data, settings or a path that cannot be used. The message is written for the user."""
 
 
+class LostHostError(ConnectionError):
+    """Raised when another host of a data-parallel run has ended."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """Returns a sentence that offers the nearest known name, or else lists all of them."""
     known = list(known)

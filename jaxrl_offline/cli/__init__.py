@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from types import FrameType
 
 import jaxrl_offline
-from jaxrl_offline.errors import InputError, first_line, suggestion
+from jaxrl_offline.errors import InputError, LostHostError, first_line, suggestion
 
 # A command's module is imported only when it runs, so that help and the data tools start at once.
 _COMMANDS = {
@@ -43,8 +43,8 @@ _COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status.
 
-    The status is 0 if done, 1 if a run diverged, 2 for bad input, 3 if a file could not be written, and 130 if
-    interrupted.
+    The status is 0 if done, 1 if a run diverged, 2 for bad input, 3 if a file could not be written, 4 if another
+    host was lost, and 130 if interrupted.
     """
     args = list(sys.argv[1:] if argv is None else argv)
     logger = logging.getLogger("jaxrl_offline")
@@ -67,6 +67,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         print(f"Error: {error.object[:200]!a} is not UTF-8. Rename that file or folder.", file=sys.stderr)
         return 2
+    except LostHostError as error:
+        print(f"Error: {error}. The same command continues from what was saved.", file=sys.stderr)
+        return 4
     except BrokenPipeError:  # the reader, such as head, has seen enough
         return 141
     except OSError as error:

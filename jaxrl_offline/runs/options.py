@@ -27,6 +27,8 @@ class Recording:
     """Also keep the policy of every Nth step, for --step in evaluate, export and ope policy."""
     stack: int | None = static(None, at_least=1)
     """Runs under one vmap on each device. Unset: as many as fit on a GPU or TPU, and one on a CPU."""
+    data_parallel: bool = False
+    """Split each batch over all devices, and train one run at a time. It pays for large networks and images."""
     tensorboard: bool = False
     """Also write each run's metrics for TensorBoard, into its folder."""
     wandb: str | None = None
@@ -131,6 +133,8 @@ class Options(Sweepable, Recording):
         for name, default in vars(FineTuning()).items():
             if not self.online_steps and getattr(self, name) != default:
                 raise InputError(f"{settings.flag(name)} needs --online-steps")
+        if self.data_parallel and (self.online_steps or (self.stack or 1) > 1):
+            raise InputError(f"--data-parallel takes no {'--online-steps' if self.online_steps else '--stack'}")
         if self.holdout_by != "random" and not self.holdout:
             raise InputError("--holdout-by needs a --holdout, such as 0.2")
         if self.mix and not sum(self.mix):

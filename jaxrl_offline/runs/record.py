@@ -21,7 +21,7 @@ ACTION_FLAGS = {"low": "action_low", "high": "action_high", "count": "num_action
 # These options are stored at the top level of the file.
 _AT_TOP = "eval_episodes", "bfloat16", "matmul_precision"
 # These are stored in another form, or say only where a process sends its metrics and how it packs its runs.
-_NOT_STORED = "env", "steps", "seeds", "stack", "wandb"
+_NOT_STORED = "env", "steps", "seeds", "stack", "data_parallel", "wandb"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -43,7 +43,7 @@ def resolve(agent: registry.Definition, config: Any, keywords: dict[str, Any]) -
 
 def _in_one_go(options: Options, config: Any) -> Options:
     """Returns the options for an agent that is fitted before the loop, in the rewards' own units."""
-    for name in "online_steps", "init_from", "reward_shift", "mix", "frame_stack":
+    for name in "online_steps", "init_from", "reward_shift", "mix", "frame_stack", "data_parallel":
         if getattr(options, name) != getattr(Options, name):
             raise InputError(f"This agent is fitted to a one-step log in one go, so it takes no {settings.flag(name)}")
     return dataclasses.replace(options, steps=1, reward_scale=1.0, standardize=config.needs_standard_units)

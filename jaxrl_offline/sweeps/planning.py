@@ -75,6 +75,8 @@ def plan(
     """
     definition = registry.find(agent)
     base, chosen = request.resolve(definition, config, options)
+    if chosen.data_parallel and jax.distributed.is_initialized():
+        raise InputError("A sweep splits batches over the devices of one host. For several hosts, use train")
     sources = list(data) if isinstance(data, list | tuple) else [data]
     points = (search or Search()).points(base, len(sources) * len(chosen.seeds))
     if chosen.mix or "mix" in points[0]:

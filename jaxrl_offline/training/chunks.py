@@ -14,6 +14,8 @@ import numpy as np
 from jaxrl_offline.agents import Agent, Replay
 from jaxrl_offline.runs.checkpoints import Carry
 from jaxrl_offline.runs.options import Options
+from jaxrl_offline.training import hosts
+from jaxrl_offline.training.hosts import Kind, Order
 from jaxrl_offline.training.loop import Loop, stack, unstack
 from jaxrl_offline.training.monitoring import Callback
 from jaxrl_offline.training.run import Run
@@ -50,6 +52,8 @@ class StackTrainer:
     """Runs in the compiled program. A shorter stack is filled up with idle copies."""
     matmul_precision: str
     callback: Callback | None = None
+    has_followers: bool = False
+    """Whether other hosts take the same steps."""
 
     def train(self, runs: list[Run]) -> None:
         """Trains until every run has ended, or saves them all once `stop` is set."""
@@ -57,6 +61,26 @@ class StackTrainer:
             writer = held.enter_context(contextlib.closing(BackgroundWriter()))
             self._train(runs, writer, held)
             writer.wait()
+
+    def follow(self, config: Any) -> None:
+        """Takes the steps that the first host orders, until it says that all runs have ended."""
+        loop = self.loop
+        configs = loop.by_run(stack([config]))
+        with self._precision():
+            while (order := self.tell(None)).kind != Kind.END:
+                if order.kind == Kind.BEGIN:
+                    seeds = loop.by_run(np.uint32([order.seed]))
+                    carries = loop.by_run(stack(hosts.from_first(unstack(loop.start(configs, seeds, self.replay)))))
+                    source = InMemory(self.replay)
+                else:
+                    carries, *_ = self._chunk(configs, seeds, carries, np.ones(1, bool), source, *order[2:])
+
+    def tell(self, order: Order | None) -> Order:
+        """Passes the first host's order on to all. If any host was interrupted, all stop."""
+        order, stopping = hosts.exchange(order, self.stop.is_set())
+        if stopping:
+            self.stop.set()
+        return order
 
     def _precision(self) -> contextlib.AbstractContextManager:
         """Applies the precision of matrix products. JAX's setting is per thread, so each new thread needs this."""
@@ -68,8 +92,12 @@ class StackTrainer:
         idle = self.width - len(runs)
         configs = loop.by_run(stack([run.config for run in runs + runs[-1:] * idle]))
         seeds = loop.by_run(np.array([run.seed for run in runs + runs[-1:] * idle], np.uint32))
+        if self.has_followers:
+            self.tell(Order(Kind.BEGIN, runs[0].seed))
         fresh = unstack(loop.start(configs, seeds, self.replay))
         begun = [run.begin(carry, self.matmul_precision) for run, carry in zip(runs, fresh, strict=False)]
+        if self.has_followers:
+            begun = hosts.from_first(begun)
         carries = loop.by_run(stack(begun + begun[-1:] * idle))
         no_metrics = loop.by_run(stack([fresh[0]._replace(state=None)] * self.width))
         del fresh, begun
@@ -85,13 +113,13 @@ class StackTrainer:
             if step >= options.steps and not source.follows_policy:
                 source = held.enter_context(contextlib.closing(runs[0].online_source(unstack(carries)[0].state)))
                 pace = _Pace(1)
-            limit = min([self._next_event(step), *(other for other in waiting if other > step)])
+            limit = min([step + pace.wanted, self._next_event(step), *(other for other in waiting if other > step)])
+            if self.has_followers:
+                self.tell(Order(Kind.STEPS, step=step, limit=limit))
 
             started = time.perf_counter()
             take_chunk = self._chunk_of_changing_rows if source.follows_policy else self._chunk
-            carries, end, finite = take_chunk(
-                configs, seeds, carries, active, source, step, min(step + pace.wanted, limit)
-            )
+            carries, end, finite = take_chunk(configs, seeds, carries, active, source, step, limit)
             pace.record(end - step, time.perf_counter() - started)
 
             for i in np.flatnonzero(active):

@@ -19,7 +19,7 @@ from jaxrl_offline.runs import request
 from jaxrl_offline.runs.folder import Result
 from jaxrl_offline.runs.origin import Origin, command_line
 from jaxrl_offline.runs.resuming import as_before, check_seeds_unchanged, seeds_in
-from jaxrl_offline.training import placement, preflight, stages
+from jaxrl_offline.training import data_parallel, hosts, placement, preflight, stages
 from jaxrl_offline.training.chunks import StackTrainer
 from jaxrl_offline.training.loop import Loop
 from jaxrl_offline.training.monitoring import Callback, Progress
@@ -56,7 +56,13 @@ def train(
     preflight.check_data(definition, config, problem)
     origin = Origin.now(definition, command_line())
     runs = [Run(definition, config, seed, out / f"seed-{seed}", problem, origin) for seed in chosen.seeds]
-    check_seeds_unchanged(out, problem.record_of(definition, config), definition)
+    record = problem.record_of(definition, config)
+    if chosen.data_parallel and jax.process_count() > 1:
+        hosts.require_same(record)
+        if jax.process_index():
+            train_stacks(definition, runs, problem, lambda steps: None)
+            return []
+    check_seeds_unchanged(out, record, definition)
     problem.check_warm_start(definition, config)
 
     with contextlib.ExitStack() as held:
@@ -68,6 +74,8 @@ def train(
             stages.prepare(definition, runs, problem, out / stages.FOLDER, progress)
             with progress_bar(registry.name_of(definition), done, total, progress) as report:
                 train_stacks(definition, runs, problem, report, callback=callback)
+        elif chosen.data_parallel and jax.process_count() > 1:
+            hosts.exchange(hosts.Order(hosts.Kind.END), stopping=False)
     return [run.folder.result() for run in runs]
 
 
@@ -86,8 +94,11 @@ def train_stacks(
     replay = loop.on_every_device(problem.replay)
     precision = options.matmul_precision or _usual_precision(runs)
     scorer = Scorer(definition, problem, width)
+    has_hosts = options.data_parallel and jax.process_count() > 1
+    if has_hosts:
+        precision = hosts.text_of_first(precision)
     trainer = StackTrainer(
-        loop, agent, replay, options, scorer, report, stop, width, precision, callback and _in_turn(callback)
+        loop, agent, replay, options, scorer, report, stop, width, precision, callback and _in_turn(callback), has_hosts
     )
 
     def train_stack(stack: list[Run]) -> None:
@@ -95,12 +106,25 @@ def train_stacks(
             if not stop.is_set() and any(run.waiting for run in held):
                 trainer.train(held)
 
+    stacks = [runs[first : first + width] for first in range(0, len(runs), width)]
+
+    def take_part() -> None:
+        with hosts.in_contact():
+            if jax.process_index():
+                trainer.follow(runs[0].config)
+            else:
+                for stack in stacks:
+                    train_stack(stack)
+                trainer.tell(hosts.Order(hosts.Kind.END))
+
     # Training happens off the main thread, so Ctrl-C never lands in the middle of a save.
     with contextlib.closing(scorer), concurrent.futures.ThreadPoolExecutor(threads) as pool:
         try:
-            jobs = [pool.submit(train_stack, runs[first : first + width]) for first in range(0, len(runs), width)]
+            jobs = [pool.submit(take_part)] if has_hosts else [pool.submit(train_stack, stack) for stack in stacks]
             for job in concurrent.futures.as_completed(jobs):
                 job.result()
+            if stop.is_set():  # by another host
+                raise KeyboardInterrupt
         finally:
             stop.set()
 
@@ -113,9 +137,13 @@ def loop_for(definition: registry.Definition, runs: list[Run], problem: Problem)
     run_bytes = functools.partial(placement.bytes_per_run, agent, config, problem.replay)
     if options.online_steps:
         devices, width, threads = placement.place_online(len(runs), run_bytes, problem.replay, options.online_steps)
+    elif options.data_parallel:
+        devices, width, threads = jax.devices(), 1, 1
+        data_parallel.check_batch(config, len(devices))
     else:
         devices, width, threads = placement.place(len(runs), run_bytes, options.stack)
-    loop = Loop(definition.make, problem.spec, devices=devices, bfloat16=options.bfloat16, period=len(agent.cycle) or 1)
+    period = len(agent.cycle) or 1
+    loop = Loop(definition.make, problem.spec, None, devices, options.bfloat16, period, options.data_parallel)
     return loop, agent, width, threads
 
 

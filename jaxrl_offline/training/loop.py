@@ -16,7 +16,7 @@ from jaxrl_offline import nn
 from jaxrl_offline.agents import Agent, Metrics, Replay, Spec
 from jaxrl_offline.agents.interface import with_discount_of
 from jaxrl_offline.runs.checkpoints import Carry
-from jaxrl_offline.training import lean_scan
+from jaxrl_offline.training import data_parallel, lean_scan
 
 # A GPU checks the condition of a loop of unknown length on the host, but runs a scan without it. So the loop
 # is a scan of this many steps inside a loop of any length. A CPU has no such cost and takes single steps.
@@ -30,7 +30,8 @@ class Loop:
 
     Each argument that belongs to a run has the run as its leading axis. Random keys depend on the seed and the
     step alone, so neither the neighbours nor the way that steps are divided into calls changes a run. With several
-    `devices`, each takes an equal share of the runs and a copy of the data, and they never communicate.
+    `devices`, each takes an equal share of the runs and a copy of the data, and they never communicate. With
+    `split_batches`, each takes a share of every batch instead.
     """
 
     def __init__(
@@ -41,11 +42,16 @@ class Loop:
         devices: Sequence = (),
         bfloat16: bool = False,
         period: int = 1,
+        split_batches: bool = False,
     ) -> None:
         """`period` is the length of the agent's `cycle`, if it has one."""
         self._period = period
         self._bfloat16 = bfloat16
         self._mesh = Mesh(np.array(devices), ("run",)) if len(devices) > 1 else None
+        self.batch_mesh = None
+        if split_batches and self._mesh:
+            self._mesh, self.batch_mesh = None, data_parallel.mesh_of(devices)
+            make = data_parallel.with_split_batches(make, self.batch_mesh)
         self._make = lambda config: make(config, spec)
         # Jitted so that `start`, which needs the metrics' names, and `advance` share one trace.
         self._update = jax.jit(lambda config, *arguments: make(config, spec).update(*arguments), inline=True)
@@ -58,9 +64,13 @@ class Loop:
         self._compiling = threading.Lock()
 
     def on_every_device(self, shared: Any) -> Any:
+        if self.batch_mesh:
+            return data_parallel.replicated(shared, self.batch_mesh)
         return jax.device_put(shared, self._mesh and NamedSharding(self._mesh, PartitionSpec()))
 
     def by_run(self, own: Any) -> Any:
+        if self.batch_mesh:
+            return self.on_every_device(own)
         return jax.device_put(own, self._mesh and NamedSharding(self._mesh, PartitionSpec("run")))
 
     def start(self, configs: Any, seeds: np.ndarray, replay: Replay) -> Carry:
@@ -140,9 +150,12 @@ class Loop:
         updates = agent.cycle or (agent.update,) if length > 1 else (functools.partial(self._update, config),)
         steps = functools.partial(take_steps, updates, agent, config, jax.random.key(seed), replay)
 
+        # The lean scan packs a batch's small arrays into one vector, which could not be split.
+        scan = lean_scan.scan if length > 1 and not self.batch_mesh else jax.lax.scan
+
         def one_scan(index: Array, carry: Carry) -> Carry:
             numbers = first + index * length + jnp.arange(0, length, len(updates))
-            state, metrics = (lean_scan.scan if length > 1 else jax.lax.scan)(steps, carry.state, numbers)
+            state, metrics = scan(steps, carry.state, numbers)
             sums = {name: total + metrics[name].sum(dtype=total.dtype) for name, total in carry.metric_sums.items()}
             return Carry(state, sums, carry.metric_count + length)
 
@@ -150,7 +163,7 @@ class Loop:
 
     def _call(self, function: Callable, own: tuple, shared: tuple, overwritten: tuple = (), **static: int) -> Any:
         runs = len(jax.tree.leaves(own)[0]) // (self._mesh.size if self._mesh else 1)
-        if self._mesh:
+        if self._mesh or self.batch_mesh:
             own = self.by_run(own)
             shared = self.on_every_device(shared)
         # Threads that arrive together wait for one compilation rather than each starting their own.
@@ -179,8 +192,10 @@ class Loop:
             by_run = PartitionSpec("run")
             specs = *[by_run] * len(own), PartitionSpec()
             program = jax.shard_map(stacked, mesh=self._mesh, in_specs=specs, out_specs=by_run, check_vma=False)
+        whole = self.batch_mesh and NamedSharding(self.batch_mesh, PartitionSpec())
         with nn.bfloat16_products(self._bfloat16):
-            return jax.jit(program, donate_argnums=overwritten).lower(*own, shared).compile(self._compiler_options)
+            lowered = jax.jit(program, donate_argnums=overwritten, out_shardings=whole).lower(*own, shared)
+        return lowered.compile(self._compiler_options)
 
 
 def take_steps(
