@@ -34,16 +34,27 @@ def read(path: Path, names: Iterable[str] | None = None) -> dict[str, np.ndarray
     return arrays
 
 
-def read_array(stream: Any, rows: int | None = None, out: np.ndarray | None = None) -> np.ndarray:
-    """Reads an .npy stream. Of frames it reads only the first `rows`, straight into `out` or an aligned array."""
+def shape_of(path: Path, name: str) -> tuple[int, ...]:
+    with opened(path) as file, _as_input_error(path, name):
+        assert file.zip is not None
+        with file.zip.open(f"{name}.npy") as stream:
+            return _header_of(stream)[0]
+
+
+def _header_of(stream: Any) -> tuple[Any, ...]:
     formats = np.lib.format
     is_short = formats.read_magic(stream) == (1, 0)
-    shape, is_fortran, dtype = (formats.read_array_header_1_0 if is_short else formats.read_array_header_2_0)(stream)
+    return (formats.read_array_header_1_0 if is_short else formats.read_array_header_2_0)(stream)
+
+
+def read_array(stream: Any, rows: int | None = None, out: np.ndarray | None = None) -> np.ndarray:
+    """Reads an .npy stream. Of frames it reads only the first `rows`, straight into `out` or an aligned array."""
+    shape, is_fortran, dtype = _header_of(stream)
     if dtype != np.uint8 or len(shape) < 3 or is_fortran:
         if out is not None:
             raise ValueError("it holds no uint8 frames")
         stream.seek(0)
-        return formats.read_array(stream, allow_pickle=False)
+        return np.lib.format.read_array(stream, allow_pickle=False)
     wanted = shape[0] if rows is None else min(rows, shape[0]), *shape[1:]
     out = machine.aligned_bytes(wanted) if out is None else out
     if out.shape != wanted:

@@ -1,13 +1,19 @@
 """A hash that identifies the version of a user-defined agent's code."""
 
 import ast
+import dataclasses
+import functools
 import hashlib
 import inspect
+import sys
 from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
+
+from jaxrl_offline.agents import own_code
 from jaxrl_offline.agents.registry import BUILT_IN, Definition, name_of
 
 
@@ -18,37 +24,17 @@ def code_hash(agent: Definition) -> str | None:
     """
     if name_of(agent) in BUILT_IN:
         return None
-    code = [_without_comments(file) for _, file in sorted(files_of(agent).items())]
+    code = [_without_comments(source) for _, source in sorted(sources_of(agent).items())]
     return hashlib.sha256(repr(code or list(_contents(agent.make, agent.make.__module__, set()))).encode()).hexdigest()
 
 
-def files_of(agent: Definition) -> dict[Path, Path]:
-    """Returns the agent's file and then the neighbouring files that it imports, keyed by their relative paths."""
-    file = Path(getattr(agent, "__file__", None) or "").absolute()
-    if name_of(agent) in BUILT_IN or not file.is_file():
-        return {}
-    root = file.parents[(agent.__package__ or "").count(".") + bool(agent.__package__)]
-    found = [file]
-    for known in found:
-        found += [other for other in dict.fromkeys(_imported_by(known, root)) if other not in found]
-    return {own.relative_to(root): own for own in found if own.is_relative_to(root)}
+def sources_of(agent: Definition) -> dict[Path, bytes]:
+    """Returns the agent's own file and then those that it imports, or none if it is built in or is no module."""
+    return own_code.sources_of(agent) if isinstance(agent, ModuleType) and name_of(agent) not in BUILT_IN else {}
 
 
-def _imported_by(file: Path, root: Path) -> Iterator[Path]:
-    for node in ast.walk(ast.parse(file.read_bytes())):
-        if not isinstance(node, ast.Import | ast.ImportFrom):
-            continue
-        level = getattr(node, "level", 0)
-        for alias in node.names:
-            parts = f"{getattr(node, 'module', None) or ''}.{alias.name}".strip(".").split(".")
-            place = file.parents[level - 1] if level else root
-            for part in parts if parts[0] != "jaxrl_offline" else ():
-                place = place / part
-                yield from filter(Path.is_file, (place.with_name(f"{part}.py"), place / "__init__.py"))
-
-
-def _without_comments(file: Path) -> str:
-    tree = ast.parse(file.read_bytes())
+def _without_comments(source: bytes) -> str:
+    tree = ast.parse(source)
     for node in ast.walk(tree):
         if isinstance(body := getattr(node, "body", None), list):
             body[:] = [x for x in body if not (isinstance(x, ast.Expr) and isinstance(x.value, ast.Constant))]
@@ -56,26 +42,69 @@ def _without_comments(file: Path) -> str:
 
 
 def _contents(value: Any, home: str, visited: set[int]) -> Iterator[Any]:
-    """Describes a function's code, with the functions, classes and constants of its own module that it uses."""
-    parts: list[Any] = []
+    """Describes a function's code with all that it uses. A library's functions count by their names alone."""
     value = inspect.unwrap(value) if callable(value) and hasattr(value, "__wrapped__") else value
     if isinstance(value, str | bytes | int | float | None):
         yield value
-    elif isinstance(value, tuple):
-        parts = list(value)
-    elif isinstance(value, CodeType):
-        parts = [value.co_code, value.co_names, value.co_consts]
-    elif getattr(value, "__module__", None) == home and id(value) not in visited:
+        return
+    if isinstance(value, np.generic) or (hasattr(value, "__array__") and not isinstance(value, type)):
+        yield hashlib.sha256(np.asarray(value).tobytes()).hexdigest()
+        return
+    if isinstance(value, type | FunctionType) and not _is_own(value, home):
+        yield value.__name__
+    if not isinstance(value, tuple):
+        if id(value) in visited:
+            return
         visited.add(id(value))
-        if isinstance(value, type):
-            parts = [member for name, member in vars(value).items() if callable(member) and name[:2] != "__"]
-            parts.append(vars(value).get("__call__"))
-        elif isinstance(value, FunctionType):
-            used = [value.__globals__.get(name) for name in _names(value.__code__)]
-            enclosed = [cell.cell_contents for cell in value.__closure__ or ()]
-            parts = [value.__code__, value.__defaults__, *enclosed, *(x for x in used if x is not None)]
-    for part in parts:
+    for part in _parts_of(value, home):
         yield from _contents(part, home, visited)
+
+
+def _is_own(value: Any, home: str) -> bool:
+    return value.__module__ == home or own_code.is_own(sys.modules.get(value.__module__))
+
+
+def _parts_of(value: Any, home: str) -> list[Any]:
+    if isinstance(value, tuple | list):
+        return list(value)
+    if isinstance(value, dict):
+        return [x for pair in value.items() for x in pair]
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_names, value.co_consts]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, FunctionType):
+        enclosed = [cell.cell_contents for cell in value.__closure__ or ()]
+        if not _is_own(value, home):
+            return enclosed if "<locals>" in value.__qualname__ else []  # the arguments of a factory, as of optax's
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, *enclosed, *_globals_of(value)]
+    if isinstance(value, type):
+        members = vars(value).items() if _is_own(value, home) else ()
+        return [
+            member for name, member in members if name[:1] != "_" or name == "__call__" or _is_private(name, member)
+        ]
+    if dataclasses.is_dataclass(value):
+        return [type(value), *(getattr(value, field.name, None) for field in dataclasses.fields(value))]
+    if isinstance(value, staticmethod | classmethod):
+        return [value.__func__]
+    if _is_own(type(value), home):
+        return [type(value), getattr(value, "__dict__", None)]
+    return [getattr(value, "__name__", None)]
+
+
+def _is_private(name: str, member: Any) -> bool:
+    """Tells a user's private methods from what Python and Flax add to a class."""
+    return name[:2] != "__" and callable(member)
+
+
+def _globals_of(function: FunctionType) -> Iterator[Any]:
+    names = list(_names(function.__code__))
+    for used in (function.__globals__[name] for name in names if name in function.__globals__):
+        yield used
+        if isinstance(used, ModuleType) and own_code.is_own(used):
+            yield from (vars(used)[name] for name in names if name in vars(used))
 
 
 def _names(code: CodeType) -> Iterator[str]:

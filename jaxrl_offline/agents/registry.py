@@ -1,12 +1,11 @@
 """Finding an agent by its name, in a researcher's own file, or in a notebook's cell."""
 
-import importlib.util
-import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from jaxrl_offline import agents
+from jaxrl_offline.agents.own_code import import_file
 from jaxrl_offline.agents.shared import goals, scores
 from jaxrl_offline.errors import InputError, suggestion
 
@@ -64,17 +63,3 @@ def learns_goals(agent: Definition) -> bool:
 
 def learns_from_scores(agent: Definition) -> bool:
     return issubclass(agent.Config, scores.Settings)
-
-
-def import_file(path: Path) -> ModuleType:
-    if not path.is_file():
-        raise InputError(f"{path}: no such file")
-    spec = importlib.util.spec_from_file_location(f"jaxrl_offline_agent_{path.stem}", path)
-    assert spec is not None
-    if (folder := str(path.resolve().parent)) not in sys.path:  # as `python FILE` does, for the files beside it
-        sys.path.insert(0, folder)
-    # Dataclasses and their help text are looked up through sys.modules.
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    # Not through the loader, whose cache misses an edit of the same length within a second.
-    exec(compile(path.read_bytes(), path.absolute(), "exec"), vars(module))
-    return module

@@ -7,15 +7,18 @@ from typing import Any, Literal
 
 import tyro
 
-from jaxrl_offline import data
+from jaxrl_offline import data, settings
 from jaxrl_offline._util import files
 from jaxrl_offline.cli import console
+from jaxrl_offline.data.shards import Shards
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.io import shard_folder, sharded
 from jaxrl_offline.io.reading import Reading
-from jaxrl_offline.io.sources import check_destination, load_dataset, save_dataset
+from jaxrl_offline.io.sources import check_destination, is_table, load_dataset, save_dataset
 from jaxrl_offline.reports.datasets import plot_episodes, summary_text
 from jaxrl_offline.reports.figures import check_figure_path
-from jaxrl_offline.reports.summary import summarize
+from jaxrl_offline.reports.summary import summarize, summarize_shards
+from jaxrl_offline.settings import static
 
 _log = logging.getLogger(__name__)
 
@@ -35,12 +38,12 @@ class _Inspect:
 
 @dataclasses.dataclass(frozen=True)
 class _Convert:
-    """Write any dataset in D4RL's layout or Minari's. It is joined, sampled, held out and filtered, in that order."""
+    """Write any dataset in another format. It is joined, sampled, held out and filtered, in that order."""
 
     data: tyro.conf.Positional[str]
     """A file or folder, d4rl:NAME, ogbench:NAME, tfds:NAME or minari:ID."""
     out: tyro.conf.Positional[str]
-    """A .hdf5 or .npz file, or for Minari a folder such as my-data-v0, or minari:ID."""
+    """A .hdf5 or .npz file, or for Minari a folder such as my-data-v0, or minari:ID. With --shard-rows, a folder."""
     reading: Reading
     join: tuple[str, ...] = ()
     """Further datasets, whose episodes follow."""
@@ -54,6 +57,8 @@ class _Convert:
     """Where the held-out episodes go."""
     best_share: float | None = None
     """Keep this share of the episodes, those with the highest returns."""
+    shard_rows: int | None = static(None, at_least=1)
+    """Write a folder of shards with up to this many steps each, which training need not hold in memory."""
     seed: int = 0
     """Seed of the random choices."""
     overwrite: bool = False
@@ -114,10 +119,10 @@ def inspect(args: list[str]) -> None:
     flags = console.parse(_Inspect, "data inspect", args)
     if flags.plot:
         check_figure_path(flags.plot)
-    logged = load_dataset(flags.data, **vars(flags.reading))
+    logged = sharded.open_dataset(flags.data, **vars(flags.reading))
     _print_summary(logged, flags.data, flags.json)
     if flags.plot:
-        plot_episodes(logged, flags.plot)
+        plot_episodes(logged if isinstance(logged, data.Dataset) else logged.sample(), flags.plot)
 
 
 def convert(args: list[str]) -> None:
@@ -125,7 +130,13 @@ def convert(args: list[str]) -> None:
     if (flags.holdout is None) != (flags.holdout_out is None) or (flags.holdout_by == "time" and not flags.holdout):
         raise InputError("A split takes both --holdout SHARE and --holdout-out FILE")
     sources = [flags.data, *flags.join]
-    _check_destinations(sources, [flags.out, *filter(None, [flags.holdout_out])], flags.overwrite)
+    settings.check(flags)
+    _check_destinations(sources, [flags.out, *filter(None, [flags.holdout_out])], flags)
+    needs_whole = (flags.subsample, flags.holdout, flags.best_share) != (None, None, None)
+    if flags.shard_rows and not needs_whole and not (flags.join and any(map(is_table, sources))):
+        shard_folder.write(sharded.pieces_of(sources, flags.reading), files.path(flags.out), flags.shard_rows)
+        _print_summary(sharded.open_dataset(flags.out), flags.out, flags.json)
+        return
     logged, *others = (load_dataset(source, **vars(flags.reading)) for source in sources)
     if others:
         logged = data.join(logged, *others)
@@ -136,15 +147,23 @@ def convert(args: list[str]) -> None:
         logged, held_out = data.split(logged, flags.holdout, flags.holdout_by, flags.seed)
     if flags.best_share is not None:
         logged = data.best_episodes(logged, flags.best_share)
-    save_dataset(logged, flags.out, flags.overwrite)
+    _save(logged, flags.out, flags)
     if held_out is not None:
-        save_dataset(held_out, str(flags.holdout_out), flags.overwrite)
+        _save(held_out, str(flags.holdout_out), flags)
         _log.info(f"Wrote {len(held_out.episode_ends):,} held-out episodes to {flags.holdout_out}.")
     _print_summary(logged, flags.out, flags.json)
 
 
-def _check_destinations(sources: list[str], outputs: list[str], overwrite: bool) -> None:
-    places = [check_destination(output, overwrite, sources).resolve() for output in outputs]
+def _save(logged: data.Dataset, out: str, flags: _Convert) -> None:
+    if flags.shard_rows:
+        shard_folder.write([sharded.with_clusters(logged)], files.path(out), flags.shard_rows)
+    else:
+        save_dataset(logged, out, flags.overwrite)
+
+
+def _check_destinations(sources: list[str], outputs: list[str], flags: _Convert) -> None:
+    check = shard_folder.check_destination if flags.shard_rows else check_destination
+    places = [check(output, flags.overwrite, sources).resolve() for output in outputs]
     if len(set(places)) < len(places):
         raise InputError("--holdout-out needs a name of its own")
 
@@ -200,8 +219,8 @@ def generate(args: list[str]) -> None:
     print(f"Read it with --ogbench-task {name} for goals, or for rewards with a task such as {task}.")
 
 
-def _print_summary(logged: data.Dataset, name: str, as_json: bool) -> None:
-    summary = summarize(logged) | {"source": name}
+def _print_summary(logged: data.Dataset | Shards, name: str, as_json: bool) -> None:
+    summary = (summarize_shards(logged) if isinstance(logged, Shards) else summarize(logged)) | {"source": name}
     if as_json:
         console.print_json(summary)
     else:

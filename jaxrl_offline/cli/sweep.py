@@ -81,7 +81,9 @@ def _assignments(job: sweeps.Job) -> list[str]:
     def listed(values: list[Any]) -> str:
         return ",".join(map(settings.spell, values if len(values) <= _MOST_LISTED else [*values[:3], "..."]))
 
-    return settings.assignments({name: listed(values) for name, values in job.changed().items()})
+    changed = job.changed()
+    changed |= {"seeds": list(changed["seeds"][0])} if "seeds" in changed else {}
+    return settings.assignments({name: listed(values) for name, values in changed.items()})
 
 
 def _duration(seconds: float | None) -> str | None:

@@ -7,7 +7,7 @@ from jaxrl_offline import training
 from jaxrl_offline.agents.shared import scores
 from jaxrl_offline.cli import agents
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.io.sources import load_dataset
+from jaxrl_offline.io.sharded import open_dataset
 from jaxrl_offline.policy.loading import load_policy
 from jaxrl_offline.training import hosts
 
@@ -35,7 +35,7 @@ def main(args: list[str]) -> int:
         hosts.connect(*cluster)
     elif cluster != (None, None, None):
         raise InputError("--coordinator, --hosts and --host-index need --data-parallel")
-    data = load_dataset(flags.data, **vars(flags.reading))
+    data = open_dataset(flags.data, **vars(flags.reading))
     results = training.train(agent, data, flags.out, flags.agent, progress=True, **vars(flags.run))
     if not results:  # the first host reports
         return 0

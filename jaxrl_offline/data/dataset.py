@@ -177,6 +177,11 @@ class Dataset:
             place = f"column {self.reward_name}, row {step if self.table_rows is None else self.table_rows[step]}"
             raise InputError(f"{self.source}: {place}: the reward is missing, and {user} needs every one")
 
+    def require_storable(self) -> None:
+        self.require_every_reward("a stored dataset")
+        if self.less_is_better:
+            raise InputError("A stored dataset cannot say that less is better. Pass --less-is-better to train instead")
+
     @property
     def is_one_step(self) -> bool:
         """Whether every episode is a single decision, after which it ends."""

@@ -1,6 +1,7 @@
 """A dataset on the device, from which compiled code draws batches."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,8 +11,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxrl_offline._util import machine
 from jaxrl_offline.data.dataset import Dataset
-from jaxrl_offline.data.frames import Selection
+from jaxrl_offline.data.frames import Selection, blocks_of
 from jaxrl_offline.data.scaling import Scaler
 from jaxrl_offline.data.steps import Steps, map_leaves
 from jaxrl_offline.nn.masks import with_mask
@@ -85,6 +87,8 @@ class Replay(NamedTuple):
     """The share of each batch that comes from each of several logs, if that is fixed."""
     lags: Any = None
     """With a frame stack, how many rows back each frame lies, the oldest first."""
+    filled: Any = None
+    """For a window of a larger log, its number of rows. Padding follows them, and empty episodes follow its own."""
 
     @classmethod
     def create(cls, data: Dataset, scaler: Scaler, reward_scale: float = 1.0, reward_shift: float = 0.0) -> "Replay":
@@ -120,9 +124,30 @@ class Replay(NamedTuple):
             lags=np.arange(frames, dtype=np.int32)[::-1] if frames > 1 else None,
         )
 
+    def padded(self, rows: int, episodes: int) -> "Replay":
+        """Pads a replay on the host to a fixed shape, so that one compiled program serves every window."""
+
+        def of_rows(array: Any) -> np.ndarray:
+            shape = rows, *array.shape[1:]
+            longer = machine.aligned_bytes((math.prod(shape) * array.dtype.itemsize,)).view(array.dtype).reshape(shape)
+            for block in blocks_of(array) if array.shape[1:] != (0,) else ():
+                longer[block] = array[block]
+            longer[len(array) :] = 0
+            return longer
+
+        def of_episodes(array: np.ndarray | None) -> np.ndarray | None:
+            return None if array is None else np.pad(array, (0, episodes - len(array)), "edge")
+
+        fields = {name: of_episodes(getattr(self, name)) for name in ("episode_ends", "episode_returns", "weight_ends")}
+        by_row = {"steps": self.steps, "last": self.last, "legal": self.legal}
+        by_row = jax.tree.map(of_rows, by_row, is_leaf=lambda x: isinstance(x, Selection))
+        return self._replace(filled=np.int32(self.size), **fields, **by_row)
+
     @property
-    def size(self) -> int:
-        """The number of rows in the log."""
+    def size(self) -> Any:
+        """The number of rows in the log. For a window it is an array, since windows differ."""
+        if self.filled is not None:
+            return self.filled
         return len(self.last) if self.gathered is None else self.gathered.first
 
     def episode_of(self, row: ArrayLike) -> Array:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import h5py
@@ -17,8 +18,8 @@ def is_dump(file: h5py.File) -> bool:
     return "num_episodes" in file and "columns" in file
 
 
-def read(file: h5py.File, source: str) -> Dataset:
-    check_hdf5_fits(source, file)
+def read(file: h5py.File, source: str, most: float) -> Iterator[Dataset]:
+    check_hdf5_fits(source, file, most)
 
     def field(name: str, episode: int) -> Any:
         if f"{name}_{episode}" in file:
@@ -32,8 +33,7 @@ def read(file: h5py.File, source: str) -> Dataset:
         fields = (field(name, i) for name in ("observations", "actions", "rewards", "terminated"))
         return episodes.Episode(i, *fields)._replace(has_final_observation=False)
 
-    data = episodes.join(map(episode, range(int(file["num_episodes"][()]))), source)
-    if data.action_space is None and not np.any(data.steps.action % 1):
-        note = "The actions are whole floats, read as continuous. To take them as d3rlpy does, pass --num-actions."
-        return dataclasses.replace(data, notes=(note,))
-    return data
+    note = "The actions are whole floats, read as continuous. To take them as d3rlpy does, pass --num-actions."
+    for data in episodes.in_pieces(map(episode, range(int(file["num_episodes"][()]))), most, source):
+        are_whole = data.action_space is None and not np.any(data.steps.action % 1)
+        yield dataclasses.replace(data, notes=(note,)) if are_whole else data

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,28 +13,25 @@ import numpy as np
 
 from jaxrl_offline._util import machine, npz
 from jaxrl_offline.data import checks, frames
-from jaxrl_offline.data.checks.limits import check_fits
+from jaxrl_offline.data.checks.limits import check_fits, check_piece_fits
 from jaxrl_offline.data.columns import layout
 from jaxrl_offline.data.columns.names import listed
 from jaxrl_offline.data.columns.schema import Schema
-from jaxrl_offline.data.dataset import OF_EPISODES, Dataset
+from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.data.spaces import space_from_json
 from jaxrl_offline.data.steps import Steps, features_in, images_in, leaves_of
 from jaxrl_offline.errors import InputError, first_line
-from jaxrl_offline.io import d3rlpy, episodes, fields, header, robomimic, vd4rl
+from jaxrl_offline.io import d3rlpy, episodes, fields, header, robomimic, slices, vd4rl
 from jaxrl_offline.io.hdf5_sizes import hdf5_bytes
 from jaxrl_offline.io.reading import Reading
+from jaxrl_offline.io.slices import BY_EPISODE, HEADER, IMAGES, NEXT_ROW
 
 FORMAT_VERSION = 2
 """Logs with images have version 2, in which each frame is stored once. Logs of vectors keep version 1."""
 
 _LOG_PROBS = "infos/action_log_probs"
-_HEADER = "metadata/jaxrl_offline"
 _USABLE = "infos/usable"
-_NEXT_ROW = "infos/next_row"
-_IMAGES = "infos/images_"
-_OF_EPISODES = {name: f"metadata/{name}" for name in OF_EPISODES}
-_OWN = _HEADER, _USABLE, _NEXT_ROW, *_OF_EPISODES.values()
+_OWN = HEADER, _USABLE, NEXT_ROW, *BY_EPISODE.values()
 
 
 class DamagedFile(InputError):
@@ -54,14 +51,11 @@ def _read(names: list[str], load: Callable[[list[str]], dict[str, Any]], source:
     if "rewards" not in found and {"observations", "actions", "terminals", "qpos"} <= set(names):
         raise InputError(f"{source} has no rewards. If it is one of OGBench's files, name its task with --ogbench-task")
     fields.require(found, names, source)
-    stored = load(
-        [name for name in names if name in (*found.values(), *_OWN, *fields.RING) or name.startswith(_IMAGES)]
-    )
-    stored = fields.filled_rows(stored, source)
-    for name in filter(None, () if _NEXT_ROW in stored else (found["observations"], found.get("next_observations"))):
+    stored = fields.filled_rows(load(_used(names, found)), source)
+    for name in filter(None, () if NEXT_ROW in stored else (found["observations"], found.get("next_observations"))):
         stored[name] = layout.select(stored[name], reading.observation_keys, source)
     given, notes = fields.in_d4rls_terms({field: stored[name] for field, name in found.items()}, source)
-    if "timeouts" in given and _HEADER not in stored and re.match("ant_?maze", Path(source).name.lower()):
+    if "timeouts" in given and HEADER not in stored and re.match("ant_?maze", Path(source).name.lower()):
         given["resets"] = "timeouts"  # its ant stays at the goal, and every row there is terminal
     given["resets"] = reading.resets or given.get("resets") or "flags"
 
@@ -71,9 +65,13 @@ def _read(names: list[str], load: Callable[[list[str]], dict[str, Any]], source:
     return dataclasses.replace(data, notes=tuple(notes))
 
 
+def _used(names: list[str], found: Mapping[str, str]) -> list[str]:
+    return [name for name in names if name in (*found.values(), *_OWN, *fields.RING) or name.startswith(IMAGES)]
+
+
 def _dataset(given: dict[str, Any], stored: dict[str, Any], source: str, reading: Reading) -> Dataset:
     try:
-        own = dict(json.loads(np.asarray(stored.get(_HEADER, "{}")).item()))
+        own = dict(json.loads(np.asarray(stored.get(HEADER, "{}")).item()))
         header.check_version(own, FORMAT_VERSION, source)
         space = space_from_json(own["action_space"]) if own.get("action_space") else None
         states = int(own["states"]) if own.get("states") else None
@@ -84,9 +82,9 @@ def _dataset(given: dict[str, Any], stored: dict[str, Any], source: str, reading
     except InputError:
         raise
     except (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError) as error:
-        raise InputError(f"{source}: its header, {_HEADER}, is malformed: {first_line(error)}") from None
+        raise InputError(f"{source}: its header, {HEADER}, is malformed: {first_line(error)}") from None
     given |= {"action_space": space, "states": states, "source": source}
-    if _NEXT_ROW in stored:
+    if NEXT_ROW in stored:
         data = _with_frames(given, stored, parts, reading.observation_keys)
         parts = data.layout
     else:
@@ -94,7 +92,7 @@ def _dataset(given: dict[str, Any], stored: dict[str, Any], source: str, reading
         if parts and sum(math.prod(shape) for _, shape in parts) != data.steps.features.shape[1]:
             raise InputError(f"{source}: the layout in its header does not match its observations")
     data = dataclasses.replace(data, layout=parts or data.layout, reference_returns=reference)
-    data = header.applied(own, {name: stored[field] for name, field in _OF_EPISODES.items() if field in stored}, data)
+    data = header.applied(own, {name: stored[field] for name, field in BY_EPISODE.items() if field in stored}, data)
     if (usable := stored.get(_USABLE)) is None:
         return data
     if np.shape(usable) != data.usable.shape:
@@ -110,44 +108,80 @@ def _with_frames(given: dict[str, Any], stored: dict[str, Any], parts: layout.La
         vectors = tuple(part for part in parts if len(part[1]) < 2)
         paths = sorted(path for path, shape in parts if len(shape) > 1)
         if observed.shape[1:] != (sum(math.prod(shape) for _, shape in vectors),) or any(
-            f"{_IMAGES}{i}" not in stored for i in range(len(paths))
+            f"{IMAGES}{i}" not in stored for i in range(len(paths))
         ):
             raise InputError(f"{source}: the layout in its header does not match its observations")
         found = dict(layout.parts(layout.unflatten(observed, vectors))) if vectors else {}
-        observed = found | {path: stored[f"{_IMAGES}{i}"] for i, path in enumerate(paths)}
+        observed = found | {path: stored[f"{IMAGES}{i}"] for i, path in enumerate(paths)}
     observations, parts = checks.observations(layout.select(observed, keys, source), "observations", source)
-    following = np.asarray(stored[_NEXT_ROW])
+    following = np.asarray(stored[NEXT_ROW])
     rows = len(leaves_of(observations)[0])
     if following.dtype.kind not in "iu" or len(following) > rows or following.min() < 0 or following.max() >= rows:
-        raise InputError(f"{source}: {_NEXT_ROW} does not name rows of its observations")
+        raise InputError(f"{source}: {NEXT_ROW} does not name rows of its observations")
     return episodes.of_rows(observations, parts, np.arange(len(following)), following, **given)
 
 
 def read_hdf5(path: Path, reading: Reading | None = None) -> Dataset:
-    reading = reading or Reading()
-    keys = reading.observation_keys
+    [data] = hdf5_pieces(path, reading or Reading(), math.inf)
+    return data
 
-    def load(names: list[str]) -> dict[str, Any]:
-        nodes = {name: file[name] for name in names}
-        nodes |= {name: layout.select(x, keys, str(path)) for name, x in nodes.items() if isinstance(x, h5py.Group)}
-        check_fits(path, sum(hdf5_bytes(array) for _, array in layout.parts(nodes)))
-        return _contents(nodes)
 
+def hdf5_pieces(path: Path, reading: Reading, most: float) -> Iterator[Dataset]:
+    """Reads an HDF5 file of any known layout, in pieces of about `most` bytes."""
     try:
         with h5py.File(path, "r") as file:
             if d3rlpy.is_dump(file):
-                return d3rlpy.read(file, str(path))
-            if robomimic.is_demonstrations(file):
-                return robomimic.read(file, keys, str(path))
-            if vd4rl.has_its_fields(file):
-                return vd4rl.read([path], str(path))
-            if "episode_0" in file:
+                yield from d3rlpy.read(file, str(path), most)
+            elif robomimic.is_demonstrations(file):
+                yield from robomimic.read(file, reading.observation_keys, str(path), most)
+            elif vd4rl.has_its_fields(file):
+                yield from vd4rl.read([path], str(path), most)
+            elif "episode_0" in file:
                 raise InputError(f"{path} is part of a Minari dataset. Name its folder, {path.resolve().parents[1]}")
-            return _read(list(fields.names_in(file)), load, str(path), reading)
+            else:
+                yield from _pieces(file, str(path), reading, most)
     except InputError:
         raise
     except (OSError, KeyError, RuntimeError, ValueError, TypeError, AttributeError) as error:
         raise DamagedFile(f"{path}: cannot be read as HDF5: {first_line(error)}") from None
+
+
+def _pieces(file: h5py.File, source: str, reading: Reading, most: float) -> Iterator[Dataset]:
+    names = list(fields.names_in(file))
+    found = fields.match(names, source)
+    # Other libraries' conventions, such as a ring buffer or an axis of environments, need all the rows at once.
+    has_plain_rows = (
+        {"observations", "actions", "terminals"} <= found.keys() <= fields.D4RL_NAMES.keys()
+        and set(fields.RING).isdisjoint(names)
+        and (rows := file[found["terminals"]].size) == len(file[found["terminals"]])
+    )
+
+    def nodes_of(used: list[str]) -> dict[str, Any]:
+        nodes = {name: file[name] for name in used}
+        keys = reading.observation_keys
+        return nodes | {name: layout.select(x, keys, source) for name, x in nodes.items() if isinstance(x, h5py.Group)}
+
+    def size_of(nodes: dict[str, Any]) -> int:
+        return sum(hdf5_bytes(array) for _, array in layout.parts(nodes))
+
+    def load(used: list[str]) -> dict[str, Any]:
+        if has_plain_rows:
+            check_piece_fits(source, size_of(nodes_of(used)), most)
+        check_fits(source, size_of(nodes_of(used)))
+        return _contents(nodes_of(used))
+
+    if not has_plain_rows or (size := size_of(nodes := nodes_of(_used(names, found)))) <= most:
+        yield _read(names, load, source, reading)
+        return
+    for field, name in found.items():
+        for _, array in layout.parts(nodes[name]):
+            if array.shape[:1] != (rows,) and not (field == "observations" and NEXT_ROW in nodes):
+                raise InputError(f"{source}: {name} has shape {array.shape}, but {found['terminals']} has {rows} rows")
+    flags = (nodes.get(found.get(field, "")) for field in ("terminals", "timeouts", "rewards"))
+    for steps, own_episodes in slices.ranges(*flags, count=math.ceil(rows * most / size)):
+        check_fits(f"{source}: the episode at row {steps[0]:,}", size * len(steps) // rows)
+        piece = slices.part_of(nodes, steps, own_episodes)
+        yield _read(names, lambda used, own=piece: own, f"{source}, from row {steps[0]:,} on", reading)  # type: ignore[misc]
 
 
 def _contents(node: Any) -> Any:
@@ -165,18 +199,19 @@ def read_npz(path: Path, reading: Reading | None = None) -> Dataset:
         check_fits(path, sum(member.file_size for member in file.zip.infolist()))
         names = list(file.files)
     if vd4rl.has_its_fields(names):
-        return vd4rl.read([path], str(path))
+        return next(vd4rl.read([path], str(path), math.inf))
     return _read(names, lambda used: npz.read(path, used), str(path), reading or Reading())
 
 
-def to_mapping(data: Dataset) -> dict[str, Any]:
+def to_mapping(data: Dataset, once: bool = False) -> dict[str, Any]:
+    """`once` stores vectors as images always are: with the row of each successor in place of a copy."""
     steps = data.steps
     timeouts = np.zeros_like(steps.terminal)
     timeouts[data.episode_ends - 1] = True
     space = data.action_space and dataclasses.asdict(data.action_space)
     declared = {name: getattr(data, name) for name in ("states", "layout", "reference_returns")} | header.of(data)
     arrays = {
-        **_observations_of(steps),
+        **_observations_of(steps, once),
         "actions": steps.action,
         "rewards": steps.reward if data.has_rewards else None,
         "terminals": steps.terminal,
@@ -185,21 +220,21 @@ def to_mapping(data: Dataset) -> dict[str, Any]:
         "next_legal_actions": data.next_legal,
         _LOG_PROBS: data.behavior_log_prob,
         _USABLE: None if data.usable.all() else data.usable,
-        **{field: getattr(data, name) for name, field in _OF_EPISODES.items()},
-        _HEADER: json.dumps(
-            {"format_version": FORMAT_VERSION if data.images else 1, "action_space": space, **declared}
+        **{field: getattr(data, name) for name, field in BY_EPISODE.items()},
+        HEADER: json.dumps(
+            {"format_version": FORMAT_VERSION if data.images or once else 1, "action_space": space, **declared}
         ),
     }
     return {name: array for name, array in arrays.items() if array is not None}
 
 
-def _observations_of(steps: Steps) -> dict[str, Any]:
-    if not (images := images_in(steps.observations)):
+def _observations_of(steps: Steps, once: bool) -> dict[str, Any]:
+    if not (images := images_in(steps.observations)) and not once:
         return {"observations": steps.observation, "next_observations": steps.next_observation}
     if "" in images:
-        return {"observations": images[""], _NEXT_ROW: steps.next_row}
-    numbered = {f"{_IMAGES}{i}": own for i, own in enumerate(images.values())}
-    return {"observations": features_in(steps.observations), _NEXT_ROW: steps.next_row, **numbered}
+        return {"observations": images[""], NEXT_ROW: steps.next_row}
+    numbered = {f"{IMAGES}{i}": own for i, own in enumerate(images.values())}
+    return {"observations": features_in(steps.observations), NEXT_ROW: steps.next_row, **numbered}
 
 
 def write_hdf5(data: Dataset, file: BinaryIO) -> None:

@@ -1,9 +1,11 @@
 """DQN Replay (Agarwal, Schuurmans and Norouzi 2020): checkpoints of Dopamine's ring buffer, as gzipped .npy files."""
 
 import dataclasses
+import functools
 import gzip
 import re
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ from jaxrl_offline._util import machine, npz
 from jaxrl_offline.data import checks
 from jaxrl_offline.data.checks.limits import check_fits
 from jaxrl_offline.data.dataset import Dataset
+from jaxrl_offline.data.shards import Shard, Shards
 from jaxrl_offline.errors import InputError, first_line
 from jaxrl_offline.io import episodes
 
@@ -25,11 +28,27 @@ def logs_in(path: Path) -> list[Path]:
     return sorted(set(found))
 
 
-def read(folder: Path, share: float | None) -> Dataset:
-    """Reads the first `share` of each checkpoint's rows, so that it still spans the whole of the agent's training."""
+def shards(folder: Path, share: float | None) -> Shards:
+    """Makes a shard of each checkpoint."""
+    numbers = _numbers(folder, share)
+    sizes = [len(_scalars(folder, number, share or 1)["terminal"]) for number in numbers]
+
+    def reader(number: int) -> Dataset:
+        return dataclasses.replace(read(folder, share, [number]), source=f"{folder}, checkpoint {number}")
+
+    parts = [Shard.read_whole(size, functools.partial(reader, x)) for size, x in zip(sizes, numbers, strict=True)]
+    return Shards(str(folder), tuple(parts), _array(folder, "$store$_observation", numbers[0], 1).size)
+
+
+def _numbers(folder: Path, share: float | None) -> list[int]:
     if share is not None and not 0 < share <= 1:
         raise InputError(f"--replay-share is above 0 and at most 1, such as 0.01 for 1%, not {share:g}")
-    numbers = sorted(int(file.name.split(".")[-2]) for file in folder.glob(_FRAMES))
+    return sorted(int(file.name.split(".")[-2]) for file in folder.glob(_FRAMES))
+
+
+def read(folder: Path, share: float | None, numbers: Sequence[int] = ()) -> Dataset:
+    """Reads the first `share` of each checkpoint's rows, so that it still spans the whole of the agent's training."""
+    numbers = numbers or _numbers(folder, share)
     buffers = [_scalars(folder, number, share or 1) for number in numbers]
     ends = np.cumsum([len(buffer["terminal"]) for buffer in buffers])
     shape = _array(folder, "$store$_observation", numbers[0], 1).shape[1:]

@@ -1,16 +1,18 @@
 """Joining the episodes of formats that store them one by one. Each is checked alone, so none can shift the next."""
 
 import dataclasses
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from jaxrl_offline.data import checks
-from jaxrl_offline.data.columns.layout import Layout
+from jaxrl_offline.data.columns.layout import Layout, parts
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.data.steps import concatenated, images_in, leaves_of, map_leaves
 from jaxrl_offline.errors import InputError
+
+Item = TypeVar("Item")
 
 
 class Episode(NamedTuple):
@@ -24,6 +26,33 @@ class Episode(NamedTuple):
     has_final_observation: bool = True
     log_probs: Any = None
     legal: Any = None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(getattr(array, "nbytes", 0) for _, array in parts((self.observations, self.actions)))
+
+
+def in_groups(items: Iterable[Item], size_of: Callable[[Item], int], most: float) -> Iterator[Iterator[Item]]:
+    """Divides items into groups that end once they reach this size. There is always one, and each must be used up."""
+    rest = iter(items)
+    ahead = next(rest, None)
+
+    def group() -> Iterator[Item]:
+        nonlocal ahead
+        size = 0
+        while ahead is not None and size < most:
+            size += size_of(ahead)
+            yield ahead
+            ahead = next(rest, None)
+
+    yield group()
+    while ahead is not None:
+        yield group()
+
+
+def in_pieces(episodes: Iterable[Episode], most: float, source: str, **declared: Any) -> Iterator[Dataset]:
+    """Joins the episodes into datasets of about `most` bytes."""
+    return (join(group, source, **declared) for group in in_groups(episodes, lambda x: x.nbytes, most))
 
 
 def join(episodes: Iterable[Episode], source: str, **declared: Any) -> Dataset:

@@ -4,7 +4,7 @@ import math
 
 import h5py
 
-from jaxrl_offline.data.checks.limits import check_fits
+from jaxrl_offline.data.checks.limits import check_fits, check_piece_fits
 
 
 def hdf5_bytes(array: h5py.Dataset) -> int:
@@ -13,7 +13,8 @@ def hdf5_bytes(array: h5py.Dataset) -> int:
     return math.prod(array.shape or ()) * max(array.dtype.itemsize, least)
 
 
-def check_hdf5_fits(source: object, file: h5py.Group) -> None:
+def check_hdf5_fits(source: object, file: h5py.Group, most: float) -> None:
     sizes = []
     file.visititems(lambda _, x: sizes.append(hdf5_bytes(x)) if isinstance(x, h5py.Dataset) else None)
-    check_fits(source, sum(sizes))
+    check_piece_fits(source, sum(sizes), most)
+    check_fits(source, max(sizes, default=0))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import re
 import shutil
 import tempfile
@@ -40,8 +41,8 @@ def folder_of(dataset_id: str) -> Path:
     return get_dataset_path(dataset_id)
 
 
-def read(folder: Path, source: str) -> Dataset:
-    """Reads the Minari dataset whose metadata.json is in `folder`."""
+def read(folder: Path, source: str, most: float) -> Iterator[Dataset]:
+    """Reads the Minari dataset whose metadata.json is in `folder`, in pieces of about `most` bytes."""
     require_extra("minari", "minari", "Minari data")
     from minari.dataset.minari_storage import MinariStorage
 
@@ -57,23 +58,28 @@ def read(folder: Path, source: str) -> Dataset:
         space = gym_spaces.actions_of(storage.action_space, source)
         if metadata["data_format"] == "hdf5":
             with h5py.File(folder / "main_data.hdf5") as file:
-                check_hdf5_fits(source, file)
+                check_hdf5_fits(source, file, most)
         unbounded = isinstance(space, Box) and not np.isfinite([space.low, space.high]).all()
         found = _with_cut_rows(_episodes(storage, space, source), own.get("cut_rows", []))
-        data = episodes.join(found, source, action_space=None if unbounded else space, states=states)
         env, notes = _environment(None if own else metadata.get("eval_env_spec") or metadata.get("env_spec"))
-        data = header.applied({"env": env} | own, {name: own[name] for name in OF_EPISODES if name in own}, data)
-        if data.images and metadata.get("jpeg_encoding", True) and min(data.images[0][1][:2]) >= _SMALLEST_JPEG:
-            notes += ("Minari stored its images as JPEG, so they differ a little from the simulator's.",)
         low = metadata.get("ref_min_score")
         high = metadata.get("ref_max_score")
-        reference = None if low is None or high is None or low == high else (float(low), float(high))
+        lacks_reference = low is None or high is None or low == high or (env or "").startswith("d4rl:")
+        reference = None if lacks_reference else (float(low), float(high))
+        first = 0
+        for data in episodes.in_pieces(found, most, source, action_space=None if unbounded else space, states=states):
+            own_episodes = slice(first, first := first + len(data.episode_ends)) if most < math.inf else slice(None)
+            of_episodes = {name: own[name][own_episodes] for name in OF_EPISODES if name in own}
+            data = header.applied({"env": env} | own, of_episodes, data)
+            is_lossy = (
+                data.images and metadata.get("jpeg_encoding", True) and min(data.images[0][1][:2]) >= _SMALLEST_JPEG
+            )
+            on_jpeg = ("Minari stored its images as JPEG, so they differ a little from the simulator's.",)
+            yield dataclasses.replace(data, reference_returns=reference, notes=notes + on_jpeg * bool(is_lossy))
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError, AssertionError, RuntimeError) as error:
         raise InputError(f"{source}: cannot be read as Minari data: {first_line(error)}") from None
-    is_d4rls = env is not None and env.startswith("d4rl:")
-    return dataclasses.replace(data, reference_returns=None if is_d4rls else reference, notes=notes)
 
 
 def _episodes(storage: Any, space: Any, source: str) -> Iterator[episodes.Episode]:

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import functools
+import math
 import re
 import zipfile
 from collections.abc import Iterator
@@ -14,12 +16,14 @@ from jaxrl_offline._util import files, npz
 from jaxrl_offline.data import checks
 from jaxrl_offline.data.checks.limits import check_fits
 from jaxrl_offline.data.dataset import Dataset
+from jaxrl_offline.data.shards import Shard, Shards
 from jaxrl_offline.errors import InputError, first_line, require_extra
 from jaxrl_offline.io import d4rl, download, episodes
 from jaxrl_offline.io.reading import Reading
 
 _HOST = "https://rail.eecs.berkeley.edu/datasets/ogbench"
 _NEEDED = ("observations", "actions", "terminals")
+_SHARD = re.compile(r"(.+-v0)-(\d{3,5})\.npz")
 _REGENERATED = "metadata/regenerated"
 
 
@@ -33,6 +37,24 @@ def read_named(name: str, reading: Reading) -> Dataset:
     url = f"{(reading.mirror or _HOST).rstrip('/')}/{log}.npz"
     data = download.cached("ogbench", url, Path("~/.ogbench/data"), lambda path: read(path, name))
     return dataclasses.replace(data, source=task.name)
+
+
+def shards(folder: Path, task_name: str | None) -> Shards | None:
+    """Finds the files of one of the large logs, NAME-v0-000.npz and so on. Those for validation are left out."""
+    found = {match.groups(): file for file in folder.iterdir() if (match := _SHARD.fullmatch(file.name))}
+    if not found:
+        return None
+    if len(logs := sorted({log for log, _ in found})) > 1:
+        raise InputError(f"{folder} holds shards of both {logs[0]} and {logs[1]}. Give each log a folder")
+    by_number = {int(number): file for (_, number), file in found.items()}
+    if absent := sorted(set(range(max(by_number))) - by_number.keys()):
+        raise InputError(f"{folder / f'{logs[0]}-{absent[0]:03}.npz'} is missing, although later shards are there")
+    paths = [by_number[number] for number in range(len(by_number))]
+    shapes = [npz.shape_of(path, "observations") for path in paths]
+    readers = (functools.partial(read, path, task_name or logs[0]) for path in paths)
+    parts = tuple(Shard.read_whole(shape[0], reader) for shape, reader in zip(shapes, readers, strict=True))
+    observation = math.prod(shapes[0][1:]) * (1 if len(shapes[0]) > 2 else 4)
+    return Shards(str(folder), parts, observation + 4 * math.prod(npz.shape_of(paths[0], "actions")[1:]) + 10)
 
 
 def _task(name: str) -> tasks.Task:
@@ -51,7 +73,7 @@ def read(path: Path, task_name: str) -> Dataset:
     task = _task(task_name)
     env_id, log = tasks.ogbench_names(task)
     world = env_id.partition("singletask")[0].removesuffix("v0")
-    if path.stem.endswith(("-v0", "-v0-val")) and not path.stem.startswith(world):
+    if re.search(r"-v0(-\d+)?(-val)?$", path.stem) and not path.stem.startswith(world):
         raise InputError(f"{path} is named as a log of another world than {task.name}")
     if not zipfile.is_zipfile(path):
         raise d4rl.DamagedFile(f"{path}: not a whole .npz file")

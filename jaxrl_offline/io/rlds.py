@@ -17,7 +17,7 @@ import numpy as np
 
 from jaxrl_offline import tasks
 from jaxrl_offline.data import checks, frames
-from jaxrl_offline.data.checks.limits import check_fits
+from jaxrl_offline.data.checks.limits import check_piece_fits
 from jaxrl_offline.data.columns import layout
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.data.steps import features_in, images_in
@@ -30,15 +30,15 @@ _TFDS_FEATURES = "tensorflow_datasets.core.features."
 _ALSO_NEEDED = {"rlu_": "apache_beam", "locomotion": "envlogger"}
 
 
-def read_folder(path: Path, reading: Reading) -> Dataset:
+def read_folder(path: Path, reading: Reading, most: float) -> Iterator[Dataset]:
     import tensorflow_datasets as tfds
 
     with _as_input_error(str(path)):
         _refuse_imports(path)
-        return _read(tfds.builder_from_directory(path), reading, str(path))
+        yield from _read(tfds.builder_from_directory(path), reading, str(path), most)
 
 
-def read_named(name: str, reading: Reading) -> Dataset:
+def read_named(name: str, reading: Reading, most: float) -> Iterator[Dataset]:
     """Reads a dataset from TFDS_DATA_DIR or ~/tensorflow_datasets, and prepares it there first if it is absent."""
     import tensorflow_datasets as tfds
     from tensorflow_datasets.core.read_only_builder import _find_builder_dir
@@ -48,10 +48,10 @@ def read_named(name: str, reading: Reading) -> Dataset:
         # TFDS's public ways to find the folder also import what its files name, and a builder class TensorFlow.
         with tfds.core.utils.error_utils.record_error_context():
             folder = _find_builder_dir(name)
-        if folder is None:
-            return _read(_prepare(name, reading, source), reading, source)
-        _refuse_imports(Path(folder))
-        return _read(tfds.builder_from_directory(folder), reading, source)
+        if folder is not None:
+            _refuse_imports(Path(folder))
+        builder = _prepare(name, reading, source) if folder is None else tfds.builder_from_directory(folder)
+        yield from _read(builder, reading, source, most)
 
 
 def _refuse_imports(folder: Path) -> None:
@@ -132,7 +132,7 @@ def _records(builder: Any, split: str, source: str) -> Iterable[bytes]:
     return _tensorflow(f"{source}, being tfrecord,").data.TFRecordDataset(paths).as_numpy_iterator()
 
 
-def _read(builder: Any, reading: Reading, source: str) -> Dataset:
+def _read(builder: Any, reading: Reading, source: str, most: float) -> Iterator[Dataset]:
     import tensorflow_datasets as tfds
 
     features = _step_features(builder, reading, source)
@@ -140,7 +140,7 @@ def _read(builder: Any, reading: Reading, source: str) -> Dataset:
     split = reading.split or (next(iter(splits)) if len(splits) == 1 else "train")
     if split not in splits:
         raise InputError(f"{source}: there is no split {split!r}. {suggestion(split, splits)} Name it with --split")
-    check_fits(source, 2 * int(splits[split].num_bytes))
+    check_piece_fits(source, 2 * int(splits[split].num_bytes), most)
     # Decoding goes step by step in Python. Plain tensors need none, and then arrive as whole arrays.
     packed = any(
         x.get_serialized_info().np_dtype in (np.str_, object)
@@ -148,22 +148,32 @@ def _read(builder: Any, reading: Reading, source: str) -> Dataset:
     )
     decoders = None if packed else {"steps": tfds.decode.SkipDecoding()}
     from_d4rl = builder.name.startswith("d4rl_")
+
+    def stored() -> Iterator[tuple[episodes.Episode, np.ndarray]]:
+        """Yields each episode with the rewards that follow its last action."""
+        count = 0
+        for count, record in enumerate(_records(builder, split, source), 1):
+            steps = builder.info.features.deserialize_example_np(record, decoders=decoders)["steps"]
+            steps = _stacked(list(steps)) if packed else steps
+            steps["observation"] = layout.select(steps["observation"], reading.observation_keys, source)
+            episode = _episode(count - 1, steps, from_d4rl, f"{source}: episode {count - 1}")
+            if len(episode.actions):
+                yield episode, steps["reward"][len(episode.actions) :]
+        if count != splits[split].num_examples:
+            raise InputError(f"{source}: it declares {splits[split].num_examples} episodes, but its files hold {count}")
+
+    for group in episodes.in_groups(stored(), lambda pair: pair[0].nbytes, most):
+        yield _joined(builder, group, source)
+
+
+def _joined(builder: Any, stored: Iterable[tuple[episodes.Episode, np.ndarray]], source: str) -> Dataset:
     found = []
     last_rewards = []
     later_steps = 0
-    count = 0
-    for count, record in enumerate(_records(builder, split, source), 1):
-        steps = builder.info.features.deserialize_example_np(record, decoders=decoders)["steps"]
-        steps = _stacked(list(steps)) if packed else steps
-        steps["observation"] = layout.select(steps["observation"], reading.observation_keys, source)
-        episode = _episode(count - 1, steps, from_d4rl, f"{source}: episode {count - 1}")
-        if len(episode.actions):
-            found.append(episode)
-            last_rewards.append(np.sum(steps["reward"][len(episode.actions) :][:1]))
-            later_steps += max(0, len(steps["reward"]) - len(episode.actions) - 1)
-    if count != splits[split].num_examples:
-        raise InputError(f"{source}: it declares {splits[split].num_examples} episodes, but its files hold {count}")
-
+    for episode, later in stored:
+        found.append(episode)
+        last_rewards.append(np.sum(later[:1]))
+        later_steps += max(0, len(later) - 1)
     found, notes = _without_false_endings(found)
     found, on_rewards = _with_last_rewards(found, last_rewards, later_steps)
     notes += on_rewards

@@ -1,8 +1,10 @@
 """Choosing the reader or writer for whatever a user names as data."""
 
 import dataclasses
+import math
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from jaxrl_offline.data import clusters, operations
 from jaxrl_offline.data.checks import boundaries
 from jaxrl_offline.data.columns.names import ARRAY_FILES, SCHEMES, TABLES, normal_name
 from jaxrl_offline.data.dataset import Dataset
+from jaxrl_offline.data.shards import Shards
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.io import lerobot
 from jaxrl_offline.io.reading import Reading
@@ -33,10 +36,23 @@ def load_dataset(source: Source, **choices: Any) -> Dataset:
     """
     if isinstance(source, list | tuple):
         return _joined([load_dataset(log, **choices) for log in source])
-    choices |= {name: (x,) for name, x in choices.items() if name.endswith(("columns", "keys")) and isinstance(x, str)}
-    reading = Reading(**choices)
+    reading = reading_of(choices)
     data = source if isinstance(source, Dataset) else _with_starts(read_as_flagged(source, reading), reading)
-    return _as_chosen(data, reading, data.reading if data is source else {})
+    return as_chosen(data, reading, data.reading if data is source else {})
+
+
+def reading_of(choices: dict[str, Any]) -> Reading:
+    lone = {name: (x,) for name, x in choices.items() if name.endswith(("columns", "keys")) and isinstance(x, str)}
+    return Reading(**choices | lone)
+
+
+def chosen_in(reading: Reading) -> dict[str, Any]:
+    return {name: value for name, value in vars(reading).items() if value and name != "mirror"}
+
+
+def read_in_pieces(source: Source, reading: Reading, most: float) -> Iterator[Dataset]:
+    """Yields what `load_dataset` gives, about `most` bytes at a time. Tables and .npz files come whole."""
+    return (as_chosen(_with_starts(x, reading), reading, {}) for x in _pieces_as_flagged(source, reading, most))
 
 
 def _joined(logs: list[Dataset]) -> Dataset:
@@ -56,8 +72,8 @@ def _joined(logs: list[Dataset]) -> Dataset:
     )
 
 
-def _as_chosen(data: Dataset, reading: Reading, earlier: dict[str, Any]) -> Dataset:
-    chosen = earlier | {name: value for name, value in vars(reading).items() if value and name != "mirror"}
+def as_chosen(data: Dataset, reading: Reading, earlier: dict[str, Any]) -> Dataset:
+    chosen = earlier | chosen_in(reading)
     if chosen == data.reading:
         return data
     data = dataclasses.replace(data, reading=chosen)
@@ -86,7 +102,7 @@ def load_with_rules(source: Source, columns: Sequence[str], **choices: Any) -> t
     started = _with_starts(data, Reading(**choices))
     if len(started.usable) < len(data.usable):
         raise InputError(f"{data.source}: --candidates needs every row. {started.notes[-1]}")
-    return _as_chosen(started, Reading(**choices), {}), rules
+    return as_chosen(started, Reading(**choices), {}), rules
 
 
 def is_table(source: Source) -> bool:
@@ -114,44 +130,71 @@ def _with_starts(data: Dataset, reading: Reading) -> Dataset:
 
 def read_as_flagged(source: Source, reading: Reading) -> Dataset:
     """Reads a source with its flags as they are, before any episode boundary is repaired."""
+    [data] = _pieces_as_flagged(source, reading, math.inf)
+    return data
+
+
+def _pieces_as_flagged(source: Source, reading: Reading, most: float) -> Iterable[Dataset]:
     from jaxrl_offline.io import d4rl, dqn_replay, ogbench, rllib
 
     if isinstance(source, Mapping):
-        return d4rl.from_mapping(source, "data", reading)
+        return [d4rl.from_mapping(source, "data", reading)]
     if not isinstance(source, str | os.PathLike):
-        return _read_table(source, reading)
+        return [_read_table(source, reading)]
     scheme, _, name = str(source).partition(":")
     if name and scheme.lower() in SCHEMES:
-        return _read_named(scheme.lower(), name, reading)
+        return _read_named(scheme.lower(), name, reading, most)
 
     path = files.path(source)
     if not path.exists():
         raise InputError(f"{path}: no such file")
     if path.is_file() and path.stat().st_size < 1024 and path.read_bytes().startswith(_LFS_POINTER):
         raise InputError(f"{path} is a Git LFS pointer, and not the data. Fetch them with: git lfs pull")
-    if path.is_dir() and (logs := dqn_replay.logs_in(path)):
-        if len(logs) > 1:
-            raise InputError(f"{path} holds {len(logs)} runs of DQN Replay. Name one, such as {logs[0]}")
-        return dqn_replay.read(logs[0], reading.replay_share)
-    if reading.replay_share is not None:
+    if most == math.inf and (run := _replay_in(path, reading)):  # it needs no second copy of the frames
+        return [dqn_replay.read(run, reading.replay_share)]
+    if shards := shards_in(path, reading):
+        return [shards.whole()] if most == math.inf else shards
+    if rllib.holds_batches(path):
+        return [rllib.read(path, reading)]
+    if reading.ogbench_task:
+        return [ogbench.read(path, reading.ogbench_task)]
+    if path.suffix.lower() == ".npz" and (task := tasks.ogbench_log(re.sub(r"(-\d+)?(-val)?$", "", path.stem))):
+        with npz.opened(path) as file:
+            if "rewards" not in file:
+                return [ogbench.read(path, task.name)]
+    if is_table(path):
+        return [_read_table(path, reading)]
+    if path.is_dir():
+        return _read_folder(path, reading, most)
+    if path.suffix.lower() not in ARRAY_FILES:
+        raise InputError(f"{path}: a dataset's name ends in {', '.join([*ARRAY_FILES, *TABLES])}")
+    return [d4rl.read_npz(path, reading)] if path.suffix.lower() == ".npz" else d4rl.hdf5_pieces(path, reading, most)
+
+
+def shards_in(path: Path, reading: Reading) -> Shards | None:
+    """Finds our own shards, DQN Replay's or OGBench's."""
+    from jaxrl_offline.io import dqn_replay, ogbench, shard_folder
+
+    if run := _replay_in(path, reading):
+        return dqn_replay.shards(run, reading.replay_share)
+    if not path.is_dir():
+        return None
+    if shard_folder.is_folder(path):
+        return shard_folder.read(path, reading)
+    return ogbench.shards(path, reading.ogbench_task)
+
+
+def _replay_in(path: Path, reading: Reading) -> Path | None:
+    from jaxrl_offline.io import dqn_replay
+
+    logs = dqn_replay.logs_in(path) if path.is_dir() else []
+    if len(logs) > 1:
+        raise InputError(f"{path} holds {len(logs)} runs of DQN Replay. Name one, such as {logs[0]}")
+    if reading.replay_share is not None and not logs:
         raise InputError(
             f"{path}: --replay-share is for DQN Replay's folders. For other data, use data convert --subsample"
         )
-    if rllib.holds_batches(path):
-        return rllib.read(path, reading)
-    if reading.ogbench_task:
-        return ogbench.read(path, reading.ogbench_task)
-    if path.suffix.lower() == ".npz" and (task := tasks.ogbench_log(path.stem.removesuffix("-val"))):
-        with npz.opened(path) as file:
-            if "rewards" not in file:
-                return ogbench.read(path, task.name)
-    if is_table(path):
-        return _read_table(path, reading)
-    if path.is_dir():
-        return _read_folder(path, reading)
-    if path.suffix.lower() not in ARRAY_FILES:
-        raise InputError(f"{path}: a dataset's name ends in {', '.join([*ARRAY_FILES, *TABLES])}")
-    return (d4rl.read_npz if path.suffix.lower() == ".npz" else d4rl.read_hdf5)(path, reading)
+    return logs[0] if logs else None
 
 
 def _read_table(source: Any, reading: Reading) -> Dataset:
@@ -160,34 +203,34 @@ def _read_table(source: Any, reading: Reading) -> Dataset:
     return read.read(source, reading)
 
 
-def _read_named(scheme: str, name: str, reading: Reading) -> Dataset:
+def _read_named(scheme: str, name: str, reading: Reading, most: float) -> Iterable[Dataset]:
     from jaxrl_offline.io import download, minari, ogbench, rlds
 
     if scheme == "d4rl":
-        return download.read_named(name, reading)
+        return [download.read_named(name, reading)]
     if scheme == "ogbench":
-        return ogbench.read_named(name, reading)
+        return [ogbench.read_named(name, reading)]
     if scheme == "tfds":
-        return rlds.read_named(name, reading)
+        return rlds.read_named(name, reading, most)
     if not (folder := minari.folder_of(name) / "data").is_dir():
         raise InputError(f"minari:{name} is not in {minari.folder_of('')}. Fetch it with: minari download {name}")
-    return minari.read(folder, f"minari:{name}")
+    return minari.read(folder, f"minari:{name}", most)
 
 
-def _read_folder(path: Path, reading: Reading) -> Dataset:
+def _read_folder(path: Path, reading: Reading, most: float) -> Iterable[Dataset]:
     from jaxrl_offline.io import minari, rlds, vd4rl
 
     if lerobot.is_folder(path):
-        return lerobot.read(path, reading)
+        return [lerobot.read(path, reading)]
     prepared = _prepared_in(path)
     if len(prepared) > 1 and prepared[0] != path:
         raise InputError(f"{path} holds {len(prepared)} TFDS datasets. Name one, such as {prepared[-1]}")
     if prepared:
-        return rlds.read_folder(prepared[0], reading)
+        return rlds.read_folder(prepared[0], reading, most)
     if folder := _minari_in(path):
-        return minari.read(folder, str(path))
+        return minari.read(folder, str(path), most)
     if shards := vd4rl.files_in(path):
-        return vd4rl.read(shards, str(path))
+        return vd4rl.read(shards, str(path), most)
     raise InputError(
         f"{path}: this folder holds neither TFDS's dataset_info.json, Minari's data/metadata.json nor Parquet files"
     )
@@ -226,9 +269,7 @@ def check_destination(destination: str | os.PathLike, overwrite: bool, sources: 
 
 def save_dataset(data: Dataset, path: str | os.PathLike, overwrite: bool = False) -> None:
     """Writes D4RL's layout to a .hdf5 or .npz file, or Minari's to a folder or to minari:ID."""
-    data.require_every_reward("a stored dataset")
-    if data.less_is_better:
-        raise InputError("A stored dataset cannot say that less is better. Pass --less-is-better to train instead")
+    data.require_storable()
     place = check_destination(path, overwrite)
     if place.suffix:
         from jaxrl_offline.io import d4rl

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from jaxrl_offline._util import npz
-from jaxrl_offline.data.checks.limits import check_fits
+from jaxrl_offline.data.checks.limits import check_piece_fits
 from jaxrl_offline.data.columns.names import natural_order
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.errors import InputError, first_line
@@ -31,9 +31,9 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(found, key=lambda file: natural_order(file.name))
 
 
-def read(files: list[Path], source: str) -> Dataset:
-    check_fits(source, sum(map(_bytes, files)))
-    return episodes.join((episode for file in files for episode in _episodes(file)), source)
+def read(files: list[Path], source: str, most: float) -> Iterator[Dataset]:
+    check_piece_fits(source, sum(map(_bytes, files)), most)
+    return episodes.in_pieces((episode for file in files for episode in _episodes(file)), most, source)
 
 
 def _bytes(file: Path) -> int:

@@ -68,6 +68,17 @@ def free_bytes(device: Any) -> float:
     return stats["bytes_limit"] - stats["bytes_in_use"] if stats else machine.memory() / 2
 
 
+def device_bytes() -> float:
+    """Returns the memory of one device, in use or not. A CPU has the machine's."""
+    stats = jax.local_devices()[0].memory_stats()
+    return stats["bytes_limit"] if stats else machine.memory()
+
+
+def fits_device(size: int) -> bool:
+    """Tells whether data leave a device room to train. Small ones do, and no accelerator is claimed to ask."""
+    return size < 2**31 or size < 0.7 * device_bytes()
+
+
 def raw_keys(seed: int, count: int) -> np.ndarray:
     """Returns the keys as plain arrays, which `for_each` can split."""
     return np.asarray(jax.random.split(jax.random.PRNGKey(seed), count))

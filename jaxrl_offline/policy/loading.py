@@ -78,6 +78,8 @@ def _agent_of(folder: RunFolder, given: Any) -> registry.Definition:
         wanted = f"in {name}. Give that file" if name.endswith(".py") else f"{name}. Give it"
         raise InputError(f"{folder.path} was trained by the agent {wanted} with --agent or agent=")
     agent = registry.find(given)
+    if registry.name_of(agent) in registry.BUILT_IN:
+        raise InputError(f"{folder.path} was trained by the agent {name}, not by {registry.name_of(agent)}")
     if has_same_code(agent, folder.record) is False:
         raise InputError(folder.edited_agent())
     warn_of_unknown_code(folder, agent)

@@ -13,10 +13,17 @@ Scores = Sequence[Any]
 
 
 def interquartile_mean(scores: Scores) -> np.ndarray:
-    """Returns the mean of all runs without their lowest and highest quarter, rounded down to whole runs."""
-    ordered = np.sort(np.concatenate(scores, axis=-1))
-    cut = ordered.shape[-1] // 4
-    return ordered[..., cut : ordered.shape[-1] - cut].mean(axis=-1)
+    """Returns the mean of all runs without their lowest and highest quarter, rounded down to whole runs.
+
+    Each dataset has the same weight, also where it has fewer runs.
+    """
+    runs = np.concatenate(scores, axis=-1)
+    counts = [np.shape(own)[-1] for own in scores]
+    order = np.argsort(runs)
+    weights = np.repeat(np.divide(1 / len(counts), counts), counts)[order]
+    cut = sum(counts) // 4 / sum(counts)
+    kept = np.diff(np.clip(np.cumsum(weights, axis=-1), cut, 1 - cut), prepend=cut)
+    return np.sum(kept * np.take_along_axis(runs, order, -1), axis=-1) / (1 - 2 * cut)
 
 
 def mean(scores: Scores) -> np.ndarray:
@@ -53,7 +60,9 @@ def stratified_interval(
 ) -> np.ndarray:
     """Returns the ends of a bootstrap percentile interval. Each method's runs on each dataset are resampled apart."""
     rng = np.random.default_rng(0)
-    draws = [[rng.choice(runs, (resamples, len(runs))) for runs in scores] for scores in methods]
+    # Sorted, so that the order of the datasets and the runs does not change the draws.
+    datasets = sorted(zip(*(map(sorted, scores) for scores in methods), strict=True))
+    draws = [[rng.choice(runs, (resamples, len(runs))) for runs in scores] for scores in zip(*datasets, strict=True)]
     return np.quantile(statistic(*draws), [(1 - confidence) / 2, (1 + confidence) / 2], axis=0)
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -77,7 +78,10 @@ class Comparison:
             raise InputError(f"There is no method or dataset {unknown[0]!r} to label. {suggestion(unknown[0], known)}")
 
         def renamed(run: ScoredRun) -> ScoredRun:
-            method = labels.get(run.agent, run.agent) + run.method.removeprefix(run.agent)
+            of_settings = re.sub(
+                r"(?<= )[\w-]+(?==)", lambda x: labels.get(x[0], x[0]), run.method.removeprefix(run.agent)
+            )
+            method = labels.get(run.agent, run.agent) + of_settings
             dataset = labels.get(run.dataset, run.dataset)
             return dataclasses.replace(run, method=labels.get(run.method, method), dataset=dataset)
 
@@ -172,7 +176,7 @@ class Comparison:
             rows += [[ALL, *row] for row in zip(["mean", "IQM", "95% interval"], *of_methods, strict=True)]
             contests.append([pooled.runs.get(x, []) for x in methods])
             notes.append("IQM is the interquartile mean, and its bootstrap interval is stratified by dataset.")
-            notes += ["A * marks a mean without the runs that failed."] * any(map(pooled.failures, pooled.scored))
+            notes += ["A * marks a figure without the runs that failed."] * any(map(pooled.failures, pooled.scored))
 
         bold = {(row, 2 + best) for row, own in enumerate(contests) if (best := best_beyond_noise(own)) is not None}
         table = Table(["dataset", "measure", *methods], rows, [*self._notes(), *notes], bold, {len(cells)})
@@ -223,6 +227,10 @@ class Comparison:
 
     def _notes(self) -> list[str]:
         notes = [*self.notes, *[REGENERATED_NOTE] * any(run.is_regenerated for run in self.records)]
+        for method, runs in grouped(self.records, lambda x: x.method).items():
+            if names := [name for name in runs[0].settings if _differs_by_dataset(name, runs)]:
+                flags = ", ".join(settings.flag(name)[2:] for name in names)
+                notes.append(f"{method} has other settings on each dataset: {flags}.")
         if self.best:
             notes.append("These are each run's BEST CHECKPOINT, chosen by the same rollouts, so they are optimistic.")
         if unscored := sum(run.value is None and run.result.status == "finished" for run in self.records):
@@ -230,6 +238,11 @@ class Comparison:
         if warned := sum(bool(run.warnings) for run in self.records):
             notes.append(f"{warned} of {len(self.records)} runs have warnings, which --layout runs shows.")
         return notes
+
+
+def _differs_by_dataset(name: str, runs: list[ScoredRun]) -> bool:
+    follows_data = name.startswith("action_") or name in ("last_rows", "eval_episodes")
+    return not follows_data and any(run.settings.get(name) != runs[0].settings[name] for run in runs)
 
 
 def _iqm(strata: list[list[ScoredRun]]) -> tuple[float | None, float | None, float | None]:
@@ -245,4 +258,5 @@ def _pooled_cells(pooled: Pooled, method: str, digits: int) -> list[str | None]:
         mean += f" ± {math.sqrt(sum(np.var(runs, ddof=1) for runs in scores)) / len(scores):.{digits}f}"
     iqm, low, high = pooled.summary(method, "IQM")
     interval = None if low is None else f"[{cell(low, digits)}, {cell(high, digits)}]"
-    return [mean + "*" * bool(pooled.failures(method)), cell(iqm, digits), interval]
+    mark = "*" * bool(pooled.failures(method))
+    return [mean + mark, cell(iqm, digits) + mark, interval]

@@ -13,6 +13,7 @@ def summary_text(summary: dict[str, Any]) -> str:
     lines = {
         "source": summary["source"],
         "regenerated": summary["regenerated"] and f"by the recipe of {summary['regenerated']}; not the published file",
+        "shards": summary.get("shards"),
         "transitions": f"{summary['transitions']:,}",
         "episodes": "{episodes:,} ({terminals:,} terminal, {timeouts:,} cut off)".format(**summary),
         "observation size": summary["observation_size"],

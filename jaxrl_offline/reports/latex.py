@@ -16,6 +16,11 @@ _ESCAPES = {x: f"\\{x}" for x in "&%$#_{}"} | {x: f"{{{x}}}" for x in "[]*"} | {
 _ESCAPES |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\textasciigrave{}"}
 _ESCAPES |= {"†": r"\dag{}", "\N{MINUS SIGN}": "$-$"}
+_SYMBOLS = {"ϵ": "epsilon", "ϕ": "phi", "ϑ": "vartheta", "\N{SCRIPT SMALL L}": "ell", "∞": "infty", "→": "to"}
+_SYMBOLS |= {"≥": "geq", "≤": "leq", "≠": "neq", "≈": "approx", "\N{MULTIPLICATION SIGN}": "times", "√": "surd"}
+_ESCAPES |= {x: f"$\\{name}$" for x, name in _SYMBOLS.items()}
+_ESCAPES |= {x: f"$_{digit}$" for digit, x in enumerate("₀₁₂₃₄₅₆₇₈₉")}
+_ESCAPES |= {x: f"$^{digit}$" for digit, x in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")}
 
 # A number, and then perhaps a spread, a count of seeds or a footnote's mark.
 _FIGURE = re.compile(r"(-?\d[\d,]*(?:\.\d+)?|(?=\(\d)|$)((?: ±| ?\(\d|[*†]).*|)")

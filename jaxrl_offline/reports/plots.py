@@ -24,6 +24,8 @@ _MOST_TICKS = 8
 _MOST_PAIRS = 21
 _MOST_THRESHOLDS = 200
 _PAGE_WIDTH = 6.75
+# Paul Tol's muted scheme, so that a dataset is not taken for the method of that colour.
+_OF_DATASETS = "#332288", "#44AA99", "#DDCC77", "#882255", "#88CCEE", "#117733", "#CC6677", "#999933", "#AA4499"
 _SCORE = "eval"
 """Stands for each dataset's normalised score, or its return where it has none."""
 _AXES = {"eval/normalized_score": "normalised score", "eval/return_mean": "return", "critic/q": "mean Q"}
@@ -48,12 +50,14 @@ def plots_of(comparison: Comparison, metrics: Sequence[str] = ()) -> Iterator[Pl
     for plot in _grids(shown, metrics, colors):
         yield plot._replace(caption=plot.caption + cut)
 
-    scored = [run for run in comparison.records if run.value is not None]
+    in_order = (run for methods in comparison.cells().values() for runs in methods.values() for run in runs)
+    scored = [run for run in in_order if run.value is not None]
     for (agent, measure), runs in grouped(scored, lambda run: (run.agent, comparison.measure([run]))).items():
         for setting in runs[0].varied:
             flag = settings.flag(setting)[2:]
-            caption = f"{agent} against {flag}: each finished run, and the mean over seeds and other settings."
             titles = {"title": comparison.label(agent), "xlabel": comparison.label(flag), "ylabel": measure}
+            caption = "{title} against {xlabel}: each finished run, and the mean over seeds and other settings."
+            caption = caption.format(**titles)
             draw = functools.partial(_sensitivity, runs=runs, setting=setting, titles=titles)
             yield Plot(_name("sensitivity", agent, flag, measure), caption, draw)
 
@@ -71,6 +75,8 @@ def _grids(comparison: Comparison, metrics: Sequence[str], colors: dict[str, str
     known = sorted(set().union(*logged.values()))
     if unknown := [metric for metric in metrics if metric not in known]:
         raise InputError(f"No run logged the metric {unknown[0]!r}. {suggestion(unknown[0], known)}")
+    is_scaled = any(run.record.reward_transform != (1, 0) for run in comparison.records)
+    labels = _AXES | ({"critic/q": "mean Q, of the scaled rewards"} if is_scaled else {}) | comparison.labels
     for metric in metrics or (_SCORE, "critic/q"):
         panels = {}
         for dataset, methods in comparison.cells().items():
@@ -82,9 +88,9 @@ def _grids(comparison: Comparison, metrics: Sequence[str], colors: dict[str, str
             columns = min(len(panels), 2 if len(panels) == 4 else 3)
             rows = math.ceil(len(panels) / columns)
             size = min(_PAGE_WIDTH, 1.5 + 2.7 * columns), 0.9 + 1.9 * rows + 0.1 * len(colors)
-            title = "Scores" if metric == _SCORE else metric
+            title = "Scores" if metric == _SCORE else comparison.label(metric)
             caption = f"{title}: the mean over seeds, in a band from the least to the greatest."
-            draw = functools.partial(_grid, panels=panels, colors=colors, labels=_AXES | comparison.labels)
+            draw = functools.partial(_grid, panels=panels, colors=colors, labels=labels)
             yield Plot(_name("curves", metric), caption, draw, size, columns, rows)
 
 
@@ -113,6 +119,7 @@ def _sensitivity(axes: Any, runs: list[ScoredRun], setting: str, titles: dict[st
         axes.set_xscale("log" if 0 < 10 * numbers[0] <= numbers[-1] else "linear")
     else:
         place = {x: i for i, x in enumerate(sorted(values, key=lambda x: (len(settings.spell(x)), settings.spell(x))))}
+    axes.set_prop_cycle(color=_OF_DATASETS)
     lines = {}
     for dataset, own in grouped(runs, lambda run: run.dataset).items():
         at = dict(sorted(grouped(own, lambda run: place[run.settings.get(setting)]).items()))

@@ -102,6 +102,8 @@ def _with_methods(records: list[ScoredRun]) -> list[ScoredRun]:
                 if first.settings.get(name) != other.settings.get(name)
             )
         )
+        if len({run.settings.get("code") for run in runs}) > 1:
+            varied = tuple(dict.fromkeys([*varied, "code"]))
         for run in runs:
             method = " ".join([agent, *settings.assignments({name: run.settings.get(name) for name in varied})])
             named.append(dataclasses.replace(run, method=method, varied=varied))

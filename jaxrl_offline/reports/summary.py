@@ -1,5 +1,7 @@
 """What a dataset holds, in plain numbers."""
 
+import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,8 +10,11 @@ from jaxrl_offline.data.checks import boundaries
 from jaxrl_offline.data.checks.successors import jumps_in
 from jaxrl_offline.data.columns.names import listed
 from jaxrl_offline.data.dataset import Dataset
+from jaxrl_offline.data.shards import Shards, widened
+from jaxrl_offline.data.spaces import Discrete
 
 _VAST = 10
+_COUNTS = "transitions", "rows_without_successor", "episodes", "starts", "terminals", "timeouts", "unflagged_jumps"
 
 
 def summarize(data: Dataset) -> dict[str, Any]:
@@ -49,6 +54,49 @@ def summarize(data: Dataset) -> dict[str, Any]:
         "reference_returns": data.reference_returns,
         "notes": (*data.notes, *boundaries.notes_on(data)),
     }
+
+
+def summarize_shards(shards: Shards) -> dict[str, Any]:
+    """Returns the same for all shards together. The row of the first jump counts through them."""
+    summaries = []
+    logged = []
+    spaces: Any = None
+    for data in shards:
+        summaries.append(summarize(data))
+        spaces = widened(spaces, data)
+        if isinstance(data.action_space, Discrete):
+            logged.append(np.unique(data.steps.action))
+
+    def column(name: str) -> np.ndarray:
+        return np.array([own[name] for own in summaries])
+
+    rows = column("transitions") + column("rows_without_successor")
+    jumps = (
+        int(start) + x
+        for start, x in zip(np.cumsum(rows) - rows, column("first_jump_row"), strict=True)
+        if x is not None
+    )
+    if logged:
+        spaces = dataclasses.replace(spaces, steps=spaces.steps.replace(action=np.concatenate(logged)))
+    return summaries[0] | {
+        **{name: int(column(name).sum()) for name in _COUNTS},
+        **{name: _pooled(column(name), column("episodes")) for name in ("length", "return")},
+        "source": shards.source,
+        "shards": len(summaries),
+        "action_space": _actions(spaces),
+        "action_min": column("action_min").min(axis=0).tolist(),
+        "action_max": column("action_max").max(axis=0).tolist(),
+        "reward": _pooled(column("reward"), rows),
+        "has_behavior_probabilities": bool(column("has_behavior_probabilities").all()),
+        "first_jump_row": next(jumps, None),
+    }
+
+
+def _pooled(spreads: Iterable[dict[str, float]], counts: np.ndarray) -> dict[str, float]:
+    mean, std, low, high = np.array([list(spread.values()) for spread in spreads]).T
+    overall = np.average(mean, weights=counts)
+    deviation = np.sqrt(np.average(std**2 + (mean - overall) ** 2, weights=counts))
+    return {"mean": float(overall), "std": float(deviation), "min": float(low.min()), "max": float(high.max())}
 
 
 def _actions(data: Dataset) -> str | None:

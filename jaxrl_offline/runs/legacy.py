@@ -38,7 +38,7 @@ _ADDED_OPTIONS: dict[str, Any] = {
     **{"reward_shift": 0.0, "standardize": True, "std_offset": 0.0, "best_share": 1.0},
     **{"holdout": 0.0, "holdout_by": "random", "holdout_seed": 0},
     **{"online_steps": 0, "offline_share": 0.5, "updates_per_step": 1, "explore_noise": 0.1},
-    **{"frame_stack": 1, "mix": (), "encoder": None, "augment": False},
+    **{"frame_stack": 1, "mix": (), "encoder": None, "augment": False, "rows_in_memory": None},
 }
 _ADDED_TO_AGENTS: dict[str, Any] = {
     **dict.fromkeys(("actor_hidden", "critic_hidden", "actor_weight_init", "dropout", "actor_dropout")),
@@ -153,9 +153,9 @@ def _data_in(source: Path, modified: int, fingerprint: str) -> Dataset | None:
     return data if data.fingerprint == fingerprint else None
 
 
-def is_hash_of_bytes(stored: str, file: Path) -> bool | None:
+def is_hash_of_bytes(stored: str, source: bytes) -> bool | None:
     """Tells whether the hash covers the agent's comments too, as before format 3. A difference then proves nothing."""
-    return stored == hashlib.sha256(file.read_bytes()).hexdigest() or None
+    return stored == hashlib.sha256(source).hexdigest() or None
 
 
 def with_added_arrays(agent: str, stored: dict[str, Any], fresh_state: Any) -> dict[str, Any]:

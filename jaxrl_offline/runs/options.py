@@ -114,6 +114,10 @@ class Options(Sweepable, Recording):
     """How held-out episodes are chosen: at random, or by time, which takes those that began last."""
     holdout_seed: int = static(0, at_least=0)
     """Seed of the random choice of held-out episodes, which all seeds and agents share."""
+    rows_in_memory: int | None = static(None, at_least=1)
+    """Hold only about this many rows on the device, and take other episodes as training goes on. Unset: all of them if
+    they fit, and else up to a million.
+    """
     init_from: str | None = None
     """Start from this run's weights and normalisers. Given a folder of seeds, each seed starts from its own."""
 

@@ -6,19 +6,16 @@ import datetime
 import importlib.util
 import json
 import shlex
-import site
 import subprocess
 import sys
-import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import jaxrl_offline
 from jaxrl_offline._util import files
-from jaxrl_offline.agents import registry
-from jaxrl_offline.agents.code_hash import files_of
+from jaxrl_offline.agents import own_code, registry
+from jaxrl_offline.agents.code_hash import sources_of
 from jaxrl_offline.errors import InputError, first_line
 from jaxrl_offline.runs.folder import RunFolder
 
@@ -38,8 +35,9 @@ class Origin:
 
     @classmethod
     def now(cls, agent: registry.Definition, command: str) -> "Origin":
-        own = _own_files(agent)
-        folder = next((file.parent for file in own.values()), Path.cwd())
+        home = agent if isinstance(agent, ModuleType) else sys.modules.get(agent.make.__module__)
+        modules = [module for module in (home, sys.modules.get("__main__")) if module and own_code.is_own(module)]
+        folder = next((Path(module.__file__ or "").absolute().parent for module in modules), Path.cwd())
         commit = _git(folder, "rev-parse", "HEAD")
         # Untracked files would count the runs themselves, and the code among them is copied anyway.
         changes = commit and _git(folder, "status", "--porcelain", "--untracked-files=no")
@@ -50,7 +48,7 @@ class Origin:
             "commit": commit,
             "dirty": None if changes is None else bool(changes),
         }
-        return cls(facts, {place: file.read_bytes() for place, file in own.items()})
+        return cls(facts, _own_sources(agent, modules))
 
     def write(self, run: RunFolder, step: int) -> None:
         """Adds a launch to the run's. Its code gets a folder of its own only if it differs from the last launch's."""
@@ -84,30 +82,21 @@ def _git(folder: Path, *words: str) -> str | None:
         return None
 
 
-def _own_files(agent: registry.Definition) -> dict[Path, Path]:
-    """Returns the agent's files, the running script, and the modules that they import and that are not installed."""
-    found = files_of(agent)
-    home = agent if isinstance(agent, ModuleType) else sys.modules.get(agent.make.__module__)
-    modules = [module for module in (home, sys.modules.get("__main__")) if module and _is_own(module)]
+def _own_sources(agent: registry.Definition, modules: list[ModuleType]) -> dict[Path, bytes]:
+    """Returns the agent's files, these modules, and the modules that they import and that are not installed."""
+    found = dict(sources_of(agent))
     for module in modules:
-        file = Path(module.__file__ or "").absolute()
-        if file not in found.values():
-            depth = len(module.__package__.split(".")) if module.__package__ else 0
-            found.setdefault(Path(*file.parts[-1 - depth :]), file)
-        modules += [other for other in dict.fromkeys(_imported_by(module)) if other not in modules and _is_own(other)]
+        depth = len(module.__package__.split(".")) if module.__package__ else 0
+        if (place := Path(*Path(module.__file__ or "").parts[-1 - depth :])) not in found:
+            found[place] = own_code.source_of(module)
+        imported = dict.fromkeys(_imported_by(module, found[place]))
+        modules += [other for other in imported if other not in modules and own_code.is_own(other)]
     return found
 
 
-def _is_own(module: ModuleType) -> bool:
-    file = Path(getattr(module, "__file__", None) or "").resolve()
-    installed = *site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")
-    places = *installed, *jaxrl_offline.__path__
-    return file.suffix == ".py" and file.is_file() and not any(file.is_relative_to(Path(x).resolve()) for x in places)
-
-
-def _imported_by(module: ModuleType) -> Iterator[ModuleType]:
+def _imported_by(module: ModuleType, source: bytes) -> Iterator[ModuleType]:
     try:
-        tree = ast.parse(Path(module.__file__ or "").read_bytes())
+        tree = ast.parse(source)
     except SyntaxError:  # it is being edited while the script runs
         return
     for node in ast.walk(tree):

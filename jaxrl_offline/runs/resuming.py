@@ -2,18 +2,22 @@
 
 import dataclasses
 import logging
+import os
 import platform
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from jaxrl_offline import settings
 from jaxrl_offline.agents import registry
-from jaxrl_offline.agents.code_hash import code_hash, files_of
+from jaxrl_offline.agents.code_hash import code_hash, sources_of
 from jaxrl_offline.data import Dataset
 from jaxrl_offline.data.columns.names import listed
+from jaxrl_offline.data.shards import Shards
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.io import sharded
 from jaxrl_offline.io.sources import Source
+from jaxrl_offline.nn.separate import fits_device
 from jaxrl_offline.runs import legacy
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.options import LEARNING_OPTIONS, FineTuning, Options
@@ -22,17 +26,33 @@ from jaxrl_offline.runs.record import ACTION_FLAGS, RunRecord
 _log = logging.getLogger(__name__)
 
 
-def as_before(data: Dataset, source: Source, options: Options, earlier: Sequence[RunFolder]) -> tuple[Dataset, Options]:
+def as_before(
+    data: Dataset | Shards, source: Source, options: Options, earlier: Sequence[RunFolder]
+) -> tuple[Dataset | Shards, Options]:
     """Lets runs continue as they began: on the same episodes, with the same defaults, and perhaps with no simulator."""
     records = [folder.record for folder in earlier]
-    fingerprints = {record.data.fingerprint for record in records}
-    data = legacy.data_as_trained(data, source, fingerprints)
+    path = os.path.realpath(data.source)
+    for record in records:
+        if not options.rows_in_memory and (record.data.source == data.source or record.data.path == path):
+            options = dataclasses.replace(options, rows_in_memory=record.options.rows_in_memory)
+    data = as_trained(data, source, options, {record.data.fingerprint for record in records})
     for record in records:
         if record.data.source == data.source and record.env is None and options.env is None:
             options = dataclasses.replace(options, env="none")
-        if record.data.fingerprint == data.fingerprint:
+        if isinstance(data, Dataset) and record.data.fingerprint == data.fingerprint:
             options = legacy.options_as_trained(record, data, options)
     return data, options
+
+
+def as_trained(
+    data: Dataset | Shards, source: Source, options: Options, fingerprints: Collection[str]
+) -> Dataset | Shards:
+    """Loads shards whole if they fit, and reads a log as the runs with these fingerprints did."""
+    if isinstance(data, Shards):
+        if options.rows_in_memory or not (sharded.fits(data) and fits_device(data.nbytes)):
+            return data
+        data = sharded.loaded(data)
+    return legacy.data_as_trained(data, source, fingerprints)
 
 
 def check_seeds_unchanged(out: Path, wanted: RunRecord, agent: registry.Definition) -> None:
@@ -66,7 +86,7 @@ def has_same_code(agent: registry.Definition, record: RunRecord) -> bool | None:
     stored = record.agent_hash.rpartition("+")[2]
     if stored == code_hash(agent):
         return True
-    files = list(files_of(agent).values())
+    files = list(sources_of(agent).values())
     if record.format_version < 3:
         return legacy.is_hash_of_bytes(stored, files[0]) if files else None
     has_same_bytecode = record.versions["python"].split(".")[:2] == list(platform.python_version_tuple()[:2])
@@ -91,6 +111,8 @@ def check_length(folder: RunFolder, step: int, options: Options) -> None:
 def _differences(stored: RunRecord, wanted: RunRecord, agent: registry.Definition, source: str) -> list[str]:
     if stored.agent != wanted.agent:
         return [f"the agent was {stored.agent}, now {wanted.agent}"]
+    if (rows := stored.options.rows_in_memory) != wanted.options.rows_in_memory:
+        return [f"--rows-in-memory was {rows or 'all'}, now {wanted.options.rows_in_memory or 'all'}"]
     if stored.data.fingerprint != wanted.data.fingerprint:
         return [f"the data in {wanted.data.source} differ from those it was trained on ({stored.data.source})"]
     if stored.schema and wanted.schema and stored.schema.features != wanted.schema.features:

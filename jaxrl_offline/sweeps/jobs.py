@@ -12,14 +12,16 @@ from typing import Any
 from jaxrl_offline import settings
 from jaxrl_offline._util.progress import progress_bar
 from jaxrl_offline.agents import registry
+from jaxrl_offline.agents.code_hash import code_hash
 from jaxrl_offline.envs.simulators import name_of
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.io.sources import Source, load_dataset
-from jaxrl_offline.runs import legacy
+from jaxrl_offline.io.sharded import open_dataset
+from jaxrl_offline.io.sources import Source
 from jaxrl_offline.runs.folder import Result, RunFolder
 from jaxrl_offline.runs.locking import BusyError
 from jaxrl_offline.runs.options import Options
 from jaxrl_offline.runs.origin import Origin, command_line
+from jaxrl_offline.runs.resuming import as_trained
 from jaxrl_offline.training import stages
 from jaxrl_offline.training.launch import train_stacks
 from jaxrl_offline.training.monitoring import Callback
@@ -54,6 +56,13 @@ class Job:
     """The folder in which runs share what is fitted before training. None puts it beside the first run."""
     command: str = dataclasses.field(default_factory=command_line)
     """The command line that planned it."""
+    agent_hash: str | None = None
+    as_planned: tuple[registry.Definition, Origin] | None = dataclasses.field(default=None, compare=False, repr=False)
+    """The agent as it was imported, so that edits do not reach jobs that wait their turn. Another machine lacks it."""
+
+    @property
+    def definition(self) -> registry.Definition:
+        return self.as_planned[0] if self.as_planned else registry.find(self.agent)
 
     def results(self) -> list[Result]:
         """Returns each run's status. One that finished at fewer steps than the job's is unfinished."""
@@ -73,7 +82,7 @@ class Job:
         options = settings.to_json(
             dataclasses.replace(self.options, env=self.options.env and name_of(self.options.env))
         )
-        usual = settings.to_json(registry.find(self.agent).Config()) | settings.to_json(Options())
+        usual = settings.to_json(self.definition.Config()) | settings.to_json(Options())
         runs = [trial.config | options for trial in self.trials]
         values = {
             name: list({repr(run[name]): run[name] for run in runs}.values()) for name in usual if name != "steps"
@@ -103,11 +112,13 @@ class Job:
         return seconds_to_train(module, runs, problem, steps)
 
     def _runs(self, trials: list[Trial]) -> tuple[registry.Definition, Problem, list[Run]]:
-        module = registry.find(self.agent)
-        origin = Origin.now(module, self.command)
-        data = legacy.data_as_trained(load_dataset(self.data, **self.reading), self.data, [self.fingerprint])
+        module = self.definition
+        if not self.as_planned and code_hash(module) != self.agent_hash:
+            raise InputError(f"{self.agent}: its code changed after the sweep was planned")
+        origin = self.as_planned[1] if self.as_planned else Origin.now(module, self.command)
+        data = as_trained(open_dataset(self.data, **self.reading), self.data, self.options, [self.fingerprint])
         problem = Problem.create(data, self.options, announce=False)
-        if problem.data.fingerprint != self.fingerprint:
+        if problem.fingerprint != self.fingerprint:
             raise InputError(f"{problem.data.source}: the data changed after the sweep was planned")
         configs = [settings.config_of(module.Config, trial.config) for trial in trials]
         runs = [Run(module, own, x.seed, x.path, problem, origin) for own, x in zip(configs, trials, strict=True)]

@@ -15,13 +15,16 @@ import jax
 from jaxrl_offline import settings
 from jaxrl_offline._util import files
 from jaxrl_offline.agents import registry
+from jaxrl_offline.agents.code_hash import code_hash
 from jaxrl_offline.data import Dataset
 from jaxrl_offline.data.columns.names import short_name
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.io.sources import Source, load_dataset
+from jaxrl_offline.io.sharded import open_dataset
+from jaxrl_offline.io.sources import Source
 from jaxrl_offline.runs import request
 from jaxrl_offline.runs.folder import Result, RunFolder
 from jaxrl_offline.runs.options import LEARNING_OPTIONS
+from jaxrl_offline.runs.origin import Origin, command_line
 from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.runs.resuming import as_before, check_length, check_seeds_unchanged
 from jaxrl_offline.sweeps.jobs import Job, Trial
@@ -29,7 +32,7 @@ from jaxrl_offline.sweeps.search import Search
 from jaxrl_offline.training import preflight, stages
 from jaxrl_offline.training.monitoring import Callback
 from jaxrl_offline.training.problem import Problem
-from jaxrl_offline.training.sources import simulator
+from jaxrl_offline.training.sources import rotation, simulator
 
 _log = logging.getLogger(__name__)
 
@@ -82,9 +85,13 @@ def plan(
     if chosen.mix or "mix" in points[0]:
         sources = [tuple(sources)]
     planner = _Planner(definition, base, files.path(out))
+    code: dict[str, Any] = {
+        "agent_hash": code_hash(definition),
+        "as_planned": (definition, Origin.now(definition, command_line())),
+    }
     jobs = []
     for source in sources:
-        logged, own = as_before(load_dataset(source, **reading or {}), source, chosen, planner.earlier_runs)
+        logged, own = as_before(open_dataset(source, **reading or {}), source, chosen, planner.earlier_runs)
         dataset = None
         for preprocessing, its_points in _by_preprocessing(points, base).items():
             varied = dataclasses.replace(own, **dict(preprocessing))
@@ -94,10 +101,12 @@ def plan(
                 _log.warning(
                     f"{logged.source} names no simulator, so its runs get no score. See --env and table --ope."
                 )
-            dataset = dataset or planner.name_dataset(problem.data)
+            dataset = dataset or planner.name_dataset(problem.data, problem.fingerprint)
             for label, trials in planner.programs(problem, dataset, its_points):
-                about_data = source, reading or {}, problem.data.fingerprint
-                jobs.append(Job(label, agent, *about_data, problem.options, trials, files.path(out) / stages.FOLDER))
+                about_data = source, reading or {}, problem.fingerprint
+                jobs.append(
+                    Job(label, agent, *about_data, problem.options, trials, files.path(out) / stages.FOLDER, **code)
+                )
     return jobs
 
 
@@ -123,13 +132,13 @@ class _Planner:
         # Earlier runs are found by what they are, because a wider grid would give them other names.
         self._earlier = {self._identity(run.record): run.path.parent for run in self.earlier_runs}
 
-    def name_dataset(self, data: Dataset) -> str:
-        if data.fingerprint in self._datasets:
-            raise InputError(f"{data.source} holds the same data as {self._datasets[data.fingerprint]}")
+    def name_dataset(self, data: Dataset, fingerprint: str) -> str:
+        if fingerprint in self._datasets:
+            raise InputError(f"{data.source} holds the same data as {self._datasets[fingerprint]}")
         name = data.source if data.logs else short_name(data.source)
         if name in self._datasets.values():
-            name += f"-{data.fingerprint[:8]}"
-        self._datasets[data.fingerprint] = name
+            name += f"-{fingerprint[:8]}"
+        self._datasets[fingerprint] = name
         return name
 
     def programs(self, problem: Problem, dataset: str, points: list[Point]) -> Iterator[tuple[str, tuple[Trial, ...]]]:
@@ -142,6 +151,7 @@ class _Planner:
             jax.eval_shape(functools.partial(self._refuse_if_meaningless, config, problem))
             if (program := jax.tree.structure(config)) not in labels:
                 preflight.check_size(self._agent, config, problem)
+                rotation.check(self._agent, config, problem)
                 simulator.check(self._agent, config, problem)
                 if not labels:
                     preflight.check_data(self._agent, config, problem)

@@ -52,7 +52,7 @@ class Slurm:
         is_named = all(isinstance(log, str | os.PathLike) for log in logs_named)
         if not (is_named and all(isinstance(job.agent, str) for job in jobs)):
             raise InputError("Jobs for Slurm name their agent and data, and cannot carry them in memory")
-        left = [dataclasses.replace(job, trials=tuple(job.remaining())) for job in jobs]
+        left = [dataclasses.replace(job, trials=tuple(job.remaining()), as_planned=None) for job in jobs]
         if not (tasks := split(left, self.slurm_runs_per_task or max([1, *(len(job.trials) for job in left)]))):
             return []
         if not shutil.which("sbatch"):

@@ -20,7 +20,7 @@ from jaxrl_offline.training.loop import Loop, stack, unstack
 from jaxrl_offline.training.monitoring import Callback
 from jaxrl_offline.training.run import Run
 from jaxrl_offline.training.scoring import Entry, Scorer
-from jaxrl_offline.training.sources import InMemory, Source
+from jaxrl_offline.training.sources import Source
 from jaxrl_offline.training.writer import BackgroundWriter
 
 _SECONDS_PER_CHUNK = 1.0
@@ -43,7 +43,8 @@ class _Due(NamedTuple):
 class StackTrainer:
     loop: Loop
     agent: Agent
-    replay: Replay
+    source_for: Callable[[int], Source]
+    """Gives the rows for the stack whose first run has this seed."""
     options: Options
     scorer: Scorer
     report: Callable[[int], None]
@@ -66,12 +67,14 @@ class StackTrainer:
         """Takes the steps that the first host orders, until it says that all runs have ended."""
         loop = self.loop
         configs = loop.by_run(stack([config]))
-        with self._precision():
+        with self._precision(), contextlib.ExitStack() as held:
             while (order := self.tell(None)).kind != Kind.END:
                 if order.kind == Kind.BEGIN:
                     seeds = loop.by_run(np.uint32([order.seed]))
-                    carries = loop.by_run(stack(hosts.from_first(unstack(loop.start(configs, seeds, self.replay)))))
-                    source = InMemory(self.replay)
+                    held.close()
+                    source = held.enter_context(contextlib.closing(self.source_for(order.seed)))
+                    fresh = unstack(loop.start(configs, seeds, source.replay_at(order.step, None)))
+                    carries = loop.by_run(stack(hosts.from_first(fresh)))
                 else:
                     carries, *_ = self._chunk(configs, seeds, carries, np.ones(1, bool), source, *order[2:])
 
@@ -93,15 +96,15 @@ class StackTrainer:
         configs = loop.by_run(stack([run.config for run in runs + runs[-1:] * idle]))
         seeds = loop.by_run(np.array([run.seed for run in runs + runs[-1:] * idle], np.uint32))
         if self.has_followers:
-            self.tell(Order(Kind.BEGIN, runs[0].seed))
-        fresh = unstack(loop.start(configs, seeds, self.replay))
+            self.tell(Order(Kind.BEGIN, runs[0].seed, runs[0].step))
+        source = held.enter_context(contextlib.closing(self.source_for(runs[0].seed)))
+        fresh = unstack(loop.start(configs, seeds, source.replay_at(runs[0].step, None)))
         begun = [run.begin(carry, self.matmul_precision) for run, carry in zip(runs, fresh, strict=False)]
         if self.has_followers:
             begun = hosts.from_first(begun)
         carries = loop.by_run(stack(begun + begun[-1:] * idle))
         no_metrics = loop.by_run(stack([fresh[0]._replace(state=None)] * self.width))
         del fresh, begun
-        source: Source = InMemory(self.replay)
         pace = _Pace(loop.scan_length)
         saved_at = time.monotonic()
         stopping = False

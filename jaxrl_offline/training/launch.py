@@ -14,7 +14,8 @@ from jaxrl_offline._util import files
 from jaxrl_offline._util.progress import progress_bar
 from jaxrl_offline.agents import Agent, registry
 from jaxrl_offline.io import sources
-from jaxrl_offline.io.sources import Source, load_dataset
+from jaxrl_offline.io.sharded import open_dataset
+from jaxrl_offline.io.sources import Source
 from jaxrl_offline.runs import request
 from jaxrl_offline.runs.folder import Result
 from jaxrl_offline.runs.origin import Origin, command_line
@@ -26,7 +27,7 @@ from jaxrl_offline.training.monitoring import Callback, Progress
 from jaxrl_offline.training.problem import Problem
 from jaxrl_offline.training.run import Run
 from jaxrl_offline.training.scoring import Scorer
-from jaxrl_offline.training.sources import simulator
+from jaxrl_offline.training.sources import InMemory, rotation, simulator
 
 
 def train(
@@ -49,9 +50,10 @@ def train(
     definition = registry.find(agent)
     out = files.path(out)
     config, chosen = request.resolve(definition, config, options)
-    logged = load_dataset(data, bandit=registry.learns_from_scores(definition) and sources.is_table(data))
+    logged = open_dataset(data, bandit=registry.learns_from_scores(definition) and sources.is_table(data))
     problem = Problem.create(*as_before(logged, data, chosen, seeds_in(out)))
     preflight.check_size(definition, config, problem)
+    rotation.check(definition, config, problem)
     simulator.check(definition, config, problem)
     preflight.check_data(definition, config, problem)
     origin = Origin.now(definition, command_line())
@@ -91,14 +93,24 @@ def train_stacks(
     options = problem.options
     stop = threading.Event()
     loop, agent, width, threads = loop_for(definition, runs, problem)
-    replay = loop.on_every_device(problem.replay)
     precision = options.matmul_precision or _usual_precision(runs)
     scorer = Scorer(definition, problem, width)
     has_hosts = options.data_parallel and jax.process_count() > 1
     if has_hosts:
         precision = hosts.text_of_first(precision)
+    source_for = _sources(loop, problem, runs[0].config)
     trainer = StackTrainer(
-        loop, agent, replay, options, scorer, report, stop, width, precision, callback and _in_turn(callback), has_hosts
+        loop,
+        agent,
+        source_for,
+        options,
+        scorer,
+        report,
+        stop,
+        width,
+        precision,
+        callback and _in_turn(callback),
+        has_hosts,
     )
 
     def train_stack(stack: list[Run]) -> None:
@@ -129,17 +141,34 @@ def train_stacks(
             stop.set()
 
 
+def _sources(loop: Loop, problem: Problem, config: Any) -> Callable[[int], Any]:
+    """Returns what gives a seed its rows."""
+    if problem.windows is None:
+        whole = InMemory(loop.on_every_device(problem.replay if loop.batch_mesh is None else problem.replay_on_host()))
+        return lambda seed: whole
+    place, host, count = loop.on_every_device, 0, 1
+    if loop.batch_mesh and jax.process_count() > 1:
+        place = functools.partial(data_parallel.by_host, mesh=loop.batch_mesh)
+        host, count = jax.process_index(), jax.process_count()
+    return lambda seed: rotation.Rotation(problem, seed, config.batch_size, place, host, count)
+
+
 def loop_for(definition: registry.Definition, runs: list[Run], problem: Problem) -> tuple[Loop, Agent, int, int]:
     """Returns the loop and the agent, with the runs in a stack and the stacks that train at the same time."""
     config = runs[0].config
     options = problem.options
     agent = definition.make(config, problem.spec)
-    run_bytes = functools.partial(placement.bytes_per_run, agent, config, problem.replay)
+
+    def run_bytes() -> placement.RunBytes:
+        return placement.bytes_per_run(agent, config, problem.replay)
+
     if options.online_steps:
         devices, width, threads = placement.place_online(len(runs), run_bytes, problem.replay, options.online_steps)
     elif options.data_parallel:
         devices, width, threads = jax.devices(), 1, 1
         data_parallel.check_batch(config, len(devices))
+    elif problem.windows:  # each seed has windows of its own, so runs share no data
+        devices, width, threads = jax.local_devices()[:1], 1, 1
     else:
         devices, width, threads = placement.place(len(runs), run_bytes, options.stack)
     period = len(agent.cycle) or 1

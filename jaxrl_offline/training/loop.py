@@ -15,6 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxrl_offline import nn
 from jaxrl_offline.agents import Agent, Metrics, Replay, Spec
 from jaxrl_offline.agents.interface import with_discount_of
+from jaxrl_offline.errors import InputError
 from jaxrl_offline.runs.checkpoints import Carry
 from jaxrl_offline.training import data_parallel, lean_scan
 
@@ -118,6 +119,8 @@ class Loop:
         state = agent.init(key)
         batch = agent.sample(key, replay, config)
         _, metrics = jax.eval_shape(lambda: self._update(config, key, state, batch))
+        if "step" in metrics:
+            raise InputError("An agent's metric cannot be named step, which is the run's own count")
         return Carry(state, {name: jnp.zeros((), jnp.float32) for name in metrics}, jnp.zeros((), jnp.int32))
 
     def _refresh(self, config: Any, carry: Carry, active: Array, replay: Replay) -> Carry:

@@ -18,17 +18,21 @@ from jaxrl_offline.data import Dataset, Schema, frames, operations
 from jaxrl_offline.data.checks import magnitudes
 from jaxrl_offline.data.columns import matching
 from jaxrl_offline.data.scaling import IGNORED, Scaler, mean_and_scale
+from jaxrl_offline.data.shards import Shards, row_bytes
 from jaxrl_offline.data.spaces import Space
 from jaxrl_offline.data.steps import images_in
+from jaxrl_offline.data.windows import Windows, default_rows, episode_sizes
 from jaxrl_offline.envs import simulators
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.nn import encoders
+from jaxrl_offline.nn.separate import device_bytes, fits_device
 from jaxrl_offline.runs.leakage.fingerprints import TrainingFingerprint
 from jaxrl_offline.runs.options import Options
 from jaxrl_offline.runs.record import DataRecord, RunRecord
 from jaxrl_offline.runs.support import Support
 from jaxrl_offline.runs.warm_start import WarmStart
 from jaxrl_offline.training import last_rows, spaces
+from jaxrl_offline.training.survey import Survey
 
 _log = logging.getLogger(__name__)
 
@@ -46,9 +50,60 @@ class Problem:
     scaler: Scaler
     options: Options
     warm_start: WarmStart | None
+    windows: Windows | None = None
+    """Set if the device holds only some of the rows at a time."""
+    survey: Survey | None = None
+    """Set for a log that stays in its shards. `data` and `training_data` are then its sample."""
 
     @classmethod
-    def create(cls, data: Dataset, options: Options, announce: bool = True) -> "Problem":
+    def create(cls, data: Dataset | Shards, options: Options, announce: bool = True) -> "Problem":
+        if isinstance(data, Shards):
+            return cls._of_shards(data, options, announce)
+        problem = cls._of_dataset(data, options, announce)
+        training = problem.training_data
+        if not options.rows_in_memory and fits_device(len(training.usable) * row_bytes(training)):
+            return problem
+        return problem._in_windows(Shards.of(training), [episode_sizes(training)], announce)
+
+    @classmethod
+    def _of_shards(cls, shards: Shards, options: Options, announce: bool) -> "Problem":
+        for name in "best_share", "holdout_by", "mix":
+            if getattr(options, name) != getattr(Options, name):
+                raise InputError(f"{shards.source} is read in shards, so it takes no {settings.flag(name)}")
+        warm_start = WarmStart.of(options.init_from) if options.init_from else None
+        if warm_start:
+            shards = shards.mapped(lambda part: matching.in_schema(part, warm_start.record.schema, warm_start.name))
+        found: list[Any] = []
+
+        def check(part: Dataset) -> None:
+            found[:] = found or [spaces.simulator_for(part, options.env)]
+            _in_spaces(part, found[0], options, warm_start)
+
+        survey = Survey.of(shards, options, check, announce)
+        if options.holdout and announce:
+            _log.info(f"Holding out {survey.held_out.sum():,} of {len(survey.held_out):,} episodes for ope policy.")
+        use = options.last_rows or ("drop" if survey.sample.usable.all() else last_rows.use_for(survey.sample))
+        sample = last_rows.used(survey.sample, use)
+        problem = cls._of_dataset(sample, dataclasses.replace(options, holdout=0.0), announce, counts_rows=False)
+        spec = dataclasses.replace(problem.spec, transitions=survey.transitions)
+        problem = dataclasses.replace(problem, held_out=survey.held_out, spec=spec, options=options, survey=survey)
+        space, states = problem.data.action_space, problem.data.states
+        prepared = shards.mapped(lambda part: last_rows.used(part.in_spaces(space, states), use))
+        return problem._in_windows(prepared, survey.sizes, announce)
+
+    def _in_windows(self, shards: Shards, sizes: list[np.ndarray], announce: bool) -> "Problem":
+        rows = self.options.rows_in_memory or default_rows(shards, sizes, device_bytes())
+        windows = Windows(shards, sizes, rows)
+        if announce:
+            _log.info(
+                f"Holding about {windows.rows:,} rows at a time, of {self.spec.transitions:,}. See --rows-in-memory."
+            )
+        return dataclasses.replace(
+            self, windows=windows, options=dataclasses.replace(self.options, rows_in_memory=rows)
+        )
+
+    @classmethod
+    def _of_dataset(cls, data: Dataset, options: Options, announce: bool, counts_rows: bool = True) -> "Problem":
         _require_transitions(data)
         note: Callable[[str], None] = _log.info if announce else _log.debug
         for text in data.notes:
@@ -59,11 +114,9 @@ class Problem:
         simulator = spaces.simulator_for(data, options.env)
         if simulator is None and options.env is None:
             simulator = spaces.simulator_by_file_name(data, options)
-        data, space, origin = spaces.with_spaces(data, simulator, options, warm_start)
-        if simulator is None:
-            _refuse_outliers(data, origin == spaces.FROM_RANGE, options.standardize)
+        data, space, origin = _in_spaces(data, simulator, options, warm_start)
 
-        held_out, training_data = _episodes_to_learn_from(data, options, note)
+        held_out, training_data = _episodes_to_learn_from(data, options, note if counts_rows else _log.debug)
         _check_mix(training_data, options.mix, note)
         scaler = Scaler.fit(training_data, space, options.standardize, options.std_offset)
         sizes = simulators.Interface.of_data(data)
@@ -102,8 +155,19 @@ class Problem:
         return jax.device_put(self.replay_on_host())
 
     def replay_on_host(self) -> Replay:
-        options = self.options
-        return Replay.on_host(self.training_data, self.scaler, *self.reward_transform, options.mix, options.frame_stack)
+        return self.window_on_host(0, 0) if self.windows else self._replay_of(self.training_data)
+
+    def window_on_host(self, seed: int, number: int) -> Replay:
+        assert self.windows is not None
+        _require_transitions(window := self.windows.read(seed, number))
+        return self._replay_of(window).padded(self.windows.capacity, self.windows.episode_capacity)
+
+    def _replay_of(self, data: Dataset) -> Replay:
+        return Replay.on_host(data, self.scaler, *self.reward_transform, self.options.mix, self.options.frame_stack)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.survey.fingerprint if self.survey else self.data.fingerprint
 
     @property
     def reward_transform(self) -> tuple[float, float]:
@@ -112,7 +176,10 @@ class Problem:
 
     @functools.cached_property
     def training_fingerprint(self) -> TrainingFingerprint:
-        return TrainingFingerprint.of(self.data, self.held_out, self.warm_start.folders if self.warm_start else [])
+        started_from = self.warm_start.folders if self.warm_start else []
+        if self.survey:
+            return self.survey.seen.fingerprint(self.data, self.held_out, started_from)
+        return TrainingFingerprint.of(self.data, self.held_out, started_from)
 
     @functools.cached_property
     def schema(self) -> Schema | None:
@@ -161,12 +228,12 @@ class Problem:
             logged_actions=None if logged is None else tuple(logged.tolist()),
             data=DataRecord(
                 source=data.source,
-                fingerprint=data.fingerprint,
+                fingerprint=self.fingerprint,
                 path=os.path.realpath(data.source) if os.path.exists(data.source) else None,
                 reading=data.reading,
                 regenerated=data.regenerated,
                 masked=data.legal is not None and not data.legal.all(),
-                return_mean=float(data.episode_returns.mean()),
+                return_mean=self.survey.return_mean if self.survey else float(data.episode_returns.mean()),
                 logs=tuple(os.path.realpath(log) if os.path.exists(log) else log for log in data.logs),
             ),
             reference_returns=self.reference_returns,
@@ -185,6 +252,15 @@ class Problem:
         scale, shift = self.reward_transform
         reward = scale * steps.reward + shift
         return dataclasses.replace(self.training_data, steps=steps.replace(reward=reward)).value_range(discount)
+
+
+def _in_spaces(
+    data: Dataset, simulator: simulators.Simulator | None, options: Options, warm_start: WarmStart | None
+) -> tuple[Dataset, Space, str]:
+    data, space, origin = spaces.with_spaces(data, simulator, options, warm_start)
+    if simulator is None:
+        _refuse_outliers(data, origin == spaces.FROM_RANGE, options.standardize)
+    return data, space, origin
 
 
 def _refuse_outliers(data: Dataset, sets_bounds: bool, standardize: bool) -> None:

@@ -54,7 +54,7 @@ class Run:
         self._problem = problem
         self._origin = origin
         self._record = problem.record_of(agent, config, self.seed)
-        about_data = problem.replay.scaler, self._record, problem.training_fingerprint, problem.support
+        about_data = jax.device_put(problem.scaler), self._record, problem.training_fingerprint, problem.support
         self._policy = Policy(agent.make, config, problem.spec, None, *about_data)
         self._journal = Journal(self.folder)
         self._warnings: list[str] = []

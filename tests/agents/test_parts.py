@@ -93,14 +93,14 @@ def test_every_network_takes_a_module_an_optimiser_and_a_loss(name):
 def test_an_extra_loss_sees_the_other_networks_and_logs_its_metrics():
     def gap(key, networks, batch):
         q = networks.target_critic(batch.observation, networks.actor(batch.observation))
-        return 2 * q.mean(), {"actor/q": q.mean()}
+        return 2 * q.mean(), {"q": q.mean()}
 
     _, config = small("td3bc", policy_delay=1)
     agent = td3bc.make(config, SPEC, losses={"actor": gap})
     before, _, metrics = jax.jit(lambda: one_step(agent, config))()
     observation = agent.sample(KEY, replay(), config).observation
     q = float(agent.q_values(before, observation, agent.act(KEY, before, observation)).mean())
-    assert [metrics["actor/q"], metrics["actor/extra_loss"]] == pytest.approx([q, 2 * q], rel=1e-4)
+    assert [metrics["actor/extra/q"], metrics["actor/extra_loss"]] == pytest.approx([q, 2 * q], rel=1e-4)
 
 
 @pytest.mark.parametrize("decay", ["cosine", "linear"])

@@ -107,7 +107,7 @@ def test_values_that_are_not_finite_are_refused_by_file_field_and_row(fields, tm
         ({"rewards": [1, 1, None, 1, 1, 1, 1]}, "rewards, row 2: None is not a number"),
         ({"rewards": [1, 1, 1, 1, "x", 1, 1]}, "rewards, row 4: 'x' is not a number"),
         ({"terminals": [0, 0, 0.5, 0, 0, 0, 0]}, "terminals, row 2: 0.5 is neither 0 nor 1"),
-        ({"observations": np.zeros((7, 8, 8))}, r"next_observations is float32 of shape \(7, 1\), but.*\(7, 8, 8\)"),
+        ({"observations": np.zeros((7, 8, 8))}, r"next_observations has shape \(7, 1\), but.*\(7, 8, 8, 1\)"),
         ({"observations": []}, "observations holds no rows"),
         ({"rewards": None, "score": np.ones(7)}, "the field rewards is missing"),
         ({"reward": np.ones(7)}, "both rewards and reward"),

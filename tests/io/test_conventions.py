@@ -47,7 +47,7 @@ def test_robomimic_ends_at_the_first_success_and_its_camera_can_be_left_out(tmp_
     demo = {"obs/arm": HERE, "next_obs/arm": HERE + 1, "obs/camera": np.zeros((4, 8, 8)), "actions": ONES}
     with h5py.File(tmp_path / "a.hdf5", "w") as file:
         file.create_group("data/demo_0").update(demo | {"rewards": [0, 1, 1, 1], "dones": [0, 1, 1, 1]})
-    with pytest.raises(jo.InputError, match="--observation-keys"):
+    with pytest.raises(jo.InputError, match=r"no next_obs/camera.*--observation-keys"):
         jo.load_dataset(tmp_path / "a.hdf5")
     data = jo.load_dataset(tmp_path / "a.hdf5", observation_keys="arm")
     assert pairs(data) == [(0, 1), (1, 2)] and data.steps.terminal.tolist() == [False, True]

@@ -1,5 +1,7 @@
 """OGBench's files and environments, on pointmaze data that the tests make."""
 
+import shutil
+
 import gymnasium
 import numpy as np
 import pytest
@@ -54,8 +56,8 @@ def test_a_file_reads_as_ogbench_reads_it(log):
         np.testing.assert_array_equal(getattr(ours, name), theirs[f"{name}s"])
 
 
-def test_a_file_needs_its_task_and_refuses_another_world(log, cli):
-    assert "--ogbench-task" in cli.error("data", "inspect", log)
+def test_a_file_needs_its_task_and_refuses_another_world(log, cli, tmp_path):
+    assert "--ogbench-task" in cli.error("data", "inspect", shutil.copy(log, tmp_path / "renamed.npz"))
     assert "another world" in cli.error("data", "inspect", log, "--ogbench-task", TASK.replace("medium", "large"))
 
 

@@ -58,3 +58,15 @@ def test_beating_another_method_is_welchs_test(seed, runs, other_runs):
     own, other = rng.normal(3, 1, runs), rng.normal(0, 2, other_runs)
     test = scipy.stats.ttest_ind(own, other, equal_var=False)
     assert aggregate.beats([own], [other]) == (test.statistic > 0 and test.pvalue < 0.05)
+
+
+def test_the_iqm_gives_a_dataset_with_fewer_runs_the_same_weight():
+    easy, hard = [90.0, 100.0], [0.0, 10.0, 20.0, 30.0, 40.0, 50.0]
+    expected = np.mean(sorted(3 * easy + hard)[3:-3])
+    assert aggregate.interquartile_mean([easy, hard]) == pytest.approx(expected)
+
+
+def test_an_interval_does_not_depend_on_the_order_of_datasets_or_runs(rng):
+    scores = rng.normal(size=(3, 4))
+    ends = [aggregate.stratified_interval(aggregate.interquartile_mean, own) for own in (scores, scores[::-1, ::-1])]
+    np.testing.assert_array_equal(*ends)

@@ -86,10 +86,10 @@ def test_datasets_of_one_name_stay_apart(cli, fields, data_file, tmp_path):
 def test_planning_claims_no_accelerator(data_file, tmp_path):
     program = f"""
 import jax
-from jaxrl_offline.cli import main
+from jaxrl_offline import sweeps
 from jaxrl_offline.agents import registry
 for agent in registry.FOR_EPISODES:
-    assert main(["sweep", agent, "--data", {str(data_file)!r}, "--env", "Pendulum-v1", "--out", "x", "--dry-run"]) == 0
+    assert sweeps.plan(agent, {str(data_file)!r}, "x", env="Pendulum-v1")
 assert not jax._src.xla_bridge.backends_are_initialized()
 """
     subprocess.run([sys.executable, "-c", program], check=True, stdout=subprocess.DEVNULL, cwd=tmp_path)

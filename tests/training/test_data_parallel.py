@@ -12,14 +12,31 @@ import numpy as np
 import pytest
 from comparing import assert_close, contents
 
+import jaxrl_offline as jo
 from jaxrl_offline.agents import registry
+from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.options import Options
+from jaxrl_offline.training.problem import Problem
 
 _SMALL = {
     "dt": "--hidden 8 --heads 1 --context 3",
     "bear": "--hidden 8 --vae-hidden 8",
     "qrl": "--hidden 8 --latent-size 8",
-    **dict.fromkeys(("mopo", "combo", "mobile"), "--hidden 8 --model-hidden 8 --model-members 3"),
+    **dict.fromkeys(("mopo", "combo", "mobile"), "--hidden 8 --model-hidden 8 --model-members 3 --rollouts 16"),
 }
+LOGGING_AGENT = """
+from jaxrl_offline.agents import bc
+
+Config = bc.Config
+
+
+def make(config, spec):
+    def best_rewards(key, networks, batch):
+        first, second = batch.reward.reshape(2, -1).max(axis=1)
+        return 0 * first, {"first": first, "second": second}
+
+    return bc.make(config, spec, losses={"actor": best_rewards})
+"""
 
 
 def started(*words, devices=1, **environment):
@@ -143,3 +160,14 @@ def test_when_one_host_ends_so_does_the_other_and_the_run_resumes(hosts, victim,
     for out in "cut", "whole", "cut":  # the last finds nothing left to do
         finished(*hosts(out, *flags, "--steps", steps))
     assert contents(tmp_path / "cut") == contents(tmp_path / "whole")
+
+
+@pytest.mark.slow
+def test_each_host_draws_its_share_of_a_batch_from_a_window_of_its_own(hosts, data_file, tmp_path):
+    (tmp_path / "logging_agent.py").write_text(LOGGING_AGENT)
+    hosts.flags = tmp_path / "logging_agent.py", "--data", data_file, "--data-parallel", "--rows-in-memory", 130
+    finished(*hosts("run", "--batch-size", 4096, "--hidden", 2, "--steps", 2, "--log-every", 1))
+    windows = Problem.create(jo.load_dataset(data_file), Options(rows_in_memory=130)).windows
+    for step, row in enumerate(RunFolder(tmp_path / "run/seed-0").metrics()):
+        expected = [windows.read(0, 2 * step + host).steps.reward.max() for host in (0, 1)]
+        assert [row["actor/extra/first"], row["actor/extra/second"]] == expected

@@ -193,7 +193,7 @@ class Step(NamedTuple):
         found = self.learners.changes["losses"][name](key, types.SimpleNamespace(**bound), self.batch)
         value, metrics = found if isinstance(found, tuple) else (found, {})
         chex.assert_rank(value, 0, custom_message=f"The extra loss of the {name} must be one number")
-        return value, {f"{name}/extra_loss": value} | metrics
+        return value, {f"{name}/extra_loss": value} | {f"{name}/extra/{own}": x for own, x in metrics.items()}
 
 
 def _require_known(given: Collection[str], known: Collection[str], lack: str) -> None:

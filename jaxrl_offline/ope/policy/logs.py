@@ -1,6 +1,8 @@
 """Reading the episodes to judge on, in the columns and the spaces of the runs that are judged."""
 
 import dataclasses
+import functools
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,12 +11,14 @@ import numpy as np
 from jaxrl_offline.data import Dataset
 from jaxrl_offline.data.columns import matching
 from jaxrl_offline.data.columns.names import normal_name
+from jaxrl_offline.data.shards import SAMPLE_SEED, Shards, uniform
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.io import sources
+from jaxrl_offline.io import sharded, sources
 from jaxrl_offline.io.reading import Reading
 from jaxrl_offline.ope import repeated_ids
 from jaxrl_offline.runs import legacy
 from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.leakage.fingerprints import TrainingFingerprint
 from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.runs.rereading import columns_of, reading_of
 
@@ -35,8 +39,14 @@ def read_log(folders: Sequence[RunFolder], source: sources.Source, reading: Read
     if source is None and len(fingerprints) != 1:
         raise InputError("These runs were trained on different data. Name the logs to judge on with --data")
     name = records[0].data.to_load if source is None else source
+    choices = _choices(records, name, reading)
     try:
-        data, actions = sources.load_with_rules(name, columns, **_choices(records, name, reading))
+        opened = name if columns else sharded.open_dataset(name, **choices)
+        if isinstance(opened, Shards) and (not sharded.fits(opened) or any(x.options.rows_in_memory for x in records)):
+            return _of_shards(folders, opened)
+        if isinstance(opened, Shards):
+            opened = sharded.loaded(opened)
+        data, actions = sources.load_with_rules(name, columns, **choices) if columns else (opened, {})
     except InputError as error:
         raise InputError(f"{error}. Name the logs to judge on with --data") if source is None else error from None
 
@@ -49,6 +59,28 @@ def read_log(folders: Sequence[RunFolder], source: sources.Source, reading: Read
     left_out = [note for note in data.notes if note.startswith("Left out")]
     data, hints = with_repeated_id(data)
     return Log(data, actions, [*left_out, *hints])
+
+
+def _of_shards(folders: Sequence[RunFolder], shards: Shards) -> Log:
+    """Reads a sample of the episodes that the runs on these shards held out. The guard against leaks still sees it."""
+    own = (folder for folder in folders if folder.record.data.path == os.path.realpath(shards.source))
+    held = [seen.held_out for folder in own if (seen := TrainingFingerprint.read(folder)) and len(seen.held_out)]
+    unseen = functools.reduce(np.intersect1d, held) if held else None
+    share = shards.sample_share / (min(filter(None, (x.record.options.holdout for x in folders))) if held else 1)
+    counts = np.zeros(2, int)
+
+    def choose(numbers: np.ndarray) -> np.ndarray:
+        is_unseen = np.ones(len(numbers), bool) if unseen is None else np.isin(numbers, unseen)
+        chosen = is_unseen & (uniform(numbers, SAMPLE_SEED) < share)
+        counts[:] += chosen.sum(), is_unseen.sum()
+        return chosen
+
+    if not (pieces := shards.select(choose)):
+        raise InputError(f"{shards.source}: no episode was held out by all of these runs")
+    data = shards.joined(pieces)
+    kind = "episodes" if unseen is None else "episodes held out of training"
+    note = f"{counts[0]:,} of the {counts[1]:,} {kind} are read from the shards."
+    return Log(in_spaces_of(folders[0], data) if folders else data, {}, [note])
 
 
 def in_spaces_of(folder: RunFolder, data: Dataset) -> Dataset:

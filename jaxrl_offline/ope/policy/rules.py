@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_offline.agents import registry
+from jaxrl_offline.agents import own_code
 from jaxrl_offline.data import Dataset, operations, select_episodes
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.ope.policy import targets
@@ -44,7 +44,7 @@ def _consulted_by(rule: Any, data: Dataset) -> list[Policy]:
 
 def rules_in(path: Path) -> dict[str, Any]:
     """Returns the function `policy` of a user's file, or each function in its dict `policies`."""
-    module = registry.import_file(path)
+    module = own_code.import_file(path)
     rules = {f"{path}:{name}": rule for name, rule in getattr(module, "policies", {}).items()}
     if not rules and hasattr(module, "policy"):
         rules = {str(path): module.policy}

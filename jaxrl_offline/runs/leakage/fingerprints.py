@@ -36,6 +36,8 @@ class TrainingFingerprint:
     """Hashes of the held-out episodes without their rewards. Earlier records lack them."""
     cases: Sequence[Cases] = ()
     """Fingerprints of the training cases, with the run's own first. Earlier records lack them."""
+    episodes: np.ndarray | None = None
+    """For a log in shards, of which the sketches are too thin a sample: hashes of the long training episodes."""
     _saved: Path | None = None
 
     @classmethod
@@ -56,7 +58,9 @@ class TrainingFingerprint:
         inherited_cases = {own.probes.tobytes(): own for x in earlier if x for own in x.cases}
         cases = [*Cases.all_of(data, ~held_out), *inherited_cases.values()]
         known_by = places, hashes[held_out], np.asarray(hashes.sum())
-        return cls([*row_fingerprints, *inherited.values()], *known_by, complete, bare, cases)
+        of_shards = [x.episodes for x in earlier if x and x.episodes is not None]
+        episodes = np.unique(np.concatenate(of_shards)) if of_shards else None
+        return cls([*row_fingerprints, *inherited.values()], *known_by, complete, bare, cases, episodes)
 
     @classmethod
     def read(cls, folder: RunFolder, at_hand: Dataset | None = None) -> "TrainingFingerprint | None":
@@ -91,7 +95,8 @@ class TrainingFingerprint:
         known_by = stored["held_out"], stored["held_out_hashes"], stored["digest"]
         count = sum(name.endswith("/probes") for name in stored)
         cases = [Cases(*(stored[f"cases/{i}/{name}"] for name in Cases._fields)) for i in range(count)]
-        return cls(row_fingerprints, *known_by, bool(stored["complete"]), stored.get("held_out_without_rewards"), cases)
+        bare = stored.get("held_out_without_rewards")
+        return cls(row_fingerprints, *known_by, bool(stored["complete"]), bare, cases, stored.get("episodes"))
 
     def save(self, path: Path) -> None:
         """Saves the fingerprint. The runs of one process share one file on disk, since it can reach megabytes."""
@@ -110,6 +115,8 @@ class TrainingFingerprint:
     def is_in(self, identity: Identity) -> bool:
         """Tells whether a dataset holds any of the run's training data."""
         if self.digest == identity.hashes.sum():
+            return True
+        if self.episodes is not None and np.isin(identity.hashes_without_rewards, self.episodes).any():
             return True
         own, *others = self.row_fingerprints
         # A reward of 0 hashes like none, so rows with rewards would match rows without by chance.
@@ -166,6 +173,42 @@ class TrainingFingerprint:
 
     def _are_in_place(self, wanted: np.ndarray, hashes: np.ndarray) -> bool:
         return len(hashes) > self.held_out.max(initial=0) and bool((hashes[self.held_out] == wanted).all())
+
+
+class SeenShards:
+    """Builds a `TrainingFingerprint` a shard at a time."""
+
+    def __init__(self) -> None:
+        self._rows: list[RowFingerprint] = []
+        self._of_episodes: list[tuple[np.ndarray, ...]] = []
+
+    def add(self, data: Dataset, held_out: np.ndarray) -> None:
+        data = data.as_vectors
+        hashes, bare = (hashing.episode_hashes(data, rewards) for rewards in (True, False))
+        is_long = data.episode_lengths >= overlap.SHINGLE  # shorter ones may recur by chance
+        self._of_episodes.append(
+            (hashes.sum(keepdims=True), hashes[held_out], bare[held_out], bare[is_long & ~held_out])
+        )
+        if not held_out.all():
+            seen = select_episodes(data, ~held_out, None)
+            rows = [RowFingerprint.of(seen, rewards) for rewards in (True, False)]
+            self._rows = list(map(RowFingerprint.merged, self._rows, rows)) or rows
+
+    def fingerprint(
+        self, sample: Dataset, held_out: np.ndarray, started_from: Sequence[RunFolder]
+    ) -> TrainingFingerprint:
+        """The training cases are those of `sample`."""
+        of_sample = TrainingFingerprint.of(sample, np.zeros(len(sample.episode_ends), bool), started_from)
+        sums, hashes, bare, long = map(np.concatenate, zip(*self._of_episodes, strict=True))
+        return dataclasses.replace(
+            of_sample,
+            row_fingerprints=[*self._rows, *of_sample.row_fingerprints[2:]],
+            held_out=np.flatnonzero(held_out).astype(np.uint32),
+            held_out_hashes=hashes,
+            held_out_without_rewards=bare if len(bare) else None,
+            digest=np.asarray(sums.sum()),
+            episodes=long if of_sample.episodes is None else np.union1d(long, of_sample.episodes),
+        )
 
 
 def leakage_warnings(

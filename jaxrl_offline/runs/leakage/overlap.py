@@ -11,7 +11,7 @@ from jaxrl_offline.data.hashing import episode_hashes, mixed, row_hashes
 
 _SKETCH_SIZE = 16_384
 # Rows of few distinct values repeat by chance, but this many in a row do not.
-_SHINGLE = 64
+SHINGLE = 64
 # Eleven bits of each mantissa are compared, so that most rows survive a text file with six decimals.
 _ROUNDED_BITS = 12
 
@@ -40,6 +40,12 @@ class Sketch(NamedTuple):
         distinct, counts = np.unique(hashes, return_counts=True)
         return cls(distinct[:_SKETCH_SIZE].copy(), counts[:_SKETCH_SIZE].copy())
 
+    def merged(self, other: "Sketch") -> "Sketch":
+        """Returns the sketch of both sets of hashes together."""
+        distinct, place = np.unique(np.append(self.hashes, other.hashes), return_inverse=True)
+        counts = np.bincount(place, np.append(self.counts, other.counts)).astype(np.int64)
+        return Sketch(distinct[:_SKETCH_SIZE], counts[:_SKETCH_SIZE])
+
     def counts_beside(self, other: "Sketch") -> np.ndarray:
         """Returns both sketches' counts, (2, hashes), over the range of hashes that both cover."""
         every = np.union1d(self.hashes, other.hashes)
@@ -62,9 +68,12 @@ class RowFingerprint(NamedTuple):
     def of(cls, data: Dataset, rewards: bool = True) -> "RowFingerprint":
         rows = row_hashes(data, _ROUNDED_BITS, rewards)
         shingles = rows
-        for doubling in range(_SHINGLE.bit_length() - 1):
+        for doubling in range(SHINGLE.bit_length() - 1):
             shingles = mixed(shingles[: -(2**doubling)] * np.uint64(3) + shingles[2**doubling :])
         return cls(Sketch.of(rows), Sketch.of(shingles))
+
+    def merged(self, other: "RowFingerprint") -> "RowFingerprint":
+        return RowFingerprint(self.rows.merged(other.rows), self.shingles.merged(other.shingles))
 
     def overlaps(self, other: "RowFingerprint") -> bool:
         """Tells whether the two share more rows than independent logs of one environment would."""

@@ -1,4 +1,4 @@
-"""Where the loop gets its rows: from the log in memory, or from a simulator as well."""
+"""Where the loop gets its rows: from the log in memory, from windows of it, or from a simulator as well."""
 
 import dataclasses
 from typing import Any, Protocol
@@ -23,6 +23,9 @@ class Source(Protocol):
     def to_save(self) -> dict[str, Any]:
         """Returns the arrays that it needs in order to resume, which are saved with the run's state."""
 
+    def close(self) -> None:
+        """Ends its threads or simulators."""
+
 
 @dataclasses.dataclass(frozen=True)
 class InMemory:
@@ -42,3 +45,6 @@ class InMemory:
 
     def to_save(self) -> dict[str, Any]:
         return {}
+
+    def close(self) -> None:
+        pass
