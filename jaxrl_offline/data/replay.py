@@ -138,7 +138,8 @@ class Replay(NamedTuple):
         def of_episodes(array: np.ndarray | None) -> np.ndarray | None:
             return None if array is None else np.pad(array, (0, episodes - len(array)), "edge")
 
-        fields = {name: of_episodes(getattr(self, name)) for name in ("episode_ends", "episode_returns", "weight_ends")}
+        by_episode = "episode_ends", "episode_returns", "weight_ends"
+        fields: dict[str, Any] = {name: of_episodes(getattr(self, name)) for name in by_episode}
         by_row = {"steps": self.steps, "last": self.last, "legal": self.legal}
         by_row = jax.tree.map(of_rows, by_row, is_leaf=lambda x: isinstance(x, Selection))
         return self._replace(filled=np.int32(self.size), **fields, **by_row)

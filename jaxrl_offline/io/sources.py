@@ -43,7 +43,8 @@ def load_dataset(source: Source, **choices: Any) -> Dataset:
 
 def reading_of(choices: dict[str, Any]) -> Reading:
     lone = {name: (x,) for name, x in choices.items() if name.endswith(("columns", "keys")) and isinstance(x, str)}
-    return Reading(**choices | lone)
+    typed: dict[str, Any] = choices | lone
+    return Reading(**typed)
 
 
 def chosen_in(reading: Reading) -> dict[str, Any]:

@@ -70,7 +70,7 @@ class StackTrainer:
         with self._precision(), contextlib.ExitStack() as held:
             while (order := self.tell(None)).kind != Kind.END:
                 if order.kind == Kind.BEGIN:
-                    seeds = loop.by_run(np.uint32([order.seed]))
+                    seeds = loop.by_run(np.array([order.seed], np.uint32))
                     held.close()
                     source = held.enter_context(contextlib.closing(self.source_for(order.seed)))
                     fresh = unstack(loop.start(configs, seeds, source.replay_at(order.step, None)))

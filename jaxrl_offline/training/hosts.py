@@ -66,7 +66,7 @@ def require_same(record: RunRecord) -> None:
 def exchange(order: Order | None, stopping: bool) -> tuple[Order, bool]:
     """Returns the first host's order, and whether any host wants to stop."""
     with in_contact():
-        told = multihost_utils.process_allgather(np.uint32([*(order or Order(Kind.END)), stopping]))
+        told = multihost_utils.process_allgather(np.array([*(order or Order(Kind.END)), stopping], np.uint32))
     kind, *numbers = told[0, :-1].tolist()
     return Order(Kind(kind), *numbers), bool(told[:, -1].any())
 

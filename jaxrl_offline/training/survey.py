@@ -33,7 +33,8 @@ class Survey:
         """`check` sees each shard, so that an error names its file and row."""
         digest = hashlib.sha256()
         seen = SeenShards()
-        drawn, extreme, held_out, sizes = [], [], [], []
+        drawn, held_out, sizes = [], [], []
+        extreme: list[Dataset] = []
         episodes = transitions = 0
         returns = 0.0
         with progress_bar("Reading shards", 0, len(shards.parts), progress, "shards") as report:

@@ -41,12 +41,15 @@ def read_log(folders: Sequence[RunFolder], source: sources.Source, reading: Read
     name = records[0].data.to_load if source is None else source
     choices = _choices(records, name, reading)
     try:
-        opened = name if columns else sharded.open_dataset(name, **choices)
-        if isinstance(opened, Shards) and (not sharded.fits(opened) or any(x.options.rows_in_memory for x in records)):
+        actions: dict[str, Any] = {}
+        if columns:
+            data, actions = sources.load_with_rules(name, columns, **choices)
+        elif not isinstance(opened := sharded.open_dataset(name, **choices), Shards):
+            data = opened
+        elif sharded.fits(opened) and not any(x.options.rows_in_memory for x in records):
+            data = sharded.loaded(opened)
+        else:
             return _of_shards(folders, opened)
-        if isinstance(opened, Shards):
-            opened = sharded.loaded(opened)
-        data, actions = sources.load_with_rules(name, columns, **choices) if columns else (opened, {})
     except InputError as error:
         raise InputError(f"{error}. Name the logs to judge on with --data") if source is None else error from None
 
