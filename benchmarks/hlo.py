@@ -41,7 +41,7 @@ def outermost_loop(text):
                 inside = "\n".join(computations[called(line, "calls")]) if operation == "fusion" else line
                 total["kernels"] += times
                 total["products"] += times * bool(re.search(r' dot\(|custom_call_target="__cublas', inside))
-                total["collectives"] += times * operation.startswith(COLLECTIVES)
+                total["collectives"] += times * (operation.startswith(COLLECTIVES) and not operation.endswith("-done"))
         return total
 
     loops = [count(called(line, "body")) for line in computations["ENTRY"] if " while(" in line]

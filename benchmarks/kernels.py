@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -39,18 +40,25 @@ gpu_device_info {
 }
 """
 SHARDED = 8
+COUNTED = "kernels", "products", "conditionals", "collectives"
 
 
 def compiled_for_gpus(name, problem, runs, gpus):
-    """The program that takes a chunk's steps in `train`, and the steps in one pass of its outermost loop."""
+    """The program that takes a chunk's steps in `train`, and the steps in one pass of its outermost loop.
+
+    One run on several GPUs splits its batches, as with --data-parallel.
+    """
     definition = registry.find(name)
     config = config_of(name)
     agent = definition.make(config, problem.spec)
     devices = topologies.get_topology_desc(platform="cuda", target_config=H100, topology=f"1x1x{gpus}").devices
     with mock.patch.object(jax, "default_backend", lambda: "gpu"):
-        loop = Loop(definition.make, problem.spec, devices=devices, period=len(agent.cycle) or 1)
-        mesh = Mesh(np.array(devices), ("run",))
-        own_place, shared_place = NamedSharding(mesh, PartitionSpec("run")), NamedSharding(mesh, PartitionSpec())
+        loop = Loop(
+            definition.make, problem.spec, devices=devices, period=len(agent.cycle) or 1, split_batches=runs < gpus
+        )
+        mesh = loop.batch_mesh or Mesh(np.array(devices), ("run",))
+        shared_place = NamedSharding(mesh, PartitionSpec())
+        own_place = shared_place if loop.batch_mesh else NamedSharding(mesh, PartitionSpec("run"))
 
         def placed(tree, place):
             return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place), tree)
@@ -69,6 +77,7 @@ def main(
     encoders: tuple[str, ...] = ("nature", "impala", "drq", "minatar"),
     stacks: tuple[int, ...] = (1, 16),
     sharded: bool = True,
+    data_parallel: tuple[str, ...] = ("iql", "td3bc", "cql", "crl"),
     dump: Path | None = None,
 ):
     """Each compilation takes up to a minute.
@@ -78,11 +87,13 @@ def main(
         encoders: Rows for one run of discrete cql with each, on four stacked frames of 84 x 84.
         stacks: Runs on one device.
         sharded: Also compile the first agent with 16 runs over 8 devices.
-        dump: A folder for each single run's compiled text, as AGENT-Nsteps.txt.
+        data_parallel: Agents to compile with one run over 8 devices.
+        dump: A folder for each single run's compiled text, as AGENT-Ngpus-Nsteps.txt.
     """
     problem = Problem.create(synthetic_dataset(1_000_000), Options(), announce=False)
     cases = [(name, name, problem, runs, 1) for name in agents for runs in stacks]
     cases += [(agents[0], agents[0], problem, 2 * SHARDED, SHARDED)] * sharded
+    cases += [(name, name, problem, 1, SHARDED) for name in data_parallel]
     for encoder in encoders:
         images = Problem.create(atari_like(5000), Options(frame_stack=4, encoder=encoder), announce=False)
         cases.append((f"cql-{encoder}", "cql", images, 1, 1))
@@ -92,16 +103,15 @@ def main(
         text = program.as_text()
         if dump and runs == 1:
             dump.mkdir(parents=True, exist_ok=True)
-            (dump / f"{name}-{steps}steps.txt").write_text(text)
+            (dump / f"{name}-{gpus}gpus-{steps}steps.txt").write_text(text)
         count = hlo.outermost_loop(text)
         memory = program.memory_analysis()
         used = 2 * memory.output_size_in_bytes + memory.temp_size_in_bytes  # the state comes in, and goes out
-        kernels, products, conditionals = (count[kind] / steps for kind in ("kernels", "products", "conditionals"))
-        sizes = used / 1e6, bound * runs / gpus / 1e6
-        rows.append(
-            (name, runs, gpus, kernels, products, kernels / products, conditionals, count["collectives"], *sizes)
-        )
-    print(f"jax {jax.__version__}, for an H100. Kernels, products and conditionals are for each step.")
+        kernels, products, *others = (count[kind] / steps for kind in COUNTED)
+        sizes = used / 1e6, bound * max(runs / gpus, 1) / 1e6
+        rows.append((name, runs, gpus, kernels, products, kernels / products, *others, *sizes))
+        print(f"{name}, {runs} on {gpus}: {kernels:.0f} kernels", file=sys.stderr, flush=True)
+    print(f"jax {jax.__version__}, for an H100. Counts are for each step.")
     print("Memory is for each device, beside the data. The bound is what stacks are planned by.\n")
     header = ["agent", "runs", "devices", "kernels", "products", "ratio", "conditionals", "collectives"]
     print(text_table([*header, "memory (MB)", "bound (MB)"], rows))

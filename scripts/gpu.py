@@ -28,6 +28,8 @@ SMOKE = [
     "data collect --env Pendulum-v1 --episodes 20 --out log.hdf5 --overwrite",
     "data inspect log.hdf5",
     "data convert log.hdf5 log.npz --overwrite",
+    "data convert log.hdf5 shards --shard-rows 1000 --overwrite",
+    "train iql --data shards --rows-in-memory 1000 --data-parallel --steps 200 --hidden 16 --out windows",
     "data generate maze2d-umaze-v1 --rows 1000 --out maze.hdf5 --overwrite",
     f"train cql {TINY} --hidden 16 --holdout 0.3 --out first",
     "evaluate first --episodes 1",
