@@ -1,4 +1,4 @@
-"""Memory and speed of whole commands on a log that is far larger than the memory they take. Run it on an idle machine."""
+"""Memory and speed of whole commands on a log far larger than the memory they take. Run it on an idle machine."""
 
 import json
 import tempfile
