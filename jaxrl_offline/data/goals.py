@@ -19,6 +19,8 @@ _NEVER = 2**30
 
 
 class Goals(NamedTuple):
+    """A goal for each row of a batch."""
+
     observation: Any
     steps: Array
     """How many steps later the episode reaches it: 0 for the row itself, and 2^30 for a goal from elsewhere."""

@@ -57,5 +57,5 @@ def test_iql_with_a_deterministic_actor_and_the_value_from_before_its_step():
 
 def test_iql_on_sparse_rewards_names_the_usual_shift(fields, cli, tmp_path):
     np.savez(tmp_path / "a.npz", **fields | {"rewards": fields["terminals"]})
-    flags = "sweep", "iql", "--data", tmp_path / "a.npz", "--out", tmp_path / "runs", "--dry-run"
+    flags = "sweep", "iql", "--data", tmp_path / "a.npz", "--out", tmp_path / "runs", "--dry-run", "--slurm"
     assert "--reward-shift -1" in cli(*flags).err and "--reward-shift" not in cli(*flags, "--no-scale-rewards").err

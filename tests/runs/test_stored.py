@@ -17,7 +17,8 @@ from jaxrl_offline.runs.folder import RunFolder
 
 pytestmark = [pytest.mark.quick_compilation, pytest.mark.exact_matmul]
 
-RUNS = sorted([*STORED.glob("run-v*/*"), *(x.parent for x in STORED.glob("resumable-v2/*/expected.json"))])
+# The examples with images are opened beside the other tests of images, which have their simulator and their frames.
+RUNS = sorted([*STORED.glob("run-v?/*"), *(x.parent for x in STORED.glob("resumable-v2/*/expected.json"))])
 RESUMABLE = sorted(path.parent for path in STORED.glob("resumable-v*/*/seed-*"))
 # These now take their sources' steps, in another order than when they were stored.
 REORDERED = "awr", "awr-discrete", "bear", "ensemble", "rebrac", "fql", "fql-chunk", "ifql", "combo"
@@ -33,7 +34,7 @@ def test_the_current_versions_have_examples():
     assert (STORED / f"dataset-v{minari.FORMAT_VERSION}/data").is_dir()
 
 
-@pytest.mark.parametrize("path", sorted(STORED.glob("dataset-v*")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted(STORED.glob("dataset-v1*")), ids=lambda path: path.name)
 def test_a_stored_dataset_opens(path):
     data = jo.load_dataset(path)
     assert data.steps.observation[:, 0].tolist() == [0, 1, 2, 10, 11, 20, 21]

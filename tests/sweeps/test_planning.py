@@ -22,7 +22,7 @@ def test_real_settings_share_a_job_and_static_ones_and_datasets_split_it(cli, fi
     np.savez(tmp_path / "other.npz", **fields | {"rewards": -fields["rewards"]})
     command = "sweep", "cql", "--data", data_file, tmp_path / "other.npz", "--seeds", 0, 1, 2, "--out", tmp_path / "o"
     grid = "--grid", "cql-weight=1,5,10", "--grid", "critic-lr=1e-4,3e-4", "hidden=8,8x4"
-    planned = cli.json(*command, *grid, "--dry-run")
+    planned = cli.json(*command, *grid, "--dry-run", "--slurm")
     assert [(job["job"], job["runs"]) for job in planned["jobs"]] == [
         (f"cql {data} hidden={hidden}", 18) for data in ("data", "other") for hidden in ("8", "8x4")
     ]
