@@ -3,6 +3,7 @@
 import csv
 import html.parser
 import io
+import json
 import shutil
 import subprocess
 
@@ -59,6 +60,20 @@ def test_different_experiments_are_never_averaged(cli, tmp_path, other):
     assert columns(cli.json("table", tmp_path), "seeds", "std") == [(2, 0), (2, 0)]
 
 
+def test_a_method_is_pooled_over_datasets_with_a_note_on_its_settings_but_never_over_its_code(cli, tmp_path):
+    write_runs(tmp_path / "a", [0.0, 10.0], data="one", options={"log_every": 1}, actor_lr=0.1)
+    write_runs(tmp_path / "b", [30.0, 100.0], data="two", options={"log_every": 1}, actor_lr=0.2)
+    shown = cli("table", tmp_path).out
+    assert "all datasets" in shown and "cql has other settings on each dataset: actor-lr." in shown
+    for file in tmp_path.glob("*/*/config.json"):
+        edited = {"agent": "mine", "agent_hash": file.parts[-3] * 64}
+        file.write_text(json.dumps(json.loads(file.read_text()) | edited))
+    assert columns(cli.json("table", tmp_path), "dataset", "method") == [
+        ("one", "mine code=aaaaaaaa"),
+        ("two", "mine code=bbbbbbbb"),
+    ]
+
+
 def ablation(folder):
     write_runs(folder / "a", [-5.0, -6.0, -7.0], data="one", cql_weight=1.0)
     write_runs(folder / "b", [20.0, 21.0, 22.0], data="one", cql_weight=5.0)
@@ -76,6 +91,7 @@ def test_a_papers_table_has_labels_in_order_and_bolds_only_beyond_the_noise(cli,
     assert lines[5] == r"one & \textbf{21.0}&~$\pm$~1.0 & $-$6.0&~$\pm$~\phantom{0}1.0 \\"
     assert lines[7] == r"mean & 45.0&~$\pm$~1.0 & 32.0&~$\pm$~\phantom{0}9.5 \\"
     assert "over 3 seeds" in lines[-1]
+    assert "cql λ=1" in cli("table", tmp_path, "--label", "cql-weight", "λ").out
     assert "would merge" in cli.error("table", tmp_path, "--label", "one", "two")
     assert "Did you mean cql cql-weight=5?" in cli.error("table", tmp_path, "--label", "cql cql_weight=5", "x")
 
@@ -148,7 +164,9 @@ def test_markdown_shows_any_name_as_typed(name):
 @pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs LaTeX and Poppler")
 def test_latex_compiles_and_shows_names_as_typed(tmp_path):
     names = ["first", "[1pt]", "*star", r"\input{x}", "=5%<a>&|#--"]
-    table = Table(["name", "x"], [[name, "-1 ± 2"] for name in [*names, AWKWARD, "αλΩ"]], [AWKWARD]).render("latex")
+    table = Table(["name", "x"], [[name, "-1 ± 2"] for name in [*names, AWKWARD, "αλΩ", "ϵ≤10⁴→∞"]], [AWKWARD]).render(
+        "latex"
+    )
     source = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{table}\end{{document}}"
     (tmp_path / "t.tex").write_text(source)
     subprocess.run(["pdflatex", "-halt-on-error", "-no-shell-escape", "t"], cwd=tmp_path, check=True, input=b"")
