@@ -1,7 +1,7 @@
 """Rows that spreadsheets and pasting add to a log. They would pass for steps, so they are refused."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -82,9 +82,17 @@ def _short_codes(values: np.ndarray) -> np.ndarray:
     return is_code & (is_far_above | is_far_below)
 
 
-def refuse_repeats(table: UserTable, episode: np.ndarray | None, values: np.ndarray) -> None:
-    """Refuses rows pasted in twice. `values` has a row of numbers for each, and `episode` each one's episode."""
-    rows = pd.util.hash_pandas_object(pd.DataFrame(values), index=False).to_numpy()
+def hashed(fields: Sequence[np.ndarray]) -> np.ndarray:
+    """Hashes each row of some arrays, a column at a time so that none is copied whole."""
+    rows = np.zeros(len(fields[0]), np.uint64)
+    for field in fields:
+        for column in field.reshape(len(rows), -1).T:
+            rows = pd.util.hash_array(rows) ^ pd.util.hash_array(column)
+    return rows
+
+
+def refuse_repeats(table: UserTable, episode: np.ndarray | None, rows: np.ndarray) -> None:
+    """Refuses rows pasted in twice, given each one's hash and its episode."""
     rows = rows if episode is None else rows ^ pd.util.hash_array(episode)
     _, firsts, kind = np.unique(rows, return_index=True, return_inverse=True)
     # Rows of a small environment repeat by chance, and a made-up table may go round in a cycle.

@@ -40,6 +40,7 @@ def read_table(
         cells = pa.concat_tables([part.original for part in found], promote_options="none" if alike else "permissive")
     except pa.ArrowException as error:
         raise InputError(f"{found[0].source}: cannot be read as a table: {first_line(error)}") from None
+    pa.default_memory_pool().release_unused()  # NumPy, which allocates next, cannot use what Arrow keeps
     return dataclasses.replace(found[0], original=cells, places=np.concatenate([part.places for part in found]))
 
 

@@ -60,12 +60,12 @@ def read_with_rules(source: Any, reading: Reading, rules: Sequence[str]) -> tupl
     arrays = {name: values[step_of_row] for name, values in _outcomes(steps, columns, action, reading.bandit).items()}
     missing = _filled_in(arrays["rewards"]) if columns.reward and reading.bandit else None
     observed, observations, usable = _observations(table, columns, last, closing)
-    arrays |= {name: values[order] for name, values in observations.items()}
+    arrays |= {name: observations.pop(name)[order] for name in list(observations)}
     if not (columns.step or columns.time):
-        values = np.column_stack([arrays[name] for name in ("observations", "actions", "rewards") if name in arrays])
+        hashes = stray_rows.hashed([arrays[name] for name in ("observations", "actions", "rewards") if name in arrays])
         episode = np.cumsum(last[order]) - last[order] if columns.episode else None
         in_table = np.argsort(order)
-        stray_rows.refuse_repeats(table, None if episode is None else episode[in_table], values[in_table])
+        stray_rows.refuse_repeats(table, None if episode is None else episode[in_table], hashes[in_table])
     if columns.following and not columns.episode:  # only the successors then show where the log was cut
         cuts = jumps(arrays["next_observations"][:-1], arrays["observations"][1:]) & ~closing[order[1:]]
         last[order[:-1][cuts]] = True
