@@ -59,6 +59,8 @@ class Spec:
     """Whether training shifts the images at random."""
     pixel_peaks: tuple[int, ...] = ()
     """For each image, the value that the encoder sees as 1."""
+    has_dark_frames: bool = False
+    """Whether some frame reaches only 1 of 255."""
 
     def __post_init__(self) -> None:
         # A spec is a static argument of compiled functions, so it must be hashable.

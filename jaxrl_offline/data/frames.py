@@ -103,17 +103,23 @@ def standard(array: np.ndarray, place: str) -> np.ndarray:
     return whole
 
 
-def matched(images: Any, shape: Shape, place: str, peak: int = WHITE) -> Any:
-    """Brings images with any leading axes to the form of a log's, whose greatest value was `peak`."""
-    if not isinstance(images, np.ndarray) and _is_traced(images):
-        return _with_shape(images, shape, place)
-    images = _with_shape(np.asarray(images), shape, place)
-    if 1 < peak < WHITE and images.max() >= _FEWEST_SHADES:
+def matched(images: Any, shape: Shape, place: str, peak: int = WHITE, may_be_dark: bool = False) -> Any:
+    """Brings images with any leading axes to the form of a log's, given its `peak_of` and `has_dark`."""
+    is_traced = not isinstance(images, np.ndarray) and _is_traced(images)
+    images = _with_shape(images if is_traced else np.asarray(images), shape, place)
+    are_codes = 1 < peak < WHITE
+    if are_codes and not is_traced and images.max() >= _FEWEST_SHADES:
         raise InputError(f"{place} reaches {images.max():g}, but the images of the log reached only {peak}")
-    if images.dtype == np.uint8:
+    if images.dtype.kind in "iu" and (is_traced or images.dtype == np.uint8):
         return images
+    is_float = images.dtype.kind not in "biu"
+    if may_be_dark and is_float and (is_traced or (images.max() == 1 and _are_whole(images))):
+        raise InputError(f"{place} must be uint8. The log has almost black frames, so 1.0 could be dark or white")
+    if is_traced:
+        values = images.astype(np.float32)
+        return values if are_codes else values * (1 + (WHITE - 1) * (values.max() <= 1))
     factor = _factor(images, place)
-    return np.round(images * (1 if 1 < peak < WHITE else factor)).astype(np.uint8)
+    return np.round(images * (1 if are_codes else factor)).astype(np.uint8)
 
 
 def _is_traced(images: Any) -> bool:
@@ -164,6 +170,11 @@ def peak_of(frames: Any) -> int:
         if seen.sum() > 1 and seen[_FEWEST_SHADES:].any():
             return WHITE
     return int(np.flatnonzero(seen)[-1]) if seen.sum() > 1 else 1
+
+
+def has_dark(frames: Any) -> bool:
+    """Tells whether some frame reaches just 1. As floats, it would look like a bright one on the scale from 0 to 1."""
+    return any((frames[rows].max(axis=(1, 2, 3)) == 1).any() for rows in blocks_of(frames))
 
 
 def projected(frames: Any) -> np.ndarray:

@@ -13,10 +13,10 @@ from jaxrl_offline.envs.simulators import Interface
 from jaxrl_offline.errors import InputError
 
 
-def observations(values: Any, sizes: Interface, peaks: Sequence[int] = ()) -> Any:
+def observations(values: Any, sizes: Interface, peaks: Sequence[int] = (), dark: bool = False) -> Any:
     """Checks observations and returns them flat, with the features on the last axis and any pixels after them."""
     if sizes.images:
-        held = dict(layout.parts(layout.with_images(values, sizes.layout, sizes.images, peaks)))
+        held = dict(layout.parts(layout.with_images(values, sizes.layout, sizes.images, peaks, dark)))
         vector = ((FEATURES, (sizes.observation_size,)),) if sizes.observation_size else ()
         flat = layout.flatten(held, vector + sizes.images)
         return _vectors(flat, "observation", flat.shape[-1]).astype(np.float32)

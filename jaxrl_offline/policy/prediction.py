@@ -106,6 +106,8 @@ class _Adviser:
     def __init__(self, policy: "Policy", observed: Sequence[str], trained_rows: np.ndarray | None) -> None:
         if policy.has_memory:
             raise InputError("This policy acts from its episode's history, which single rows lack. Use policy.step")
+        if policy.needs_goal:
+            raise InputError("This policy needs a goal, which a table lacks. Use with_goal in Python, or export it")
         if policy.interface.images:
             raise InputError("This policy acts on images, which a table lacks. Call it from Python, or export it")
         if policy.schema and observed:

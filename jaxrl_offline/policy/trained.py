@@ -110,7 +110,11 @@ class Policy(SteppedPolicy):
         if not self._agent.needs_goal:
             raise InputError("This policy takes no goal. Those of gcbc, gcivl, gciql, hiql, crl and qrl do")
         other = copy.copy(self)
-        other._goal = self._observations(goal, reads_masks=False)[0]
+        try:
+            flat = self._observations(goal, reads_masks=False)[0]
+        except InputError as error:
+            raise InputError(f"The goal is read as an observation: {error}") from None
+        other._goal = (flat[0] if flat.shape[:-1] == (1,) else flat).copy()
         return other
 
     @property
@@ -277,11 +281,16 @@ class Policy(SteppedPolicy):
 
     def _inputs(self, observation: Any, legal: Any, has_frames: bool = False) -> tuple[Any, Any]:
         CONSULTED.get([]).append(self)
+        if self.needs_goal:
+            raise InputError("This policy needs a goal: policy(observation, goal=...), or policy.with_goal(...)")
         observation, in_columns = self._observations(observation, reads_masks=legal is None)
         legal = in_columns if legal is None else legal
         rows = observation.shape[: observation.ndim - 1 - has_frames]
         if self._goal is not None and self._goal.shape[:-1] not in ((), rows):
-            raise InputError(f"Give one goal, or one for each of the {rows} observations, not {self._goal.shape[:-1]}")
+            given = self._goal.shape[:-1]
+            raise InputError(
+                f"Give one goal, or one for each observation. Their batches have shapes {given} and {rows}"
+            )
         if legal is None and self.interface.discrete and (columns := layout.mask_columns(self.interface.layout)):
             legal = observation[..., columns]
         return observation, arguments.masks(legal, self.interface, self.scaler.logged_actions)
@@ -291,7 +300,7 @@ class Policy(SteppedPolicy):
         if self.schema and arguments.has_names(given, self.schema):
             actions = self.interface.action_size if self.interface.discrete and reads_masks else None
             return arguments.by_name(given, self.schema, actions)
-        flat = arguments.observations(given, self.interface, self.spec.pixel_peaks)
+        flat = arguments.observations(given, self.interface, self.spec.pixel_peaks, self.spec.has_dark_frames)
         return self._translation(flat) if self._translation else flat, None
 
     def _action(self, action: Any) -> Any:

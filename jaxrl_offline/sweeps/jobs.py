@@ -121,6 +121,7 @@ class Job:
         if problem.fingerprint != self.fingerprint:
             raise InputError(f"{problem.data.source}: the data changed after the sweep was planned")
         configs = [settings.config_of(module.Config, trial.config) for trial in trials]
+        problem = problem.for_agent(module, configs[0])
         runs = [Run(module, own, x.seed, x.path, problem, origin) for own, x in zip(configs, trials, strict=True)]
         return module, problem, runs
 

@@ -51,7 +51,7 @@ def train(
     out = files.path(out)
     config, chosen = request.resolve(definition, config, options)
     logged = open_dataset(data, bandit=registry.learns_from_scores(definition) and sources.is_table(data))
-    problem = Problem.create(*as_before(logged, data, chosen, seeds_in(out)))
+    problem = Problem.create(*as_before(logged, data, chosen, seeds_in(out))).for_agent(definition, config)
     preflight.check_size(definition, config, problem)
     rotation.check(definition, config, problem)
     simulator.check(definition, config, problem)

@@ -12,6 +12,7 @@ import numpy as np
 from jaxrl_offline import envs, settings
 from jaxrl_offline._util import machine
 from jaxrl_offline.agents import registry
+from jaxrl_offline.data import Dataset
 from jaxrl_offline.envs.rollouts import goal_of
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.training import placement, scores
@@ -55,6 +56,11 @@ def _of_layers(widths: tuple[int, ...], batch_size: int) -> int:
     return 16 * sum(a * b for a, b in itertools.pairwise(widths)) + 4 * batch_size * sum(widths)
 
 
+def _lacks_final_observations(data: Dataset) -> bool:
+    rows = np.flatnonzero(data.steps.terminal)
+    return len(rows) > 0 and bool((data.steps.next_row[rows] == rows).all())
+
+
 def check_data(agent: registry.Definition, config: Any, problem: Problem) -> None:
     """Refuses data that the agent cannot learn from: for their images, their goals or their rewards."""
     if registry.learns_from_scores(agent):
@@ -66,6 +72,11 @@ def check_data(agent: registry.Definition, config: Any, problem: Problem) -> Non
     if problem.simulator is not None and agent.make(config, problem.spec).needs_goal:
         with envs.make_env(problem.simulator) as env:
             goal_of(env, env.reset(seed=0)[1])
+    if _lacks_final_observations(problem.training_data) and agent.make(config, problem.spec).needs_goal:
+        _log.warning(
+            "The log has no observation after its terminal steps, so those ends cannot be goals. "
+            "To reach them, log the next observations."
+        )
     if registry.learns_from_scores(agent):
         scores.check(registry.name_of(agent), config, problem)
     elif problem.data.reward_missing is not None and agent.make(config, problem.spec).needs_rewards:

@@ -149,6 +149,16 @@ class Problem:
             note(f"Encoding {path or 'the images'}, of shape {shape}, with --encoder {name}.")
         return cls(data, training_data, held_out, simulator, space, spec, scaler, options, warm_start)
 
+    def for_agent(self, agent: registry.Definition, config: Any) -> "Problem":
+        """Lets an agent with goals see the levels that only successors have, such as a patient's discharge."""
+        is_ignored = self.scaler.observation_scale == IGNORED
+        if self.warm_start or not is_ignored.any() or not agent.make(config, self.spec).needs_goal:
+            return self
+        steps = self.training_data.steps
+        is_reached = steps.successors(self.training_data.usable).any(axis=0)
+        scale = np.where(is_ignored & is_reached, 1, self.scaler.observation_scale)
+        return dataclasses.replace(self, scaler=dataclasses.replace(self.scaler, observation_scale=scale))
+
     @functools.cached_property
     def replay(self) -> Replay:
         """The data on the device. They are put there on first use, so that planning a sweep claims no accelerator."""
@@ -333,7 +343,8 @@ def _about_images(data: Dataset, options: Options, warm_start: WarmStart | None)
         data.require_vectors("--online-steps")
     logged = images_in(data.steps.observations).values()
     peaks = warm_start.record.spec.pixel_peaks if warm_start else tuple(map(frames.peak_of, logged))
-    return {"encoder": options.encoder, "augment": options.augment, "pixel_peaks": peaks}
+    dark = any(peak == frames.WHITE and frames.has_dark(x) for peak, x in zip(peaks, logged, strict=True))
+    return {"encoder": options.encoder, "augment": options.augment, "pixel_peaks": peaks, "has_dark_frames": dark}
 
 
 def _about_rewards(data: Dataset, scale: float, shift: float) -> dict[str, Any]:

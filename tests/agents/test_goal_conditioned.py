@@ -9,6 +9,7 @@ import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -111,6 +112,41 @@ def test_random_walks_teach_the_shortest_way_to_any_goal(name, tmp_path, rng):
     [run] = jo.train(name, data, tmp_path, actor_random_goals=0.5 * joins, **SMALL, **flags)
     assert run.status == "finished" and not run.warnings
     assert jo.training.RunFolder(run.path).metrics()[-1]["eval/success_rate"] >= 0.9
+
+
+def corridor(rng, rooms="LabcR"):
+    """Random walks that end in the first room or the last."""
+    rows = []
+    for episode in range(200):
+        place = rng.integers(1, 4)
+        while 0 < place < 4:
+            move = rng.choice([-1, 1])
+            rows.append((episode, rooms[place], "left" if move < 0 else "right", rooms[place + move]))
+            place += move
+    log = pd.DataFrame(rows, columns=["episode", "obs_room", "action", "next_obs_room"])
+    return log.assign(step=log.groupby("episode").cumcount(), terminal=log.next_obs_room.isin(["L", "R"]))
+
+
+def test_a_level_that_only_ends_episodes_is_a_goal(tmp_path, rng):
+    [run] = jo.train("gcbc", corridor(rng), tmp_path, hidden=(32,), batch_size=64, actor_lr=3e-3, steps=600)
+    policy = jo.load_policy(run.path)
+    rooms = pd.DataFrame({"obs_room": list("abc")})
+    assert list(policy(rooms, goal={"obs_room": "L"})) == ["left"] * 3
+    assert list(policy(rooms, goal=pd.DataFrame({"obs_room": ["R"]}))) == ["right"] * 3
+
+    hot = np.eye(5, dtype=np.float32)
+    reused = hot[0].copy()
+    fixed = policy.with_goal(reused)
+    reused[:] = hot[1]
+    np.testing.assert_array_equal(fixed.probs(hot), policy.with_goal(hot[0]).probs(hot))
+
+
+def test_terminals_without_their_successors_get_a_warning(tmp_path, rng, caplog):
+    log = corridor(rng)
+    jo.train("gcbc", log, tmp_path / "whole", hidden=(4,), batch_size=4, steps=1)
+    assert "cannot be goals" not in caplog.text
+    jo.train("gcbc", log.drop(columns="next_obs_room"), tmp_path / "cut", hidden=(4,), batch_size=4, steps=1)
+    assert "cannot be goals" in caplog.text
 
 
 @pytest.mark.slow

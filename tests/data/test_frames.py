@@ -34,6 +34,20 @@ def test_every_form_gives_the_same_frames_in_a_log_and_when_acting(height, width
     given = FORMS[form](images)
     np.testing.assert_array_equal(logged(given).steps.observation, images, strict=True)
     np.testing.assert_array_equal(frames.matched(given, images.shape[1:], "x"), images, strict=True)
+    traced = jax.jit(lambda x: frames.matched(x, images.shape[1:], "x"))(np.asarray(given))
+    np.testing.assert_allclose(traced, images, atol=0.1)
+
+
+def test_floats_that_could_be_dark_or_white_are_refused_if_the_log_has_dark_frames(tmp_path):
+    images = np.zeros((30, 8, 8, 1), np.float32)
+    images[:, :4] = np.tile([0, 1, 200], 10)[:, None, None, None]
+    [run] = jo.train("bc", logged(images), tmp_path, hidden=(4,), batch_size=4, steps=1)
+    policy = jo.load_policy(run.path)
+    assert policy.probs(images[:3])[1] == pytest.approx(policy.probs(np.uint8(images[1])), abs=1e-6)
+    for ask in policy.probs, jax.jit(policy.probs):
+        with pytest.raises(jo.InputError, match="dark or white"):
+            ask(images[1])
+    assert not frames.has_dark(np.uint8(images[2::3]))
 
 
 def test_grey_frames_gain_a_channel_and_a_grid_keeps_its_many(rng):

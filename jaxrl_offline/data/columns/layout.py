@@ -72,7 +72,9 @@ def flatten(observation: Any, layout: Layout) -> Any:
     return (spaces or [np])[0].concatenate(pieces, axis=-1)
 
 
-def with_images(observation: Any, layout: Layout | None, images: Layout, peaks: Sequence[int] = ()) -> Observations:
+def with_images(
+    observation: Any, layout: Layout | None, images: Layout, peaks: Sequence[int] = (), dark: bool = False
+) -> Observations:
     """Brings an observation that has images, or a batch of them, to the form in which a dataset holds it."""
     given = dict(parts(observation))
     vectors = tuple((path, shape) for path, shape in layout or () if len(shape) < 2)
@@ -81,7 +83,7 @@ def with_images(observation: Any, layout: Layout | None, images: Layout, peaks: 
         wanted = f"has the parts {', '.join(dict(layout))}" if layout else "is one image"
         raise InputError(f"An observation {wanted}, not {', '.join(given) or 'one array'}")
     found = {
-        path: frames.matched(given[path], shape, f"The observation's {path}" if path else "Observations", peak)
+        path: frames.matched(given[path], shape, f"The observation's {path}" if path else "Observations", peak, dark)
         for (path, shape), peak in zip(images, peaks or [frames.WHITE] * len(images), strict=True)
     }
     if vectors:

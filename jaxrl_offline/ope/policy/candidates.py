@@ -138,7 +138,9 @@ def _policies_of(folder: RunFolder, data: Dataset, agent: Any, stochastic: bool,
     for step in chosen_steps(folder, steps):
         policy = policy_of(folder, agent, step).for_data(data)
         if policy.needs_goal:
-            raise InputError(f"{folder.path} is goal-conditioned, so it has no value without a goal. Use evaluate")
+            raise InputError(
+                f"{folder.path} is goal-conditioned, so it has no value without a goal. Only a simulator can score it"
+            )
         policy.interface.require(Interface.of_data(data), folder.path, data.source)
         policies[str(folder.path) if steps is None else f"{folder.path}@{step}"] = (
             policy.probs if stochastic else policy
