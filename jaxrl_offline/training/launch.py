@@ -77,7 +77,7 @@ def train(
             with progress_bar(registry.name_of(definition), done, total, progress) as report:
                 train_stacks(definition, runs, problem, report, callback=callback)
         elif chosen.data_parallel and jax.process_count() > 1:
-            hosts.exchange(hosts.Order(hosts.Kind.END), stopping=False)
+            train_stacks(definition, runs, problem, lambda steps: None)  # the other hosts wait for it there
     return [run.folder.result() for run in runs]
 
 
