@@ -57,7 +57,7 @@ def selected(frames: np.ndarray | Selection, rows: np.ndarray) -> Selection:
 
 def blocks_of(frames: Any) -> Iterator[slice]:
     """Divides the rows into blocks of a few megabytes."""
-    size = max(1, _BYTES_AT_ONCE // int(np.prod(frames.shape[1:])))
+    size = max(1, _BYTES_AT_ONCE // max(1, int(np.prod(frames.shape[1:]))))
     return (slice(first, min(first + size, len(frames))) for first in range(0, len(frames), size))
 
 

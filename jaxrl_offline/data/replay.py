@@ -130,7 +130,7 @@ class Replay(NamedTuple):
         def of_rows(array: Any) -> np.ndarray:
             shape = rows, *array.shape[1:]
             longer = machine.aligned_bytes((math.prod(shape) * array.dtype.itemsize,)).view(array.dtype).reshape(shape)
-            for block in blocks_of(array) if array.shape[1:] != (0,) else ():
+            for block in blocks_of(array):
                 longer[block] = array[block]
             longer[len(array) :] = 0
             return longer

@@ -165,10 +165,12 @@ def _pieces(file: h5py.File, source: str, reading: Reading, most: float) -> Iter
         return sum(hdf5_bytes(array) for _, array in layout.parts(nodes))
 
     def load(used: list[str]) -> dict[str, Any]:
+        nodes = nodes_of(used)
+        size = size_of(nodes)
         if has_plain_rows:
-            check_piece_fits(source, size_of(nodes_of(used)), most)
-        check_fits(source, size_of(nodes_of(used)))
-        return _contents(nodes_of(used))
+            check_piece_fits(source, size, most)
+        check_fits(source, size)
+        return _contents(nodes)
 
     if not has_plain_rows or (size := size_of(nodes := nodes_of(_used(names, found)))) <= most:
         yield _read(names, load, source, reading)

@@ -144,7 +144,7 @@ def _write_shard(data: Dataset, place: Path) -> dict[str, Any]:
         with path.open("wb") as file:
             about = {"descr": np.lib.format.dtype_to_descr(array.dtype), "fortran_order": False, "shape": array.shape}
             np.lib.format.write_array_header_1_0(file, about)
-            for block in frames.blocks_of(array) if array.shape[1:] != (0,) else ():
+            for block in frames.blocks_of(array):
                 file.write(array[block].tobytes())
             file.flush()
             os.fsync(file.fileno())

@@ -82,7 +82,7 @@ class Deployed:
         if not self.agent.needs_goal:
             return seen
         if self.goal is None:
-            raise InputError("This policy is goal-conditioned. Give it a goal, with goal= or with_goal")
+            raise InputError("This policy needs a goal: policy(observation, goal=...), or policy.with_goal(...)")
         goal = self.standard(jnp.broadcast_to(self.goal, observation.shape))
         return WithGoal(seen, jnp.tile(goal, self.spec.frames))
 

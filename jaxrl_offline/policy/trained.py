@@ -281,8 +281,6 @@ class Policy(SteppedPolicy):
 
     def _inputs(self, observation: Any, legal: Any, has_frames: bool = False) -> tuple[Any, Any]:
         CONSULTED.get([]).append(self)
-        if self.needs_goal:
-            raise InputError("This policy needs a goal: policy(observation, goal=...), or policy.with_goal(...)")
         observation, in_columns = self._observations(observation, reads_masks=legal is None)
         legal = in_columns if legal is None else legal
         rows = observation.shape[: observation.ndim - 1 - has_frames]
