@@ -32,13 +32,13 @@ def write_log(path, rows):
                 file.require_dataset(name, (rows, *values.shape[1:]), values.dtype)[first : first + BLOCK] = values
 
 
-def main(gigabytes: float = 30, agent: str = "iql", steps: int = 20_000, scratch: Path | None = None):
+def main(gigabytes: float = 30, agent: str = "iql", steps: int = 12_000, scratch: Path | None = None):
     """It needs twice the log's size on disk.
 
     Args:
         gigabytes: The size of the log.
         agent: It trains at its defaults.
-        steps: A window of a million rows lasts 3,900 steps.
+        steps: A window lasts about 1,100 steps.
         scratch: A folder for the files, in place of the system's temporary one.
     """
     rows = BLOCK * round(gigabytes * 1e9 / ROW_BYTES / BLOCK)
@@ -56,8 +56,9 @@ def main(gigabytes: float = 30, agent: str = "iql", steps: int = 20_000, scratch
         measure("data convert", "data", "convert", large, shards, "--shard-rows", 250_000)
         large.unlink()
         measure("data inspect", "data", "inspect", shards)
-        for title, data in ("train, 1M rows in memory", small), ("train on shards", shards):
-            measure(title, "train", agent, "--data", data, "--steps", steps, "--out", data.with_suffix(".run"))
+        in_memory = "train, 1M rows in memory", small
+        for number, (title, data) in enumerate([in_memory, ("train on shards", shards), in_memory]):
+            measure(title, "train", agent, "--data", data, "--steps", steps, "--out", Path(name, f"run-{number}"))
     print(f"{rows:,} rows, {rows * ROW_BYTES / 1e9:.1f} GB\n")
     print(text_table(["command", "seconds", "peak memory (GB)", "steps/s"], results))
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxrl_offline.data.dataset import Dataset
 
-_ROWS_AT_ONCE = 16_384
+_VALUES_AT_ONCE = 2**16  # so that the temporary arrays stay in the cache
 _FEWEST_COPIES = 10
 # An episode that fills more of a log than this is just a common one in a small environment.
 _LARGEST_SHARE_OF_COPIES = 0.02
@@ -42,8 +42,9 @@ def row_hashes(data: Dataset, rounded_bits: int, rewards: bool) -> np.ndarray:
     steps = data.as_vectors.steps
     fields = [steps.observation, steps.action, *[steps.reward] * rewards]
     hashes = np.empty(len(steps.reward), np.uint64)
-    for first in range(0, len(hashes), _ROWS_AT_ONCE):
-        rows = slice(first, first + _ROWS_AT_ONCE)
+    count = 1 + _VALUES_AT_ONCE // sum(field[:1].size for field in fields)
+    for first in range(0, len(hashes), count):
+        rows = slice(first, first + count)
         hashes[rows] = hashes_of(np.column_stack([field[rows] for field in fields]), rounded_bits)
     return hashes
 
@@ -54,7 +55,7 @@ def hashes_of(values: np.ndarray, rounded_bits: int = 0) -> np.ndarray:
     # To the nearest, so that round numbers lie in the middle of their bins.
     words = ((bits + (1 << rounded_bits) // 2) >> rounded_bits).astype(np.uint64)
     multipliers = mixed(np.arange(1, words.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
-    return mixed(words @ multipliers)
+    return mixed(np.einsum("ij,j->i", words, multipliers))
 
 
 def mixed(x: np.ndarray) -> np.ndarray:

@@ -87,9 +87,9 @@ class Steps:
         first_further = sum(counts) + np.cumsum([0, *further])
 
         def joined(*leaves: np.ndarray) -> np.ndarray:
-            rows = [np.split(np.arange(len(leaf)), [count]) for leaf, count in zip(leaves, counts, strict=True)]
-            pairs = list(zip(leaves, rows, strict=True))
-            return concatenated([_taken(leaf, own[half]) for half in (0, 1) for leaf, own in pairs])
+            own = [_taken(leaf, slice(count)) for leaf, count in zip(leaves, counts, strict=True)]
+            others = [_taken(leaf, slice(count, None)) for leaf, count in zip(leaves, counts, strict=True)]
+            return concatenated(own + others)
 
         next_rows = [
             part.next_row + np.where(part.next_row < counts[i], first_steps[i], first_further[i] - counts[i])
@@ -140,14 +140,19 @@ class Steps:
 
     def observing(self, observations: Observations, own: np.ndarray, following: np.ndarray) -> "Steps":
         """Gives the steps these rows of `observations`, as their own and as their successors. Frames are not copied."""
-        kept = np.append(own, np.setdiff1d(following, own))
+        kept = np.append(own, rows_outside(following, own))
         place = np.zeros(kept.max(initial=0) + 1, np.int32)
         place[kept] = np.arange(len(kept))
         return self.replace(observations=map_leaves(lambda x: _taken(x, kept), observations), next_row=place[following])
 
 
-def _taken(leaf: Any, rows: np.ndarray) -> Any:
-    return frames.selected(leaf, rows) if leaf.ndim > 2 else leaf[rows]
+def rows_outside(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Does what `np.setdiff1d` does, without hashing the many rows that both have."""
+    return np.unique(rows[~np.isin(rows, others, kind="table")])
+
+
+def _taken(leaf: Any, rows: np.ndarray | slice) -> Any:
+    return frames.selected(leaf, np.arange(len(leaf))[rows]) if leaf.ndim > 2 else leaf[rows]
 
 
 def concatenated(parts: list[Any]) -> np.ndarray:

@@ -13,6 +13,8 @@ from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.data.shards import Shards
 from jaxrl_offline.errors import InputError
 
+_USUAL_BYTES = 2**27
+_MOST_ROWS = 1_000_000
 _BLOCKS = 256
 _FEWEST_BLOCKS = 4
 """The blocks in a window if each costs the reading of a whole shard."""
@@ -25,9 +27,12 @@ def episode_sizes(data: Dataset) -> np.ndarray:
 
 
 def default_rows(shards: Shards, sizes: Sequence[np.ndarray], memory: float) -> int:
-    """A million rows, as in OGBench's shards, unless the window, the next one and their copies would not fit."""
-    fitting = min(1_000_000, int(memory / 16 / shards.row_bytes))
-    return max(fitting, _FEWEST_BLOCKS * max(int(own.max()) for own in sizes))
+    """Enough rows for every block to hold an episode, if the window, the next one and their copies fit."""
+    episodes = np.concatenate(sizes)
+    wanted = max(_USUAL_BYTES / shards.row_bytes, _BLOCKS * episodes[episodes > 0].mean())
+    # A compressed file is read whole for every block, so small windows would read it many times.
+    fitting = min(wanted if shards.is_seekable else _MOST_ROWS, _MOST_ROWS, memory / 16 / shards.row_bytes)
+    return max(int(fitting), _FEWEST_BLOCKS * int(episodes.max()))
 
 
 class Windows:

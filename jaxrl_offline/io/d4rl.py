@@ -85,7 +85,7 @@ def _dataset(given: dict[str, Any], stored: dict[str, Any], source: str, reading
         raise InputError(f"{source}: its header, {HEADER}, is malformed: {first_line(error)}") from None
     given |= {"action_space": space, "states": states, "source": source}
     if NEXT_ROW in stored:
-        data = _with_frames(given, stored, parts, reading.observation_keys)
+        data = _with_next_rows(given, stored, parts, reading.observation_keys)
         parts = data.layout
     else:
         data = Dataset.from_arrays(**given)
@@ -100,7 +100,7 @@ def _dataset(given: dict[str, Any], stored: dict[str, Any], source: str, reading
     return dataclasses.replace(data, usable=np.asarray(usable, bool))
 
 
-def _with_frames(given: dict[str, Any], stored: dict[str, Any], parts: layout.Layout | None, keys: Any) -> Dataset:
+def _with_next_rows(given: dict[str, Any], stored: dict[str, Any], parts: layout.Layout | None, keys: Any) -> Dataset:
     """Reads version 2. Its observations have a row for each step, and then one for each further successor."""
     source = given["source"]
     observed = given.pop("observations")
@@ -118,7 +118,15 @@ def _with_frames(given: dict[str, Any], stored: dict[str, Any], parts: layout.La
     rows = len(leaves_of(observations)[0])
     if following.dtype.kind not in "iu" or len(following) > rows or following.min() < 0 or following.max() >= rows:
         raise InputError(f"{source}: {NEXT_ROW} does not name rows of its observations")
-    return episodes.of_rows(observations, parts, np.arange(len(following)), following, **given)
+    if images_in(observations):
+        return episodes.of_rows(observations, parts, np.arange(len(following)), following, **given)
+    # The matrix is already as `Steps` keeps it, and a copy would be most of the time that reading a shard takes.
+    data = Dataset.from_arrays(observations[: len(following)], **given)
+    if len(data.usable) != len(following):
+        raise InputError(f"{source}: with {NEXT_ROW}, every row needs an action and a reward")
+    steps = data.steps.replace(observations=observations, next_row=following.astype(np.int32))
+    data = dataclasses.replace(data, steps=steps, usable=np.ones_like(data.usable), layout=parts)
+    return data.in_spaces(data.action_space, data.states) if data.states else data
 
 
 def read_hdf5(path: Path, reading: Reading | None = None) -> Dataset:

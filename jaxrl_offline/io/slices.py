@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxrl_offline._util import machine
 from jaxrl_offline.data.dataset import OF_EPISODES
+from jaxrl_offline.data.steps import rows_outside
 
 HEADER = "metadata/jaxrl_offline"
 NEXT_ROW = "infos/next_row"
@@ -20,7 +21,7 @@ def part_of(stored: Mapping[str, Any], steps: np.ndarray, episodes: np.ndarray) 
     found = {HEADER: np.asarray(stored[HEADER][()])} if HEADER in stored else {}
     if NEXT_ROW in stored:
         following = _taken(stored[NEXT_ROW], steps)
-        observed = np.union1d(steps, following)
+        observed = np.sort(np.append(steps, rows_outside(following, steps)), kind="stable")
         rows |= {name: observed for name in stored if name == "observations" or name.startswith(IMAGES)}
         found[NEXT_ROW] = np.searchsorted(observed, following).astype(np.int32)
     return found | {name: _taken(array, rows[name]) for name, array in stored.items() if name not in found}

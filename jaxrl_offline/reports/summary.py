@@ -10,10 +10,12 @@ from jaxrl_offline.data.checks import boundaries
 from jaxrl_offline.data.checks.successors import jumps_in
 from jaxrl_offline.data.columns.names import listed
 from jaxrl_offline.data.dataset import Dataset
+from jaxrl_offline.data.frames import blocks_of
 from jaxrl_offline.data.shards import Shards, widened
 from jaxrl_offline.data.spaces import Discrete
 
 _VAST = 10
+_ROWS_PROBED = 20_000
 _COUNTS = "transitions", "rows_without_successor", "episodes", "starts", "terminals", "timeouts", "unflagged_jumps"
 
 
@@ -109,16 +111,17 @@ def _actions(data: Dataset) -> str | None:
 
 def _leaps(observation: np.ndarray) -> np.ndarray:
     """Finds steps in which most coordinates move far more than usual, or one vastly more, as at an unflagged reset."""
-    votes = np.zeros(len(observation) - 1, int)
-    vast = np.zeros(len(votes), bool)
-    voters = 0
-    for column in observation.T if len(votes) else ():
-        change = np.abs(np.diff(column))
-        if usual := np.quantile(change, 0.75, method="lower"):
-            votes += change > max(5 * usual, 0.5 * column.std())
-            vast |= change > max(_VAST * np.quantile(change, 0.95, method="lower"), 0.5 * column.std())
-            voters += 1
-    return vast | (votes > voters / 2)
+    found = np.zeros(len(observation) - 1, bool)
+    if not len(found):
+        return found
+    rows = np.random.default_rng(0).permutation(len(found))[:_ROWS_PROBED]
+    usual, large = np.quantile(np.abs(observation[rows + 1] - observation[rows]), [0.75, 0.95], axis=0, method="lower")
+    least = 0.5 * observation[rows].std(axis=0)
+    far, vast = (np.where(usual > 0, np.maximum(limit, least), np.inf) for limit in (5 * usual, _VAST * large))
+    for block in blocks_of(observation[1:]):
+        change = np.abs(observation[1:][block] - observation[block])
+        found[block] = (change > vast).any(axis=1) | ((change > far).sum(axis=1) > np.sum(usual > 0) / 2)
+    return found
 
 
 def _spread(values: np.ndarray) -> dict[str, float]:

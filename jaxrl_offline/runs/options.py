@@ -116,7 +116,7 @@ class Options(Sweepable, Recording):
     """Seed of the random choice of held-out episodes, which all seeds and agents share."""
     rows_in_memory: int | None = static(None, at_least=1)
     """Hold only about this many rows on the device, and take other episodes as training goes on. Unset: all of them if
-    they fit, and else up to a million.
+    they fit, and else 128 MB or 256 episodes, up to a million rows.
     """
     init_from: str | None = None
     """Start from this run's weights and normalisers. Given a folder of seeds, each seed starts from its own."""

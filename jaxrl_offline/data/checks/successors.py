@@ -15,18 +15,27 @@ _ROUNDING = 0.02
 def jumps(successor: np.ndarray, following: np.ndarray) -> np.ndarray:
     """Finds the rows whose stored successor differs, beyond rounding, from the observation that follows."""
     found = (successor != following).any(axis=1)
-    found[found] = ~np.isclose(successor[found], following[found], rtol=1e-5, atol=1e-7).all(axis=1)
+    found[found] = _differ(successor[found], following[found])
     if len(found) < _FEWEST_ROWS or found.mean() < 0.5:
         return found
     beyond_rounding = (np.abs(successor - following) > _ROUNDING * following.std(axis=0)).any(axis=1)
     return beyond_rounding if beyond_rounding.mean() < 0.5 else found
 
 
+def _differ(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return ~np.isclose(one, other, rtol=1e-5, atol=1e-7).all(axis=1)
+
+
 def jumps_in(steps: Steps) -> np.ndarray:
     """Marks the steps, but for the last, whose successor is not the next step's observation. Images must be equal."""
+    is_elsewhere = steps.next_row[:-1] != np.arange(1, len(steps.reward))
     if images_in(steps.observations):
-        return steps.next_row[:-1] != np.arange(1, len(steps.reward))
-    return jumps(steps.successors(slice(-1)), steps.observation[1:])
+        return is_elsewhere
+    rows = np.flatnonzero(is_elsewhere)
+    if len(rows) >= len(is_elsewhere) / 2:  # the successors may all be rounded
+        return jumps(steps.successors(slice(-1)), steps.observation[1:])
+    is_elsewhere[rows] = _differ(steps.successors(rows), steps.observation[rows + 1])
+    return is_elsewhere
 
 
 def check(observation: np.ndarray, successor: np.ndarray, last: np.ndarray, source: str) -> None:
