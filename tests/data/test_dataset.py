@@ -199,3 +199,11 @@ def test_fields_unzipped_from_rows_are_steps_and_not_parts():
     rows = [(np.array([i, -i]), 0.5, 1.0, i == 2, False, np.array([i + 1, -i - 1])) for i in range(3)]
     data = jo.Dataset.from_arrays(*zip(*rows, strict=True))
     assert data.layout is None and data.steps.next_observation.tolist() == [[1, -1], [2, -2], [3, -3]]
+
+
+def test_every_lost_reset_of_a_long_log_is_found():
+    rng = np.random.default_rng(0)
+    walks = 0.01 * rng.normal(size=(100, 1000, 60)).cumsum(axis=1) + 5 * rng.normal(size=(100, 1, 60))
+    zeros = np.zeros(100_000)
+    summary = summarize(jo.Dataset.from_arrays(walks.reshape(-1, 60), zeros, zeros, zeros))
+    assert (summary["unflagged_jumps"], summary["first_jump_row"]) == (99, 999)

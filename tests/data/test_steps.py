@@ -14,7 +14,8 @@ import jaxrl_offline as jo
 from jaxrl_offline.agents import Replay, Spec
 from jaxrl_offline.data import samplers
 from jaxrl_offline.data.scaling import Scaler
-from jaxrl_offline.data.steps import Steps, Transitions
+from jaxrl_offline.data.steps import Steps, Transitions, rows_outside
+from jaxrl_offline.io import d4rl
 
 
 def random_rows(seed, rows):
@@ -115,3 +116,18 @@ def test_what_cannot_take_images_says_so(tmp_path):
     assert not list(tmp_path.iterdir())
     with pytest.raises(jo.InputError, match="next_observations has shape"):
         filmed(FRAMES, next_observations=FRAMES[:, 1:])
+
+
+@given(st.lists(st.integers(0, 30)), st.lists(st.integers(0, 30)))
+def test_rows_outside_is_the_difference_of_sets(rows, others):
+    assert rows_outside(np.array(rows, int), np.array(others, int)).tolist() == sorted(set(rows) - set(others))
+
+
+@given(st.integers(0, 2**16), st.integers(1, 25))
+def test_vectors_that_are_stored_once_come_back_with_the_same_successors(seed, count):
+    rows = random_rows(seed, count)
+    fields = rows.observation, rows.action, rows.reward, rows.terminal, np.zeros(count), rows.next_observation
+    data = jo.Dataset.from_arrays(*fields, resets="flags")
+    read = d4rl.from_mapping(d4rl.to_mapping(data, once=True), "log")
+    assert read.steps.next_observation.tobytes() == rows.next_observation.tobytes()
+    assert read.fingerprint == data.fingerprint

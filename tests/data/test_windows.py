@@ -8,7 +8,7 @@ from small_logs import SEEDS, numbered
 
 import jaxrl_offline as jo
 from jaxrl_offline.data.shards import Shard, Shards
-from jaxrl_offline.data.windows import Windows, episode_sizes
+from jaxrl_offline.data.windows import Windows, default_rows, episode_sizes
 
 
 def windows_of(data, rows, unseen=(), is_seekable=True):
@@ -49,3 +49,19 @@ def test_each_window_spans_a_sorted_log_and_seeds_and_epochs_differ():
 def test_a_window_must_have_room_for_a_few_episodes():
     with pytest.raises(jo.InputError, match="needs --rows-in-memory 40 or more"):
         windows_of(numbered([(10, True)] * 10, stored_successors=False), rows=39)
+
+
+@pytest.mark.parametrize(
+    ("row_bytes", "length", "memory", "is_seekable", "rows"),
+    [
+        (512, 1000, 2**36, True, 262_144),
+        (100, 1000, 2**36, True, 1_000_000),
+        (8192, 1000, 2**36, True, 256_000),
+        (8192, 1000, 2**30, True, 8192),
+        (8192, 5000, 2**30, True, 20_000),
+        (512, 1000, 2**36, False, 1_000_000),
+    ],
+)
+def test_the_usual_window_has_the_size_that_the_docs_give(row_bytes, length, memory, is_seekable, rows):
+    shards = Shards("log", (Shard(2 * length, None, 3 if is_seekable else None),), row_bytes)
+    assert default_rows(shards, [np.array([length, 0, length])], memory) == rows
