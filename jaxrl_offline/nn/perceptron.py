@@ -12,6 +12,7 @@ from jax.nn import initializers
 
 from jaxrl_offline._util import linalg
 from jaxrl_offline.nn import fast_paths
+from jaxrl_offline.nn.dropout import dropped
 from jaxrl_offline.nn.layers import Layers
 from jaxrl_offline.nn.precision import hidden_product
 
@@ -98,9 +99,3 @@ def _orthogonal_draw(gain: float, shape: tuple[int, ...]) -> Callable[[Array], A
 
 def _constant(value: float) -> Initializer:
     return initializers.constant(value, jnp.float32)
-
-
-def dropped(key: Array, x: Array, rate: Array) -> Array:
-    """Applies dropout (Srivastava et al. 2014), scaled so that the mean is unchanged."""
-    kept = fast_paths.noise(jax.random.uniform, key, x.shape) >= rate
-    return jnp.where(kept, x / (1 - rate), 0)

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl_offline.nn.dropout import dropped
 from jaxrl_offline.nn.learner import Params
 from jaxrl_offline.nn.networks import Network
-from jaxrl_offline.nn.perceptron import dropped
 from jaxrl_offline.nn.precision import hidden_product
 
 INITIAL_DEVIATION = 0.02

@@ -23,7 +23,8 @@ from jaxrl_offline.training import data_parallel, lean_scan
 # is a scan of this many steps inside a loop of any length. A CPU has no such cost and takes single steps.
 ACCELERATOR_SCAN = 100
 # A CPU spends its time in library kernels, so LLVM's higher levels only lengthen compilation.
-_CPU_COMPILER_OPTIONS = {"xla_backend_optimization_level": 1}
+# Those kernels already use AVX-512 where there is any, and XLA's own would stop at 256 bits.
+_CPU_COMPILER_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
 
 
 class Loop:
