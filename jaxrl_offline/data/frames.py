@@ -23,13 +23,18 @@ _PROJECTIONS = 16
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Selection:
-    """Some rows of an array of frames, without a copy of them. Indexing it gives an array."""
+    """Some rows of a large array, usually of frames, without a copy of them. Indexing it gives an array."""
 
     frames: Any
     rows: Any
 
-    ndim = 4
-    dtype = np.dtype(np.uint8)
+    @property
+    def ndim(self) -> int:
+        return self.frames.ndim
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.frames.dtype
 
     @property
     def shape(self) -> Shape:

@@ -130,6 +130,10 @@ class Steps:
     def as_transitions(self) -> Transitions:
         return Transitions(self.observation, self.action, self.reward, self.next_observation, self.terminal)
 
+    def uncopied(self) -> "Steps":
+        """Returns the same steps, of which `select` copies no observation."""
+        return self.replace(observations=map_leaves(lambda x: frames.selected(x, np.arange(len(x))), self.observations))
+
     def select(self, mask: np.ndarray) -> "Steps":
         """Returns the steps that a mask picks, and keeps only the observations that they need."""
         if mask.all():
@@ -152,7 +156,8 @@ def rows_outside(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def _taken(leaf: Any, rows: np.ndarray | slice) -> Any:
-    return frames.selected(leaf, np.arange(len(leaf))[rows]) if leaf.ndim > 2 else leaf[rows]
+    is_uncopied = leaf.ndim > 2 or isinstance(leaf, frames.Selection)
+    return frames.selected(leaf, np.arange(len(leaf))[rows]) if is_uncopied else leaf[rows]
 
 
 def concatenated(parts: list[Any]) -> np.ndarray:

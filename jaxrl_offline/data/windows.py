@@ -16,6 +16,8 @@ from jaxrl_offline.errors import InputError
 _USUAL_BYTES = 2**27
 _MOST_ROWS = 1_000_000
 _BLOCKS = 256
+_MOST_OPENED = 64
+"""The shards that a window is read from. Each takes milliseconds to open."""
 _FEWEST_BLOCKS = 4
 """The blocks in a window if each costs the reading of a whole shard."""
 
@@ -27,7 +29,7 @@ def episode_sizes(data: Dataset) -> np.ndarray:
 
 
 def default_rows(shards: Shards, sizes: Sequence[np.ndarray], memory: float) -> int:
-    """Enough rows for every block to hold an episode, if the window, the next one and their copies fit."""
+    """Enough rows for a sample of many episodes, if the window, the next one and their copies fit."""
     episodes = np.concatenate(sizes)
     wanted = max(_USUAL_BYTES / shards.row_bytes, _BLOCKS * episodes[episodes > 0].mean())
     # A compressed file is read whole for every block, so small windows would read it many times.
@@ -48,7 +50,8 @@ class Windows:
         """The windows in an epoch."""
         self.rows = math.ceil(total / self.count)
         """The mean size of a window."""
-        target = math.ceil(rows / (_BLOCKS if shards.is_seekable else _FEWEST_BLOCKS))
+        blocks = _BLOCKS if len(shards.parts) <= _MOST_OPENED else _MOST_OPENED
+        target = math.ceil(rows / (blocks if shards.is_seekable else _FEWEST_BLOCKS))
         self._blocks = np.concatenate([_blocks_of(number, own, target) for number, own in enumerate(sizes)])
         self.capacity = min(total, self.rows + int(self._blocks[:, 3].max()))
         """No window has more observations."""

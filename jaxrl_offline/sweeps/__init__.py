@@ -1,8 +1,6 @@
 """Many settings, seeds and datasets as a few compiled programs, on this machine or a cluster."""
 
-from jaxrl_offline.sweeps.jobs import Job, Trial, shard
-from jaxrl_offline.sweeps.planning import plan, sweep
-from jaxrl_offline.sweeps.search import Search
-from jaxrl_offline.sweeps.slurm import Slurm
+import lazy_loader
 
-__all__ = ["Job", "Search", "Slurm", "Trial", "plan", "shard", "sweep"]
+# The names in __init__.pyi load on first use, so that `train --help` does not wait for the training loop.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,9 +1,6 @@
 """The compiled training loop, and what drives it."""
 
-from jaxrl_offline.ope.policy.candidates import candidates
-from jaxrl_offline.runs.folder import Result, RunFolder
-from jaxrl_offline.runs.options import Options
-from jaxrl_offline.training.launch import train
-from jaxrl_offline.training.monitoring import Progress
+import lazy_loader
 
-__all__ = ["Options", "Progress", "Result", "RunFolder", "candidates", "train"]
+# The names in __init__.pyi load on first use, so that training does not wait for the estimators.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -15,7 +15,7 @@ from jaxrl_offline.agents import registry
 from jaxrl_offline.data import Dataset
 from jaxrl_offline.envs.rollouts import goal_of
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.training import placement, scores
+from jaxrl_offline.training import placement
 from jaxrl_offline.training.problem import Problem
 
 _log = logging.getLogger(__name__)
@@ -78,6 +78,8 @@ def check_data(agent: registry.Definition, config: Any, problem: Problem) -> Non
             "To reach them, log the next observations."
         )
     if registry.learns_from_scores(agent):
+        from jaxrl_offline.training import scores  # slow to import
+
         scores.check(registry.name_of(agent), config, problem)
     elif problem.data.reward_missing is not None and agent.make(config, problem.spec).needs_rewards:
         problem.data.require_every_reward(registry.name_of(agent))

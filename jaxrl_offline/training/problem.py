@@ -170,6 +170,7 @@ class Problem:
     def window_on_host(self, seed: int, number: int) -> Replay:
         assert self.windows is not None
         _require_transitions(window := self.windows.read(seed, number))
+        window = dataclasses.replace(window, steps=window.steps.uncopied())  # padding copies it anyway
         return self._replay_of(window).padded(self.windows.capacity, self.windows.episode_capacity)
 
     def _replay_of(self, data: Dataset) -> Replay:

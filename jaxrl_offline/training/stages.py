@@ -16,7 +16,6 @@ from jaxrl_offline.data import Dataset, operations
 from jaxrl_offline.data.replay import frame_rows
 from jaxrl_offline.data.steps import Steps, Transitions
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.training import scores
 from jaxrl_offline.training.problem import Problem
 from jaxrl_offline.training.run import Run
 
@@ -32,6 +31,8 @@ def prepare(agent: registry.Definition, runs: list[Run], problem: Problem, folde
         for run in fresh:
             run.prepared = prepared
     if registry.learns_from_scores(agent):
+        from jaxrl_offline.training import scores  # slow to import
+
         for seed in dict.fromkeys(run.seed for run in fresh):
             scored = scores.scores_of(problem, seed)
             for run in (run for run in fresh if run.seed == seed):

@@ -109,3 +109,13 @@ def test_the_command_keeps_what_it_compiles_unless_told_not_to(data_file, tmp_pa
         command += "--out", tmp_path / f"run-{enabled}"
         subprocess.run([sys.executable, "-m", "jaxrl_offline", *command], env=own, check=True, capture_output=True)
         assert any((tmp_path / enabled).glob("compiled/*stacked*")) == (enabled == "true")
+
+
+def test_training_does_not_wait_for_what_only_judging_needs(data_file, tmp_path):
+    program = """
+import sys
+from jaxrl_offline.cli import main
+assert not main(["train", "bc", "--data", sys.argv[1], "--out", sys.argv[2], "--steps", "1", "--hidden", "4"])
+assert not {"scipy.special", "scipy.sparse", "lightgbm", "jaxrl_offline.ope.bandit"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", program, data_file, tmp_path], check=True, stdout=subprocess.DEVNULL)

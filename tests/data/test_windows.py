@@ -65,3 +65,14 @@ def test_a_window_must_have_room_for_a_few_episodes():
 def test_the_usual_window_has_the_size_that_the_docs_give(row_bytes, length, memory, is_seekable, rows):
     shards = Shards("log", (Shard(2 * length, None, 3 if is_seekable else None),), row_bytes)
     assert default_rows(shards, [np.array([length, 0, length])], memory) == rows
+
+
+def test_a_window_of_many_shards_opens_few_of_them_and_still_spans_the_log():
+    data = numbered([(4, True)] * 2000, stored_successors=False)
+    parts = np.split(np.arange(2000), 250)
+    shards = Shards("log", tuple(Shards.of(jo.data.select_episodes(data, own)).parts[0] for own in parts), 20)
+    windows = Windows(shards, [episode_sizes(data)[own] for own in parts], rows=1024)
+    for number in range(windows.count):
+        episodes = np.array(episodes_in(windows.read(0, number)))
+        assert len(np.unique(episodes // 8)) <= 64
+        assert np.bincount(episodes // 500) / len(episodes) == pytest.approx([0.25] * 4, abs=0.04)

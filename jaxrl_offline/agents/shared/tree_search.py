@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy  # which loads its slow parts on first use
 
 _GRID_CELLS = 4096
 _MOST_GRID_STEPS = 1024
@@ -173,7 +173,7 @@ class Search:
 
     def _histogram(self, bin: np.ndarray, bins: int) -> np.ndarray:
         """Sums the totals in each bin. One sparse product reads them once, where `bincount` would for each action."""
-        return sparse.csc_array((self._ones, bin, self._row_starts), shape=(bins, len(bin))) @ self.totals
+        return scipy.sparse.csc_array((self._ones, bin, self._row_starts), shape=(bins, len(bin))) @ self.totals
 
     @functools.cached_property
     def _ones(self) -> np.ndarray:
