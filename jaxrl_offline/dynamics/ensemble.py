@@ -131,15 +131,18 @@ class Ensemble(struct.PyTreeNode):
         inputs.append(jax.nn.one_hot(action, self.actions) if self.actions else self._standard("action", action))
         if self.clock:
             inputs.append(clock_features(jnp.minimum(time, self.clock - 1), self.clock))
-        output = self.network(params, *inputs)
         size = self.scaler.feature_size
+        widths = size, 0 if self.scaler.states else size, 1, 1, 1
+        # Slices would have a gradient of padded sums, which a CPU takes longer over than all the products.
+        change, change_variance, *scalars = jax.lax.split(self.network(params, *inputs), widths, axis=-1)
+        reward, reward_variance, ending = (x[..., 0] for x in scalars)
         usual = jax.scipy.special.logit(jnp.clip(self.ending_rate, 1e-6, 1 - 1e-6))
         return Prediction(
-            change=output[..., :size],
-            change_log_variance=soft_clip(output[..., size:-3], *_LOG_VARIANCES),
-            reward=output[..., -3],
-            reward_log_variance=soft_clip(output[..., -2], *_LOG_VARIANCES),
-            ending_logit=jnp.where(self.ending_rate > 0, usual + _ENDING_GAIN * output[..., -1], -100.0),
+            change=change,
+            change_log_variance=soft_clip(change_variance, *_LOG_VARIANCES),
+            reward=reward,
+            reward_log_variance=soft_clip(reward_variance, *_LOG_VARIANCES),
+            ending_logit=jnp.where(self.ending_rate > 0, usual + _ENDING_GAIN * ending, -100.0),
         )
 
     def predict_all(self, observation: Any, action: Any, time: Any = 0) -> Prediction:

@@ -1,6 +1,7 @@
 """Rollouts of a policy in a learned model, which notice when they leave the data."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -64,13 +65,12 @@ def watched_lanes(members: int) -> np.ndarray:
 class _State(NamedTuple):
     time: Any
     observation: Any
-    memory: Any
     cusum: Any
     returns: Returns
 
 
 def roll_out(policies: Sequence[Callable[..., Any]], plan: Plan, done: Callable[[int], None]) -> list[Returns]:
-    """Each policy that JAX can trace runs as one compiled loop. Any other is called from Python at each step."""
+    """Policies that JAX can trace are compiled, and run side by side. The model's step is compiled once for all."""
     plan = jax.device_put(plan)
     with ThreadPoolExecutor(machine.cores()) as pool:
         jobs = [_launch(_Actor(policy), plan, pool) for policy in policies]
@@ -82,24 +82,24 @@ def roll_out(policies: Sequence[Callable[..., Any]], plan: Plan, done: Callable[
 
 
 def _launch(actor: "_Actor", plan: Plan, pool: ThreadPoolExecutor) -> Callable[[], Returns]:
-    def compiled(plan: Plan) -> Returns:
-        first = _start(actor, plan)
-        return jax.lax.while_loop(lambda x: _goes_on(plan, x), lambda x: _step(actor, plan, x), first).returns
-
-    def stepwise() -> Returns:
-        state = _start(actor, plan)
-        while _goes_on(plan, state):
-            state = _step(actor, plan, state)
+    def run(act: Callable, observe: Callable) -> Returns:
+        state = _start(plan)
+        memory = actor.start(state.returns.plain.size)
+        with jax.default_matmul_precision("highest"):
+            goes_on, observation, key = _next_step(plan, state)
+            while goes_on:
+                answer, memory = act(memory, observation, key)
+                state, action, reward = _advance(plan, state, jnp.asarray(answer))
+                memory = observe(memory, action, reward)
+                goes_on, observation, key = _next_step(plan, state)
         return state.returns
 
-    if not actor.can_be_traced(plan):
-        return stepwise
-    with jax.default_matmul_precision("highest"):
-        lowered = jax.jit(compiled).lower(plan)
-    return pool.submit(lambda: jax.device_get(lowered.compile()(plan))).result
+    if actor.can_be_traced(plan):
+        return pool.submit(run, jax.jit(actor.act), jax.jit(actor.observe)).result
+    return functools.partial(run, actor.act, actor.observe)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class _Actor:
     policy: Any
 
@@ -131,31 +131,31 @@ class _Actor:
         return True
 
 
-def _start(actor: _Actor, plan: Plan) -> _State:
+def _start(plan: Plan) -> _State:
     shape = plan.ensemble.members + NOISY_LANES, len(plan.starts)
     zeros = jnp.zeros(shape, jnp.float32)
     observation = jnp.broadcast_to(plan.starts, (*shape, plan.starts.shape[1]))
     watched = zeros[watched_lanes(plan.ensemble.members)]
     returns = Returns(zeros, zeros, zeros + 1, watched, watched)
-    return _State(jnp.int32(0), observation, actor.start(zeros.size), watched, returns)
+    return _State(jnp.int32(0), observation, watched, returns)
+
+
+def _keys(plan: Plan, state: _State) -> Array:
+    """Returns the step's key for the policy, and that for the model."""
+    return jax.random.split(jax.random.fold_in(plan.key, state.time))
 
 
 @jax.jit
-def _goes_on(plan: Plan, state: _State) -> Array:
-    return (state.time < plan.steps) & (state.returns.weight_left.mean() > NEGLIGIBLE_WEIGHT)
-
-
-def _step(actor: _Actor, plan: Plan, state: _State) -> _State:
-    for_policy, for_model = jax.random.split(jax.random.fold_in(plan.key, state.time))
-    answer, memory = actor.act(state.memory, jax.lax.collapse(state.observation, 0, 2), for_policy)
-    state, action, reward = _advance(plan, state._replace(memory=None), jnp.asarray(answer), for_model)
-    return state._replace(memory=actor.observe(memory, action, reward))
+def _next_step(plan: Plan, state: _State) -> tuple[Array, Array, Array]:
+    """Tells whether there is another step, and gives the policy its observations and its key."""
+    goes_on = (state.time < plan.steps) & (state.returns.weight_left.mean() > NEGLIGIBLE_WEIGHT)
+    return goes_on, jax.lax.collapse(state.observation, 0, 2), _keys(plan, state)[0]
 
 
 @jax.jit
-def _advance(plan: Plan, state: _State, answer: Array, key: Array) -> tuple[_State, Array, Array]:
+def _advance(plan: Plan, state: _State, answer: Array) -> tuple[_State, Array, Array]:
     ensemble = plan.ensemble
-    for_action, for_successor = jax.random.split(key)
+    for_action, for_successor = jax.random.split(_keys(plan, state)[1])
 
     def step_in(lane: Array, observation: Array, answer: Array) -> tuple[Any, ...]:
         action = _action(plan, for_action, answer)
@@ -190,7 +190,7 @@ def _advance(plan: Plan, state: _State, answer: Array, key: Array) -> tuple[_Sta
         pessimistic=sums.pessimistic + weight[watched] * doubted,
         out_of_distribution_steps=sums.out_of_distribution_steps + weight[watched] * out_of_distribution,
     )
-    state = _State(state.time + 1, following, None, jnp.where(out_of_distribution, jnp.inf, cusum), sums)
+    state = _State(state.time + 1, following, jnp.where(out_of_distribution, jnp.inf, cusum), sums)
     return state, jax.lax.collapse(action, 0, 2), reward.ravel()
 
 
