@@ -19,7 +19,7 @@ from jaxrl_offline.reports.text import text_table
 # The table's rows: an agent, settings beyond two hidden layers of 256, and whether products are in bfloat16.
 EXACT = {name: (name, {}, False) for name in registry.FOR_EPISODES | registry.FOR_GOALS}
 APPROXIMATE = {
-    "cql bfloat16": ("cql", {}, True),
+    **{f"{name} bfloat16": (name, {}, True) for name in ("iql", "td3bc", "cql")},
     "cql sampled": ("cql", {"gradient_samples": 2}, False),
     "cql both": ("cql", {"gradient_samples": 2}, True),
 }

@@ -110,21 +110,32 @@ def standard(array: np.ndarray, place: str) -> np.ndarray:
 
 def matched(images: Any, shape: Shape, place: str, peak: int = WHITE, may_be_dark: bool = False) -> Any:
     """Brings images with any leading axes to the form of a log's, given its `peak_of` and `has_dark`."""
-    is_traced = not isinstance(images, np.ndarray) and _is_traced(images)
-    images = _with_shape(images if is_traced else np.asarray(images), shape, place)
+    if not isinstance(images, np.ndarray) and _is_traced(images):
+        return _matched_traced(_with_shape(images, shape, place), place, peak, may_be_dark)
+    images = _with_shape(np.asarray(images), shape, place)
     are_codes = 1 < peak < WHITE
-    if are_codes and not is_traced and images.max() >= _FEWEST_SHADES:
+    if are_codes and images.max() >= _FEWEST_SHADES:
         raise InputError(f"{place} reaches {images.max():g}, but the images of the log reached only {peak}")
-    if images.dtype.kind in "iu" and (is_traced or images.dtype == np.uint8):
+    if images.dtype == np.uint8:
         return images
-    is_float = images.dtype.kind not in "biu"
-    if may_be_dark and is_float and (is_traced or (images.max() == 1 and _are_whole(images))):
-        raise InputError(f"{place} must be uint8. The log has almost black frames, so 1.0 could be dark or white")
-    if is_traced:
-        values = images.astype(np.float32)
-        return values if are_codes else values * (1 + (WHITE - 1) * (values.max() <= 1))
+    if may_be_dark and images.dtype.kind not in "biu" and images.max() == 1 and _are_whole(images):
+        raise _dark_or_white(place)
     factor = _factor(images, place)
     return np.round(images * (1 if are_codes else factor)).astype(np.uint8)
+
+
+def _matched_traced(images: Any, place: str, peak: int, may_be_dark: bool) -> Any:
+    """Does the same under `jit`, where no value can be checked."""
+    if images.dtype.kind in "iu":
+        return images
+    if may_be_dark and images.dtype != bool:
+        raise _dark_or_white(place)
+    values = images.astype(np.float32)
+    return values if 1 < peak < WHITE else values * (1 + (WHITE - 1) * (values.max() <= 1))
+
+
+def _dark_or_white(place: str) -> InputError:
+    return InputError(f"{place} must be uint8. The log has almost black frames, so 1.0 could be dark or white")
 
 
 def _is_traced(images: Any) -> bool:

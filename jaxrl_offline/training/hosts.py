@@ -18,6 +18,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from jaxrl_offline.errors import InputError, LostHostError, first_line
+from jaxrl_offline.runs.options import Options
 from jaxrl_offline.runs.record import RunRecord
 
 
@@ -51,6 +52,10 @@ def connect(coordinator: str | None, count: int | None, index: int | None) -> No
         jax.distributed.initialize(cluster_detection_method="slurm")
     elif importlib.util.find_spec("libtpu"):
         jax.distributed.initialize()
+
+
+def are_several(options: Options) -> bool:
+    return options.data_parallel and jax.process_count() > 1
 
 
 def require_same(record: RunRecord) -> None:

@@ -59,7 +59,7 @@ def train(
     origin = Origin.now(definition, command_line())
     runs = [Run(definition, config, seed, out / f"seed-{seed}", problem, origin) for seed in chosen.seeds]
     record = problem.record_of(definition, config)
-    if chosen.data_parallel and jax.process_count() > 1:
+    if hosts.are_several(chosen):
         hosts.require_same(record)
         if jax.process_index():
             train_stacks(definition, runs, problem, lambda steps: None)
@@ -76,7 +76,7 @@ def train(
             stages.prepare(definition, runs, problem, out / stages.FOLDER, progress)
             with progress_bar(registry.name_of(definition), done, total, progress) as report:
                 train_stacks(definition, runs, problem, report, callback=callback)
-        elif chosen.data_parallel and jax.process_count() > 1:
+        elif hosts.are_several(chosen):
             train_stacks(definition, runs, problem, lambda steps: None)  # the other hosts wait for it there
     return [run.folder.result() for run in runs]
 
@@ -95,7 +95,7 @@ def train_stacks(
     loop, agent, width, threads = loop_for(definition, runs, problem)
     precision = options.matmul_precision or _usual_precision(runs)
     scorer = Scorer(definition, problem, width)
-    has_hosts = options.data_parallel and jax.process_count() > 1
+    has_hosts = hosts.are_several(options)
     if has_hosts:
         precision = hosts.text_of_first(precision)
     source_for = _sources(loop, problem, runs[0].config)
@@ -147,7 +147,7 @@ def _sources(loop: Loop, problem: Problem, config: Any) -> Callable[[int], Any]:
         whole = InMemory(loop.on_every_device(problem.replay if loop.batch_mesh is None else problem.replay_on_host()))
         return lambda seed: whole
     place, host, count = loop.on_every_device, 0, 1
-    if loop.batch_mesh and jax.process_count() > 1:
+    if loop.batch_mesh and hosts.are_several(problem.options):
         place = functools.partial(data_parallel.by_host, mesh=loop.batch_mesh)
         host, count = jax.process_index(), jax.process_count()
     return lambda seed: rotation.Rotation(problem, seed, config.batch_size, place, host, count)
