@@ -6,13 +6,15 @@ import os
 import secrets
 import urllib.parse
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import platformdirs
 
 from jaxrl_offline.errors import InputError
+
+T = TypeVar("T")
 
 _LONGEST_NAME = 200
 _OF_A_RUN = {"config.json", "metrics.jsonl", "status.json", "policy.npz", "state.npz", "episodes.npz", "support.npz"}
@@ -47,6 +49,21 @@ def check_output(output: Path, overwrite: bool, inputs: Iterable[str | os.PathLi
         raise InputError(f"{output} is a part of the run {run}. Choose another name")
     if not overwrite:
         raise InputError(f"{output} exists. Choose another name, or pass --overwrite")
+
+
+def while_unchanged(read: Callable[..., T], inputs: Iterable[Path]) -> Callable[..., T]:
+    """Wraps a reader that is called later, so that it refuses files that have been written since now."""
+    written = {file: file.stat().st_mtime_ns for file in inputs}
+
+    def checked(*arguments: Any) -> T:
+        try:
+            return read(*arguments)
+        finally:
+            for file, time in written.items():
+                if not file.exists() or file.stat().st_mtime_ns != time:
+                    raise InputError(f"{file} was changed while the log was in use")
+
+    return checked
 
 
 @contextlib.contextmanager

@@ -2,6 +2,8 @@
 
 import dataclasses
 import itertools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,17 +31,48 @@ def of(data: Dataset) -> np.ndarray:
 def of_found(data: Dataset) -> np.ndarray:
     """Like `of`, for data from `with_found`, in which people have already been identified."""
     given = data.episode_clusters
-    cluster = resets_of(data) if given is None else np.unique(given, return_inverse=True)[1]
-    copies = hashing.copies(data)
-    return cluster if copies is None else _linked(cluster, copies)
+    return _with_copies(resets_of(data) if given is None else _numbered(given), hashing.copies(data))
+
+
+def of_parts(parts: Iterable[Dataset]) -> np.ndarray:
+    """Gives what `of` would for all the parts joined, and holds only a few numbers for each episode."""
+    hashes, given, runs_on, people = [], [], [], []
+    probed: list[_Ends] = []
+    fixed = None
+    for part in parts:
+        data = part.as_vectors
+        hashes.append(hashing.whole_and_partial_hashes(data))
+        given.append(data.episode_clusters)
+        runs_on.append(np.zeros(len(data.episode_ends), bool) if data.episode_runs_on is None else data.episode_runs_on)
+        if not _may_find_people(data):
+            continue
+        if sum(len(own.first) for own in probed) < _EPISODES_PROBED:
+            probed.append(_Ends.of(data))
+            if sum(len(own.first) for own in probed) >= _EPISODES_PROBED:
+                fixed = _identifying_columns(_Ends.joined(probed))
+        elif fixed:
+            people.append(hashing.hashes_of(data.steps.observation[data.episode_starts][:, fixed]))
+
+    copies = hashing.copies_among(*map(np.concatenate, zip(*hashes, strict=True)))
+    cluster = None if any(own is None for own in given) else _numbered(np.concatenate(given))  # type: ignore[arg-type]
+    if probed and (fixed := fixed or _identifying_columns(_Ends.joined(probed))):
+        person = _numbered(np.concatenate([*(hashing.hashes_of(own.first[:, fixed]) for own in probed), *people]))
+        if _are_people(person, copies):
+            cluster = person if cluster is None else _linked(cluster, person)
+    return _with_copies(_resets(np.concatenate(runs_on)) if cluster is None else cluster, copies)
 
 
 def resets_of(data: Dataset) -> np.ndarray:
     """Returns the reset that each episode descends from. A log that is hardly ever reset is cut at its flags."""
-    runs_on = data.episode_runs_on
-    if runs_on is None or np.sum(~runs_on) < _FEWEST_RESETS:
-        return np.arange(len(data.episode_ends))
-    return np.cumsum(np.append(False, ~runs_on[1:]))
+    return np.arange(len(data.episode_ends)) if data.episode_runs_on is None else _resets(data.episode_runs_on)
+
+
+def _resets(runs_on: np.ndarray) -> np.ndarray:
+    return np.arange(len(runs_on)) if np.sum(~runs_on) < _FEWEST_RESETS else np.cumsum(np.append(False, ~runs_on[1:]))
+
+
+def _with_copies(cluster: np.ndarray, copies: np.ndarray | None) -> np.ndarray:
+    return cluster if copies is None else _linked(cluster, copies)
 
 
 def _linked(one: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -57,13 +90,15 @@ def are_waived(data: Dataset) -> bool:
 def with_found(data: Dataset) -> Dataset:
     """Adds a cluster for each person that the features identify, unless the user has named or waived clusters."""
     given = data.episode_clusters
-    if are_waived(data) or (given is not None and not data.clusters_found_by):
-        return data
-    if (person := _by_features(data.as_vectors)) is None:
+    if not _may_find_people(data) or (person := _by_features(data.as_vectors)) is None:
         return data
     # Files that were joined may give one person several ids.
-    cluster = person if given is None else _linked(np.unique(given, return_inverse=True)[1], person)
+    cluster = person if given is None else _linked(_numbered(given), person)
     return dataclasses.replace(data, episode_clusters=cluster, clusters_found_by=data.clusters_found_by or "features")
+
+
+def _may_find_people(data: Dataset) -> bool:
+    return not are_waived(data) and (data.episode_clusters is None or bool(data.clusters_found_by))
 
 
 def could_be_people(cluster: np.ndarray) -> bool:
@@ -83,14 +118,43 @@ def fixed_columns(values: np.ndarray, cluster: np.ndarray, nearly: bool = False)
     return fixed | (wavers & nearly)
 
 
+class _Ends(NamedTuple):
+    """Each episode's first observation, and how the longer episodes change."""
+
+    first: np.ndarray
+    changed: np.ndarray
+    """Marks the columns in which the last observation differs from the first, for episodes of several steps."""
+
+    @classmethod
+    def of(cls, data: Dataset, episodes: int | None = None) -> "_Ends":
+        long = np.flatnonzero(data.episode_lengths > 1)[:_EPISODES_PROBED]
+        first, last = (data.steps.observation[rows[long]] for rows in (data.episode_starts, data.episode_ends - 1))
+        return cls(data.steps.observation[data.episode_starts[:episodes]], first != last)
+
+    @classmethod
+    def joined(cls, parts: list["_Ends"]) -> "_Ends":
+        first, changed = map(np.concatenate, zip(*parts, strict=True))
+        return cls(first, changed[:_EPISODES_PROBED])
+
+
 def _by_features(data: Dataset) -> np.ndarray | None:
-    """Identifies people without ids, as sets of values that make up most of an observation and recur together."""
-    long = np.flatnonzero(data.episode_lengths > 1)[:_EPISODES_PROBED]
-    first, last = (data.steps.observation[rows[long]] for rows in (data.episode_starts, data.episode_ends - 1))
-    steady = np.flatnonzero(np.sum(first != last, axis=0) <= _MOST_CHANGES * len(long))
-    if len(steady) < 2 or len(data.episode_ends) <= _FEWEST_CLUSTERS:
+    if not (fixed := _identifying_columns(_Ends.of(data, _EPISODES_PROBED))):
         return None
-    probe = data.steps.observation[data.episode_starts[:_EPISODES_PROBED]]
+    person = _codes(data.steps.observation[data.episode_starts][:, fixed])
+    return person if _are_people(person, hashing.copies(data)) else None
+
+
+def _are_people(person: np.ndarray, copies: np.ndarray | None) -> bool:
+    are_copies = copies is not None and copies.max() <= person.max()
+    return could_be_people(person) and not are_copies
+
+
+def _identifying_columns(ends: _Ends) -> list[int] | None:
+    """Identifies people without ids, as sets of values that make up most of an observation and recur together."""
+    steady = np.flatnonzero(ends.changed.sum(axis=0) <= _MOST_CHANGES * len(ends.changed))
+    if len(steady) < 2 or len(ends.first) <= _FEWEST_CLUSTERS:
+        return None
+    probe = ends.first[:_EPISODES_PROBED]
     levels = np.array([len(np.unique(column)) for column in probe.T])
     graded = levels > 2
     by_levels = steady[np.argsort(-levels[steady])]
@@ -99,15 +163,14 @@ def _by_features(data: Dataset) -> np.ndarray | None:
     recurring = [column for column in by_levels if levels[column] <= len(probe) / 2]
     together = [list(x) for size in (2, 3) for x in itertools.combinations(recurring[:_COLUMNS_COMBINED], size)]
     all_but_one = [np.delete(steady, place) for place in range(len(steady))] if len(steady) <= _COLUMNS_TRIED else []
-    guesses = (_codes(probe[:, key]) for key in [steady, *finest[:_COLUMNS_TRIED], *together, *all_but_one])
+    keys: list[Any] = [steady, *finest[:_COLUMNS_TRIED], *together, *all_but_one]
+    guesses = (_codes(probe[:, key]) for key in keys)
     repeated = (guess for guess in guesses if len(guess) - guess.max() > _FEWEST_REPEATS)
     sets = {tuple(steady[fixed_columns(probe[:, steady], guess)]) for guess in repeated}
     # The smallest first, since a feature that changes would split a person.
     for fixed in map(list, sorted(sets, key=len)):
         if len(fixed) > 1 and 2 * graded[fixed].sum() >= graded.sum() and _recur_together(probe[:, fixed]):
-            person = _codes(data.steps.observation[data.episode_starts][:, fixed])
-            are_copies = (copies := hashing.copies(data)) is not None and copies.max() <= person.max()
-            return person if could_be_people(person) and not are_copies else None
+            return fixed
     return None
 
 
@@ -123,4 +186,8 @@ def _recur_together(values: np.ndarray) -> bool:
 
 
 def _codes(values: np.ndarray) -> np.ndarray:
-    return np.unique(hashing.hashes_of(values), return_inverse=True)[1]
+    return _numbered(hashing.hashes_of(values))
+
+
+def _numbered(ids: np.ndarray) -> np.ndarray:
+    return np.unique(ids, return_inverse=True)[1]

@@ -21,21 +21,32 @@ def _of_episodes(rows: np.ndarray, data: Dataset) -> np.ndarray:
 
 
 def copies(data: Dataset) -> np.ndarray | None:
-    """Returns a number for each episode that its copies share, or None if episodes are equal only by chance.
+    """Returns a number for each episode that its copies share, or None if episodes are equal only by chance."""
+    count = np.unique(episode_hashes(data), return_counts=True)[1]
+    return copies_among(*whole_and_partial_hashes(data.as_vectors)) if _could_be_copies(count) else None
 
-    Chance also makes episodes that differ in nothing but their last action or reward, and copying does not.
-    """
-    data = data.as_vectors
+
+def whole_and_partial_hashes(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the `episode_hashes`, and those of the episodes without their last action and reward."""
     rows = row_hashes(data, 0, rewards=True)
-    hashes = _of_episodes(rows, data)
-    _, first, number, count = np.unique(hashes, return_index=True, return_inverse=True, return_counts=True)
-    if np.sum(count > 1) < _FEWEST_COPIES or count.max() > _LARGEST_SHARE_OF_COPIES * len(number):
-        return None
+    whole = _of_episodes(rows, data)
     last = data.episode_ends - 1
-    rows[last] = hashes_of(data.steps.observation[last])
-    _, alike, variants = np.unique(_of_episodes(rows, data)[first], return_inverse=True, return_counts=True)
+    time = data.time_of_step[last].astype(np.uint64)
+    return whole, whole - mixed(rows[last] + time) + mixed(hashes_of(data.steps.observation[last]) + time)
+
+
+def copies_among(whole: np.ndarray, partial: np.ndarray) -> np.ndarray | None:
+    """Chance also makes episodes that differ in nothing but their last action or reward, and copying does not."""
+    _, first, number, count = np.unique(whole, return_index=True, return_inverse=True, return_counts=True)
+    if not _could_be_copies(count):
+        return None
+    _, alike, variants = np.unique(partial[first], return_inverse=True, return_counts=True)
     only_copies = np.sum((count > 1) & (variants[alike] == 1))
     return number if only_copies > _COPIES_FOR_EACH_NEAR_MISS * np.sum(variants > 1) else None
+
+
+def _could_be_copies(count: np.ndarray) -> bool:
+    return bool(np.sum(count > 1) >= _FEWEST_COPIES and count.max() <= _LARGEST_SHARE_OF_COPIES * count.sum())
 
 
 def row_hashes(data: Dataset, rounded_bits: int, rewards: bool) -> np.ndarray:

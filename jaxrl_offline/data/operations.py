@@ -80,13 +80,9 @@ def held_out(data: Dataset, share: float, by: SplitBy = "random", seed: int = 0)
         raise InputError(f"--holdout-by must be random or time, not {by!r}")
     data = clusters.with_found(data)
     unit = clusters.of_found(data)
-    units = int(unit.max()) + 1
-    count = _count(units, share, "--holdout")
-    if count == units:
-        kind = "episodes" if data.episode_clusters is None else "clusters"
-        raise InputError(f"{data.source}: --holdout {share:g} of {units:,} {kind} leaves none to train on")
     if by == "random":
-        return np.isin(unit, _generator(seed).permutation(units)[:count])
+        return held_out_at_random(unit, share, seed, data.source)
+    count = _count_held_out(unit, share, data.source)
     times = data.episode_times
     # A table may be sorted in any way, and its episodes are in the order of their ids.
     if times is None and data.schema:
@@ -95,7 +91,7 @@ def held_out(data: Dataset, share: float, by: SplitBy = "random", seed: int = 0)
     if times is None:
         _log.warning(f"{data.source} has no times, so its last episodes are held out.")
         times = np.arange(len(unit))
-    began = np.full(units, np.inf)
+    began = np.full(unit.max() + 1, np.inf)
     np.minimum.at(began, unit, times)
     held = np.isin(unit, np.argsort(began, kind="stable")[-count:])
     if data.clusters_found_by and np.median(times[held]) < np.quantile(times, 1 - held.mean()):
@@ -104,6 +100,20 @@ def held_out(data: Dataset, share: float, by: SplitBy = "random", seed: int = 0)
             "Name their column with --cluster to hold out those that began last, or pass --cluster none for the latest"
         )
     return held
+
+
+def held_out_at_random(cluster: np.ndarray, share: float, seed: int, source: str) -> np.ndarray:
+    """Marks the episodes of a random share of the clusters."""
+    count = _count_held_out(cluster, share, source)
+    return np.isin(cluster, _generator(seed).permutation(int(cluster.max()) + 1)[:count])
+
+
+def _count_held_out(cluster: np.ndarray, share: float, source: str) -> int:
+    units = int(cluster.max()) + 1
+    if (count := _count(units, share, "--holdout")) == units:
+        kind = "episodes" if units == len(cluster) else "clusters"
+        raise InputError(f"{source}: --holdout {share:g} of {units:,} {kind} leaves none to train on")
+    return count
 
 
 def join(*datasets: Dataset) -> Dataset:

@@ -20,6 +20,7 @@ _MOST_OPENED = 64
 """The shards that a window is read from. Each takes milliseconds to open."""
 _FEWEST_BLOCKS = 4
 """The blocks in a window if each costs the reading of a whole shard."""
+_MOST_MISPLACED = 0.05
 
 
 def episode_sizes(data: Dataset) -> np.ndarray:
@@ -43,9 +44,9 @@ class Windows:
         total = sum(int(own.sum(dtype=np.int64)) for own in sizes)
         longest = max(int(own.max()) for own in sizes)
         if rows < min(total, least := _FEWEST_BLOCKS * longest):
-            raise InputError(f"{shards.source}: its longest episode needs --rows-in-memory {least} or more")
+            raise InputError(f"{shards.source}: holding a few episodes at once needs --rows-in-memory {least} or more")
         self._shards = shards
-        self._is_seen = [own > 0 for own in sizes]
+        self._sizes = sizes
         self.count = math.ceil(total / rows)
         """The windows in an epoch."""
         self.rows = math.ceil(total / self.count)
@@ -60,14 +61,27 @@ class Windows:
 
     def read(self, seed: int, number: int) -> Dataset:
         """Reads a window, which depends on these two numbers alone. `number` runs on through the epochs."""
-        blocks = self._blocks[np.sort(self._blocks_in(seed, *divmod(number, self.count)))]
+        epoch, window = divmod(number, self.count)
+        blocks = self._blocks[self._window_of_blocks(seed, epoch) == window]
         pieces = []
         for shard in np.unique(blocks[:, 0]):
             episodes = np.concatenate([np.arange(first, end) for _, first, end, _ in blocks[blocks[:, 0] == shard]])
-            pieces.append(self._shards.parts[shard].read(episodes[self._is_seen[shard][episodes]]))
+            pieces.append(self._shards.parts[shard].read(episodes[self._sizes[shard][episodes] > 0]))
         return self._shards.joined(pieces)
 
-    def _blocks_in(self, seed: int, epoch: int, window: int) -> np.ndarray:
+    def check_weights(self, episode_weights: np.ndarray) -> None:
+        """Refuses weights that differ among windows, since rows are drawn by their weights only within one."""
+        masses = np.split(episode_weights * np.concatenate(self._sizes), np.cumsum(list(map(len, self._sizes))))
+        of_blocks = [masses[shard][first:end].sum() for shard, first, end, _ in self._blocks]
+        window = self._window_of_blocks(0, 0)
+        due, drawn = (np.bincount(window, x) / np.sum(x) for x in (of_blocks, self._blocks[:, 3]))
+        if (misplaced := np.abs(due - drawn).sum() / 2) > _MOST_MISPLACED:
+            raise InputError(
+                f"{self._shards.source}: its weights are too uneven for windows of {self.rows:,} rows, in which "
+                f"{misplaced:.0%} of the draws would go to the wrong rows. Raise --rows-in-memory"
+            )
+
+    def _window_of_blocks(self, seed: int, epoch: int) -> np.ndarray:
         rng = np.random.default_rng([seed, epoch])
         strata = math.ceil(len(self._blocks) / self.count)
         dealt = rng.permuted(np.arange(strata * self.count).reshape(strata, self.count), axis=1)
@@ -75,7 +89,7 @@ class Windows:
         order = order[order < len(self._blocks)]
         # Blocks differ in size, so the hands are laid end to end and cut into equal lengths.
         sizes = self._blocks[order, 3]
-        return order[(np.cumsum(sizes) - sizes) // self.rows == window]
+        return ((np.cumsum(sizes) - sizes) // self.rows)[np.argsort(order)]
 
 
 def _blocks_of(shard: int, sizes: np.ndarray, target: int) -> np.ndarray:

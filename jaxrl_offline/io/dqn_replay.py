@@ -11,9 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from jaxrl_offline import tasks
-from jaxrl_offline._util import machine, npz
+from jaxrl_offline._util import files, machine, npz
 from jaxrl_offline.data import checks
 from jaxrl_offline.data.checks.limits import check_fits
+from jaxrl_offline.data.columns.names import listed
 from jaxrl_offline.data.dataset import Dataset
 from jaxrl_offline.data.shards import Shard, Shards
 from jaxrl_offline.errors import InputError, first_line
@@ -36,14 +37,31 @@ def shards(folder: Path, share: float | None) -> Shards:
     def reader(number: int) -> Dataset:
         return dataclasses.replace(read(folder, share, [number]), source=f"{folder}, checkpoint {number}")
 
-    parts = [Shard.read_whole(size, functools.partial(reader, x)) for size, x in zip(sizes, numbers, strict=True)]
-    return Shards(str(folder), tuple(parts), _array(folder, "$store$_observation", numbers[0], 1).size)
+    readers = (files.while_unchanged(functools.partial(reader, x), folder.glob(f"*_ckpt.{x}.gz")) for x in numbers)
+    return Shards(
+        str(folder),
+        tuple(map(Shard.read_whole, sizes, readers)),
+        _array(folder, "$store$_observation", numbers[0], 1).size,
+    )
 
 
 def _numbers(folder: Path, share: float | None) -> list[int]:
     if share is not None and not 0 < share <= 1:
         raise InputError(f"--replay-share is above 0 and at most 1, such as 0.01 for 1%, not {share:g}")
-    return sorted(int(file.name.split(".")[-2]) for file in folder.glob(_FRAMES))
+    # By any of its files, so that a checkpoint without its frames is named and not skipped.
+    found = (re.search(r"_ckpt\.(\d+)\.gz$", file.name) for file in folder.iterdir())
+    numbers = sorted({int(match[1]) for match in found if match})
+    for file in (folder / _FRAMES.replace("*", str(number)) for number in numbers):
+        if not file.exists():
+            raise InputError(f"{file} is missing, although other files of its checkpoint are there")
+    return numbers
+
+
+def _notes(folder: Path) -> tuple[str, ...]:
+    numbers = _numbers(folder, None)
+    absent = sorted(set(range(numbers[-1])) - set(numbers))
+    gaps = [f"The folder lacks checkpoint {listed(absent)}."] if absent else []
+    return "Its rewards are clipped to [-1, 1].", *gaps
 
 
 def read(folder: Path, share: float | None, numbers: Sequence[int] = ()) -> Dataset:
@@ -71,7 +89,7 @@ def read(folder: Path, share: float | None, numbers: Sequence[int] = ()) -> Data
     fields = {"actions": action, "rewards": reward, "terminals": terminal, "timeouts": last}
     following = np.where(last, row, np.roll(row, -1))
     data = episodes.of_rows(observations, layout, row, following, **fields, source=str(folder), resets="flags")
-    return dataclasses.replace(data, env=task.name if task else None, notes=("Its rewards are clipped to [-1, 1].",))
+    return dataclasses.replace(data, env=task.name if task else None, notes=_notes(folder))
 
 
 def _scalars(folder: Path, number: int, share: float) -> dict[str, np.ndarray]:

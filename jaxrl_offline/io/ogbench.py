@@ -51,7 +51,7 @@ def shards(folder: Path, task_name: str | None) -> Shards | None:
         raise InputError(f"{folder / f'{logs[0]}-{absent[0]:03}.npz'} is missing, although later shards are there")
     paths = [by_number[number] for number in range(len(by_number))]
     shapes = [npz.shape_of(path, "observations") for path in paths]
-    readers = (functools.partial(read, path, task_name or logs[0]) for path in paths)
+    readers = (files.while_unchanged(functools.partial(read, x, task_name or logs[0]), [x]) for x in paths)
     parts = tuple(Shard.read_whole(shape[0], reader) for shape, reader in zip(shapes, readers, strict=True))
     observation = math.prod(shapes[0][1:]) * (1 if len(shapes[0]) > 2 else 4)
     return Shards(str(folder), parts, observation + 4 * math.prod(npz.shape_of(paths[0], "actions")[1:]) + 10)

@@ -26,7 +26,8 @@ INDEX = "shards.json"
 
 _MOST_SHARDS = 100_000
 _ENDS = "episode_ends"
-_OWN_FILES = r"shards\.json|shard-\d+/((infos|metadata)/)?\w+\.npy"
+_ARRAYS = rf"observations|actions|rewards|terminals|timeouts|(next_)?legal_actions|{_ENDS}|(infos|metadata)/\w+"
+_OWN_FILES = rf"shards\.json|shard-\d+/({_ARRAYS})\.npy"
 
 
 def is_folder(path: Path) -> bool:
@@ -47,7 +48,8 @@ def read(folder: Path, reading: Reading) -> Shards:
             place = folder / _name_of(number)
             for name, size in about["bytes"].items():
                 _check_file(place, name, int(size))
-            reader = functools.partial(_read_shard, place, list(about["bytes"]), json.dumps(index["header"]), reading)
+            read_now = functools.partial(_read_shard, place, list(about["bytes"]), json.dumps(index["header"]), reading)
+            reader = files.while_unchanged(read_now, (place / f"{name}.npy" for name in about["bytes"]))
             parts.append(Shard(int(about["steps"]), reader, int(about["episodes"])))
         size = sum(sum(about["bytes"].values()) for about in index["shards"])
         return Shards(str(folder), tuple(parts), size // sum(part.rows for part in parts))
@@ -68,7 +70,7 @@ def _check_file(shard: Path, name: str, size: int) -> None:
 
 def _read_shard(shard: Path, names: list[str], about: str, reading: Reading, episodes: np.ndarray | None) -> Dataset:
     try:
-        stored = {name: np.load(shard / f"{name}.npy", mmap_mode="r", allow_pickle=False) for name in names}
+        stored = {name: np.lib.format.open_memmap(shard / f"{name}.npy", "r") for name in names}
         ends = np.array(stored.pop(_ENDS))
         episodes = np.arange(len(ends)) if episodes is None else episodes
         lengths = np.diff(ends, prepend=0)[episodes]

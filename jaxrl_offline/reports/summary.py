@@ -64,7 +64,7 @@ def summarize_shards(shards: Shards) -> dict[str, Any]:
     logged = []
     spaces: Any = None
     for data in shards:
-        summaries.append(summarize(data))
+        summaries.append(summarize(data) | {"notes": data.notes})
         spaces = widened(spaces, data)
         if isinstance(data.action_space, Discrete):
             logged.append(np.unique(data.steps.action))
@@ -80,6 +80,8 @@ def summarize_shards(shards: Shards) -> dict[str, Any]:
     )
     if logged:
         spaces = dataclasses.replace(spaces, steps=spaces.steps.replace(action=np.concatenate(logged)))
+    episodes, starts = (int(column(name).sum()) for name in ("episodes", "starts"))
+    on_starts = [boundaries.note_on_starts(episodes, starts)] if starts < episodes else []
     return summaries[0] | {
         **{name: int(column(name).sum()) for name in _COUNTS},
         **{name: _pooled(column(name), column("episodes")) for name in ("length", "return")},
@@ -91,6 +93,7 @@ def summarize_shards(shards: Shards) -> dict[str, Any]:
         "reward": _pooled(column("reward"), rows),
         "has_behavior_probabilities": bool(column("has_behavior_probabilities").all()),
         "first_jump_row": next(jumps, None),
+        "notes": (*summaries[0]["notes"], *on_starts),
     }
 
 

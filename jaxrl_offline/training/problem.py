@@ -31,7 +31,7 @@ from jaxrl_offline.runs.options import Options
 from jaxrl_offline.runs.record import DataRecord, RunRecord
 from jaxrl_offline.runs.support import Support
 from jaxrl_offline.runs.warm_start import WarmStart
-from jaxrl_offline.training import last_rows, spaces
+from jaxrl_offline.training import last_rows, outliers, spaces
 from jaxrl_offline.training.survey import Survey
 
 _log = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ class Problem:
         training = problem.training_data
         if not options.rows_in_memory and fits_device(len(training.usable) * row_bytes(training)):
             return problem
-        return problem._in_windows(Shards.of(training), [episode_sizes(training)], announce)
+        return problem._in_windows(Shards.of(training), [episode_sizes(training)], training.episode_weights, announce)
 
     @classmethod
     def _of_shards(cls, shards: Shards, options: Options, announce: bool) -> "Problem":
@@ -74,12 +74,17 @@ class Problem:
         if warm_start:
             shards = shards.mapped(lambda part: matching.in_schema(part, warm_start.record.schema, warm_start.name))
         found: list[Any] = []
+        suspects: list[outliers.Outlier] = []
 
         def check(part: Dataset) -> None:
             found[:] = found or [spaces.simulator_for(part, options.env)]
-            _in_spaces(part, found[0], options, warm_start)
+            part, _, origin = spaces.with_spaces(part, found[0], options, warm_start)
+            suspects.extend(_outliers_in(part, found[0], origin, options))
 
         survey = Survey.of(shards, options, check, announce)
+        for outlier in suspects:
+            if outlier.stands_out_in(survey.sample):
+                raise outlier.error
         if options.holdout and announce:
             _log.info(f"Holding out {survey.held_out.sum():,} of {len(survey.held_out):,} episodes for ope policy.")
         use = options.last_rows or ("drop" if survey.sample.usable.all() else last_rows.use_for(survey.sample))
@@ -89,11 +94,15 @@ class Problem:
         problem = dataclasses.replace(problem, held_out=survey.held_out, spec=spec, options=options, survey=survey)
         space, states = problem.data.action_space, problem.data.states
         prepared = shards.mapped(lambda part: last_rows.used(part.in_spaces(space, states), use))
-        return problem._in_windows(prepared, survey.sizes, announce)
+        return problem._in_windows(prepared, survey.sizes, survey.weights, announce)
 
-    def _in_windows(self, shards: Shards, sizes: list[np.ndarray], announce: bool) -> "Problem":
+    def _in_windows(
+        self, shards: Shards, sizes: list[np.ndarray], weights: np.ndarray | None, announce: bool
+    ) -> "Problem":
         rows = self.options.rows_in_memory or default_rows(shards, sizes, device_bytes())
         windows = Windows(shards, sizes, rows)
+        if weights is not None:
+            windows.check_weights(weights)
         if announce:
             _log.info(
                 f"Holding about {windows.rows:,} rows at a time, of {self.spec.transitions:,}. See --rows-in-memory."
@@ -114,7 +123,9 @@ class Problem:
         simulator = spaces.simulator_for(data, options.env)
         if simulator is None and options.env is None:
             simulator = spaces.simulator_by_file_name(data, options)
-        data, space, origin = _in_spaces(data, simulator, options, warm_start)
+        data, space, origin = spaces.with_spaces(data, simulator, options, warm_start)
+        for outlier in _outliers_in(data, simulator, origin, options):
+            raise outlier.error
 
         held_out, training_data = _episodes_to_learn_from(data, options, note if counts_rows else _log.debug)
         _check_mix(training_data, options.mix, note)
@@ -265,30 +276,8 @@ class Problem:
         return dataclasses.replace(self.training_data, steps=steps.replace(reward=reward)).value_range(discount)
 
 
-def _in_spaces(
-    data: Dataset, simulator: simulators.Simulator | None, options: Options, warm_start: WarmStart | None
-) -> tuple[Dataset, Space, str]:
-    data, space, origin = spaces.with_spaces(data, simulator, options, warm_start)
-    if simulator is None:
-        _refuse_outliers(data, origin == spaces.FROM_RANGE, options.standardize)
-    return data, space, origin
-
-
-def _refuse_outliers(data: Dataset, sets_bounds: bool, standardize: bool) -> None:
-    """Refuses extreme outliers, since one would set a bound or a scale and squeeze all other values together."""
-    schema = data.schema
-    fields = (
-        (sets_bounds, data.steps.action, schema and schema.actions, "actions", "--action-low and --action-high"),
-        (standardize, data.steps.features, schema and schema.features, "observations", "--no-standardize"),
-    )
-    for matters, values, names, field, flags in fields:
-        if matters and values.size and (cell := magnitudes.stray_cell(values)):
-            row, column = cell
-            name = f"column {names[column]}" if names else f"{field}, column {column}"
-            raise InputError(
-                f"{data.source}: {name}, row {row if data.table_rows is None else data.table_rows[row]}: "
-                f"{values[cell]:g} lies far beyond all other values. Correct it, or if it is real pass {flags}"
-            )
+def _outliers_in(data: Dataset, simulator: Any, origin: str, options: Options) -> list[outliers.Outlier]:
+    return [] if simulator else list(outliers.found_in(data, origin == spaces.FROM_RANGE, options.standardize))
 
 
 def _reward_unit(data: Dataset, options: Options, warm_start: WarmStart | None) -> float:

@@ -1,16 +1,15 @@
-"""What training needs to know of a log in shards, from one pass over it."""
+"""What training needs to know of a log in shards, from one pass over it, and an earlier one for a holdout."""
 
 import dataclasses
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from jaxrl_offline._util.progress import progress_bar
-from jaxrl_offline.data import Dataset, clusters, join
+from jaxrl_offline.data import Dataset, clusters, join, operations
 from jaxrl_offline.data.shards import SAMPLE_SEED, Shards, copy_of, uniform
 from jaxrl_offline.data.windows import episode_sizes
-from jaxrl_offline.errors import InputError
 from jaxrl_offline.runs.leakage.fingerprints import SeenShards
 from jaxrl_offline.runs.options import Options
 
@@ -22,6 +21,8 @@ class Survey:
     held_out: np.ndarray
     sizes: list[np.ndarray]
     """For each shard, the `episode_sizes`, with 0 for those that are held out."""
+    weights: np.ndarray | None
+    """The weight of each episode, if the log is a weighted sample."""
     seen: SeenShards
     fingerprint: str
     transitions: int
@@ -31,48 +32,55 @@ class Survey:
     @classmethod
     def of(cls, shards: Shards, options: Options, check: Callable[[Dataset], None], progress: bool) -> "Survey":
         """`check` sees each shard, so that an error names its file and row."""
+        held_out = None
+        if options.holdout:  # a person or a copy may be in any shard
+            cluster = clusters.of_parts(_one_pass(shards, "Finding clusters", progress))
+            held_out = operations.held_out_at_random(cluster, options.holdout, options.holdout_seed, shards.source)
         digest = hashlib.sha256()
         seen = SeenShards()
-        drawn, held_out, sizes = [], [], []
+        drawn, sizes, weights = [], [], []
         extreme: list[Dataset] = []
         episodes = transitions = 0
         returns = 0.0
-        with progress_bar("Reading shards", 0, len(shards.parts), progress, "shards") as report:
-            for data in shards:
-                check(data)
-                digest.update(data.fingerprint.encode())
-                held = uniform(_units(data, episodes), options.holdout_seed) < options.holdout
-                seen.add(data, held)
-                is_drawn = ~held & (uniform(episodes + np.arange(len(held)), SAMPLE_SEED) < shards.sample_share)
-                if is_drawn.any():
-                    drawn.append(copy_of(data, is_drawn))
-                if (others := ~held & ~is_drawn).any():
-                    both = join(*extreme, copy_of(data, _extremes(data, others)))
-                    extreme = [copy_of(both, _extremes(both, np.ones(len(both.episode_ends), bool)))]
-                    extreme = [
-                        dataclasses.replace(extreme[0], source=data.source, notes=data.notes, reading=data.reading)
-                    ]
-                held_out.append(held)
-                sizes.append(episode_sizes(data) * ~held)
-                episodes += len(held)
-                transitions += int(data.usable[~held[data.episode_of_step]].sum())
-                returns += data.episode_returns.sum()
-                report(1)
-        held = np.concatenate(held_out)
-        if held.all() or (options.holdout and not held.any()):
-            side = "train on" if held.all() else "hold out"
-            raise InputError(
-                f"{shards.source}: --holdout {options.holdout:g} of {episodes:,} episodes leaves none to {side}"
-            )
-        sample = shards.joined(drawn + extreme)
-        return cls(sample, held, sizes, seen, digest.hexdigest(), transitions, float(returns / episodes))
+        for data in _one_pass(shards, "Reading shards", progress):
+            check(data)
+            digest.update(data.fingerprint.encode())
+            numbers = episodes + np.arange(len(data.episode_ends))
+            held = np.zeros(len(numbers), bool) if held_out is None else held_out[numbers]
+            seen.add(data, held)
+            is_drawn = ~held & (uniform(numbers, SAMPLE_SEED) < shards.sample_share)
+            if is_drawn.any():
+                drawn.append(copy_of(data, is_drawn))
+            if (others := ~held & ~is_drawn).any():
+                extreme = [_with_extremes(extreme, data, others)]
+            sizes.append(episode_sizes(data) * ~held)
+            weights += [] if data.episode_weights is None else [data.episode_weights]
+            episodes += len(held)
+            transitions += int(data.usable[~held[data.episode_of_step]].sum())
+            returns += data.episode_returns.sum()
+        return cls(
+            sample=shards.joined(drawn + extreme),
+            held_out=np.zeros(episodes, bool) if held_out is None else held_out,
+            sizes=sizes,
+            weights=np.concatenate(weights) if weights else None,
+            seen=seen,
+            fingerprint=digest.hexdigest(),
+            transitions=transitions,
+            return_mean=float(returns / episodes),
+        )
 
 
-def _units(data: Dataset, first_episode: int) -> np.ndarray:
-    """Returns a number for each episode that only its cluster has, in any shard."""
-    if data.episode_clusters is not None:
-        return data.episode_clusters.astype(np.int64)
-    return first_episode + clusters.resets_of(data)
+def _one_pass(shards: Shards, title: str, progress: bool) -> Iterator[Dataset]:
+    with progress_bar(title, 0, len(shards.parts), progress, "shards") as report:
+        for data in shards:
+            yield data
+            report(1)
+
+
+def _with_extremes(earlier: list[Dataset], data: Dataset, among: np.ndarray) -> Dataset:
+    both = join(*earlier, copy_of(data, _extremes(data, among)))
+    kept = copy_of(both, _extremes(both, np.ones(len(both.episode_ends), bool)))
+    return dataclasses.replace(kept, source=data.source, notes=data.notes, reading=data.reading)
 
 
 def _extremes(data: Dataset, among: np.ndarray) -> np.ndarray:

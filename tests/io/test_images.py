@@ -10,6 +10,9 @@ from drift import Drift
 from locations import STORED
 
 import jaxrl_offline as jo
+from jaxrl_offline.io import sharded
+from jaxrl_offline.runs.options import Options
+from jaxrl_offline.training.problem import Problem
 
 
 def numbered(values, shape=(8, 8, 3)):
@@ -116,6 +119,22 @@ def test_dqn_replay_loses_its_padding_and_is_cut_at_the_rings_seam(tmp_path):
     file.write_bytes(file.read_bytes()[:100])
     with pytest.raises(jo.InputError, match=r"observation_ckpt\.10\.gz: cannot be read"):
         jo.load_dataset(logs)
+    file.unlink()
+    with pytest.raises(jo.InputError, match=r"observation_ckpt\.10\.gz is missing"):
+        jo.load_dataset(logs)
+
+
+def test_dqn_replay_trains_a_checkpoint_at_a_time_and_names_those_that_it_lacks(tmp_path, cli):
+    logs = tmp_path / "Breakout/1/replay_logs"
+    for number in 0, 1, 2, 3, 5, 6:
+        write_dopamine(logs, number, [([10 * number + x for x in (1, 2, 3, 4)], True)], capacity=7)
+    summary = cli.json("data", "inspect", logs)
+    assert (summary["shards"], summary["transitions"]) == (6, 24)
+    assert "The folder lacks checkpoint 4." in summary["notes"]
+    problem = Problem.create(sharded.open_dataset(logs), Options(rows_in_memory=16, env="none"))
+    found = [pairs(problem.windows.read(0, number)) for number in range(problem.windows.count)]
+    assert len(found) > 1
+    assert sorted(pair for window in found for pair in window) == pairs(jo.load_dataset(logs))
 
 
 def test_both_forms_of_vd4rl_pair_an_image_with_the_next_rows_action(tmp_path):

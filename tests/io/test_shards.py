@@ -127,6 +127,9 @@ def test_only_shards_are_replaced_and_only_when_asked(data_file, tmp_path, cli):
     assert "--overwrite" in cli.error(*command, 100)
     assert cli.json(*command, 100, "--overwrite")["shards"] == len(list(folder.glob("shard-*"))) == 2
     assert "the source itself" in cli.error("data", "convert", folder, folder, "--shard-rows", 50, "--overwrite")
+    np.save(mine := folder / "shard-00001/mine.npy", 1)
+    assert "it holds shard-00001/mine.npy" in cli.error(*command, 60, "--overwrite")
+    mine.unlink()
     (folder / "notes.txt").write_text("mine")
     assert "it holds notes.txt" in cli.error(*command, 60, "--overwrite")
 

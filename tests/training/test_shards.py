@@ -1,5 +1,8 @@
 """Training on a log of which the device holds only a window."""
 
+import dataclasses
+import shutil
+
 import jax
 import numpy as np
 import pytest
@@ -8,7 +11,7 @@ from small_logs import numbered
 
 import jaxrl_offline as jo
 from jaxrl_offline._util import machine
-from jaxrl_offline.data import samplers, shards
+from jaxrl_offline.data import clusters, samplers, shards
 from jaxrl_offline.io import shard_folder, sharded
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.leakage.fingerprints import TrainingFingerprint
@@ -132,3 +135,81 @@ def test_a_sweep_on_shards_is_judged_on_what_it_held_out(folder, tmp_path, cli):
     assert "was trained on episodes that it is judged on" in " ".join(
         cli("ope", "policy", tmp_path / "all", *quick).out.split()
     )
+
+
+def people(rng):
+    person = np.arange(400) % 100
+    fixed = np.repeat(rng.normal(size=(100, 6))[person], 5, axis=0)
+    observation = np.hstack([rng.normal(size=(2000, 2)), fixed])
+    return jo.Dataset.from_arrays(observation, *rng.normal(size=(2, 2000)), np.arange(2000) % 5 == 4), person
+
+
+def copies(rng):
+    once = jo.Dataset.from_arrays(*rng.normal(size=(3, 1000)), np.arange(1000) % 5 == 4)
+    return jo.data.join(once, once), np.arange(400) % 200
+
+
+def flags_without_resets(rng):
+    data = jo.Dataset.from_arrays(*rng.normal(size=(3, 2000)), np.arange(2000) % 5 == 4)
+    return dataclasses.replace(data, episode_runs_on=np.arange(400) % 8 > 0), np.arange(400) // 8
+
+
+@pytest.mark.parametrize("probed", [20_000, 250])
+@pytest.mark.parametrize("make", [people, copies, flags_without_resets])
+def test_a_cluster_that_spans_shards_is_held_out_whole_as_in_the_file(make, probed, tmp_path, monkeypatch):
+    monkeypatch.setattr(clusters, "_EPISODES_PROBED", probed)
+    data, cluster = make(np.random.default_rng(0))
+    shard_folder.write([data], tmp_path / "shards", 95)
+    held = Problem.create(sharded.open_dataset(tmp_path / "shards"), Options(holdout=0.3, rows_in_memory=500)).held_out
+    assert set(cluster[held]).isdisjoint(cluster[~held])
+    assert held.mean() == 0.3
+    np.testing.assert_array_equal(held, Problem.create(data, Options(holdout=0.3)).held_out)
+
+
+def test_inspect_counts_the_starts_of_all_shards(tmp_path, cli):
+    shard_folder.write([flags_without_resets(np.random.default_rng(0))[0]], tmp_path / "shards", 95)
+    [note] = cli.json("data", "inspect", tmp_path / "shards")["notes"]
+    assert "past 350 of its flags" in note and "other 50 starts" in note
+
+
+def test_runs_with_and_without_windows_are_judged_together(folder, tmp_path, cli):
+    for name, rows in ("windows", 1000), ("whole", None):
+        jo.train("bc", folder, tmp_path / name, steps=1, holdout=0.1, rows_in_memory=rows, **SMALL)
+    quick = "--estimator", "fqe", "--steps", 25, "--hidden", 4, "--horizon", 2
+    text = cli("ope", "policy", tmp_path / "windows", tmp_path / "whole", *quick).out
+    assert "40 of the 40 episodes held out" in text and "was trained on" not in text
+
+
+def test_shards_that_are_replaced_during_a_run_end_it(log, folder, tmp_path):
+    own = shutil.copytree(folder, tmp_path / "shards")
+    other = dataclasses.replace(log, steps=log.steps.replace(reward=-log.steps.reward))
+
+    def replace(progress):
+        shard_folder.write([other], own, 3200)
+
+    with pytest.raises(jo.InputError, match=r"\.npy was changed while the log was in use"):
+        jo.train("bc", own, tmp_path / "run", steps=400, log_every=20, rows_in_memory=1000, callback=replace, **SMALL)
+
+
+def test_an_outlier_is_judged_against_all_shards(log, tmp_path):
+    def problem_with(value):
+        action = log.steps.action * np.where(np.arange(25_600) < 3200, 0.001, 1).astype(np.float32)[:, None]
+        action[500] = value
+        shard_folder.write([dataclasses.replace(log, steps=log.steps.replace(action=action))], tmp_path / "s", 3200)
+        return Problem.create(sharded.open_dataset(tmp_path / "s"), Options(rows_in_memory=1000))
+
+    assert problem_with(0.9).action_space.high[0] == log.steps.action.max()
+    with pytest.raises(jo.InputError, match="shard-00000: actions, column 0, row 500: 9999 lies far"):
+        problem_with(9999)
+
+
+def test_weights_hold_across_windows_or_are_refused(log):
+    def problem_with(weights):
+        return Problem.create(dataclasses.replace(log, episode_weights=weights), Options(rows_in_memory=3200))
+
+    problem = problem_with(np.where(np.arange(400) < 200, 1.0, 3.0))
+    windows = (problem.window_on_host(0, number) for number in range(problem.windows.count))
+    rewards = [jax.device_put(replay).sample(jax.random.key(0), 4000).reward for replay in windows]
+    assert np.mean(rewards) == pytest.approx(0.25 * -0.5 + 0.75 * 0.5, abs=0.03)
+    with pytest.raises(jo.InputError, match="weights are too uneven"):
+        problem_with(np.where(np.arange(400) < 2, 200.0, 1.0))

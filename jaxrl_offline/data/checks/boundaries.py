@@ -159,9 +159,12 @@ def from_resets(data: "Dataset") -> tuple["Dataset", np.ndarray]:
 
 
 def notes_on(data: "Dataset") -> list[str]:
-    if data.episode_runs_on is None:
-        return []
-    return [
-        f"The log runs on past {data.episode_runs_on.sum():,} of its flags with no reset, so values are estimated "
-        f"from the other {np.sum(~data.episode_runs_on):,} starts. If every flag is a reset, pass --resets flags."
-    ]
+    runs_on = data.episode_runs_on
+    return [] if runs_on is None else [note_on_starts(len(runs_on), int(np.sum(~runs_on)))]
+
+
+def note_on_starts(episodes: int, starts: int) -> str:
+    return (
+        f"The log runs on past {episodes - starts:,} of its flags with no reset, so values are estimated "
+        f"from the other {starts:,} starts. If every flag is a reset, pass --resets flags."
+    )

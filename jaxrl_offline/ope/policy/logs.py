@@ -36,7 +36,7 @@ def read_log(folders: Sequence[RunFolder], source: sources.Source, reading: Read
     fingerprints = {record.data.fingerprint for record in records}
     if source is None and not folders:
         raise InputError("Name runs to judge, or rules and their --data")
-    if source is None and len(fingerprints) != 1:
+    if source is None and not _have_same_data(records):
         raise InputError("These runs were trained on different data. Name the logs to judge on with --data")
     name = records[0].data.to_load if source is None else source
     choices = _choices(records, name, reading)
@@ -62,6 +62,14 @@ def read_log(folders: Sequence[RunFolder], source: sources.Source, reading: Read
     left_out = [note for note in data.notes if note.startswith("Left out")]
     data, hints = with_repeated_id(data)
     return Log(data, actions, [*left_out, *hints])
+
+
+def _have_same_data(records: Sequence[RunRecord]) -> bool:
+    """A folder of shards has one fingerprint when it is loaded whole, and another when it is read in windows."""
+    kinds = {(x.data.path, bool(x.options.rows_in_memory)) for x in records}
+    is_one_folder = len({path for path, _ in kinds}) == 1 and os.path.isdir(records[0].data.path or "")
+    versions = {(x.data.fingerprint, is_one_folder and bool(x.options.rows_in_memory)) for x in records}
+    return len(versions) == (len(kinds) if is_one_folder else 1)
 
 
 def _of_shards(folders: Sequence[RunFolder], shards: Shards) -> Log:
