@@ -38,6 +38,7 @@ def of_parts(parts: Iterable[Dataset]) -> np.ndarray:
     """Gives what `of` would for all the parts joined, and holds only a few numbers for each episode."""
     hashes, given, runs_on, people = [], [], [], []
     probed: list[_Ends] = []
+    left_to_probe = _EPISODES_PROBED
     fixed = None
     for part in parts:
         data = part.as_vectors
@@ -46,16 +47,19 @@ def of_parts(parts: Iterable[Dataset]) -> np.ndarray:
         runs_on.append(np.zeros(len(data.episode_ends), bool) if data.episode_runs_on is None else data.episode_runs_on)
         if not _may_find_people(data):
             continue
-        if sum(len(own.first) for own in probed) < _EPISODES_PROBED:
+        if left_to_probe > 0:
             probed.append(_Ends.of(data))
-            if sum(len(own.first) for own in probed) >= _EPISODES_PROBED:
+            left_to_probe -= len(data.episode_ends)
+            if left_to_probe <= 0:
                 fixed = _identifying_columns(_Ends.joined(probed))
         elif fixed:
             people.append(hashing.hashes_of(data.steps.observation[data.episode_starts][:, fixed]))
 
     copies = hashing.copies_among(*map(np.concatenate, zip(*hashes, strict=True)))
     cluster = None if any(own is None for own in given) else _numbered(np.concatenate(given))  # type: ignore[arg-type]
-    if probed and (fixed := fixed or _identifying_columns(_Ends.joined(probed))):
+    if probed and left_to_probe > 0:
+        fixed = _identifying_columns(_Ends.joined(probed))
+    if fixed:
         person = _numbered(np.concatenate([*(hashing.hashes_of(own.first[:, fixed]) for own in probed), *people]))
         if _are_people(person, copies):
             cluster = person if cluster is None else _linked(cluster, person)

@@ -66,10 +66,12 @@ def read_log(folders: Sequence[RunFolder], source: sources.Source, reading: Read
 
 def _have_same_data(records: Sequence[RunRecord]) -> bool:
     """A folder of shards has one fingerprint when it is loaded whole, and another when it is read in windows."""
-    kinds = {(x.data.path, bool(x.options.rows_in_memory)) for x in records}
-    is_one_folder = len({path for path, _ in kinds}) == 1 and os.path.isdir(records[0].data.path or "")
-    versions = {(x.data.fingerprint, is_one_folder and bool(x.options.rows_in_memory)) for x in records}
-    return len(versions) == (len(kinds) if is_one_folder else 1)
+    path = records[0].data.path
+    if not (path and os.path.isdir(path) and all(x.data.path == path for x in records)):
+        return len({x.data.fingerprint for x in records}) == 1
+    in_windows = {x.data.fingerprint for x in records if x.options.rows_in_memory}
+    whole = {x.data.fingerprint for x in records if not x.options.rows_in_memory}
+    return len(in_windows) <= 1 and len(whole) <= 1
 
 
 def _of_shards(folders: Sequence[RunFolder], shards: Shards) -> Log:
