@@ -3,12 +3,13 @@
 import re
 from pathlib import Path
 
-from jaxrl_offline.experiments.benchmarks import reproduction, reproduction_table
+from jaxrl_offline.experiments.benchmarks import reproduction, reproduction_file, reproduction_table
 
 ROOT = Path(__file__).parents[1]
 
 if __name__ == "__main__":
-    whole = reproduction_table.of(reproduction.CELLS, reproduction.read(reproduction.RESULTS)).render("markdown")
+    rows = reproduction_file.read(reproduction_file.OURS)
+    whole = reproduction_table.of(reproduction.CELLS, rows).render("markdown")
     for page, text in {"README.md": whole.partition("\n\n")[0], "docs/reproduced.md": whole}.items():
         before, _, after = re.split(
             r"(?<=<!-- results -->\n)(.*)(?=<!-- end -->)", (ROOT / page).read_text(), flags=re.S

@@ -82,7 +82,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"Error: out of memory: {first_line(error)}. Nothing that was saved is lost.", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("Interrupted. The same command continues from what was saved.", file=sys.stderr)
+        print("Interrupted. Nothing that was saved is lost. The same command resumes any training.", file=sys.stderr)
         return 130
     finally:
         for number, earlier in previous.items():

@@ -17,6 +17,7 @@ from jaxrl_offline.experiments.benchmarks import (
     presets,
     recipes,
     reproduction,
+    reproduction_file,
     reproduction_table,
     stand_in,
 )
@@ -24,6 +25,7 @@ from jaxrl_offline.experiments.benchmarks.paper_layout import Layout
 from jaxrl_offline.reports.markup import Format, Table
 from jaxrl_offline.runs.options import Recording
 
+_log = logging.getLogger(__name__)
 _USUAL_AGENTS = "bc", "td3bc", "iql", "awac", "cql"
 
 Shown = tuple[list[Table], dict[str, Any]]
@@ -112,7 +114,7 @@ def published(args: list[str]) -> int:
     arguments = console.with_groups(_Published, running=reproduction.Running)
     flags: Any = console.parse(arguments, "reproduce published", args, _Published.__doc__)
     cells = reproduction.find(flags.cells)
-    results = flags.results or (flags.running.out / "reproduced.csv" if flags.train else reproduction.RESULTS)
+    results = flags.results or (flags.running.out / "reproduced.csv" if flags.train else reproduction_file.OURS)
     if flags.train:
         reproduction.run(cells, results, flags.running)
     elif flags.running != reproduction.Running():
@@ -120,12 +122,16 @@ def published(args: list[str]) -> int:
     elif not results.is_file():
         raise InputError(f"{results}: no such file")
 
-    rows = [row for row in reproduction.read(results) if any(map(row.is_of, cells))]
+    rows = reproduction_file.read(results)
+    if unknown := {row.cell for row in rows} - {cell.name for cell in reproduction.CELLS}:
+        _log.warning(f"{results}: the rows of {', '.join(sorted(unknown))} are left out, since there is no such cell.")
+    rows = [row for row in rows if row.cell in {cell.name for cell in cells}]
     table = reproduction_table.of(cells, rows)
+    figures = reproduction_table.figures(cells, rows)
     if flags.json:
-        console.print_json({"cells": table.records(), "runs": list(map(vars, rows)), "notes": table.notes})
+        console.print_json({"cells": figures.records(), "runs": list(map(vars, rows)), "notes": table.notes})
     else:
-        print(table.render(flags.format))
+        print((figures if flags.format == "csv" else table).render(flags.format))
     return int(flags.train and any(math.isnan(row.score) for row in rows))
 
 

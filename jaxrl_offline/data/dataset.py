@@ -19,6 +19,8 @@ from jaxrl_offline.errors import InputError
 
 OF_STEPS = ("usable", "behavior_log_prob", "legal", "next_legal", "table_rows", "repeated_id_of_step", "reward_missing")
 OF_EPISODES = ("episode_times", "episode_clusters", "episode_runs_on", "episode_weights", "episode_logs")
+NOT_REGENERATED = "other data"
+"""In the `regenerated` of joined data, this stands for the parts that no recipe made."""
 _BYTES_AT_ONCE = 2**22
 
 

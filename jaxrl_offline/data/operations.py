@@ -14,7 +14,7 @@ from jaxrl_offline.data import clusters, sample_weights
 from jaxrl_offline.data.columns import names
 from jaxrl_offline.data.columns.matching import in_schema
 from jaxrl_offline.data.columns.names import short_name
-from jaxrl_offline.data.dataset import OF_EPISODES, OF_STEPS, Dataset
+from jaxrl_offline.data.dataset import NOT_REGENERATED, OF_EPISODES, OF_STEPS, Dataset
 from jaxrl_offline.data.spaces import Box, Discrete, Space
 from jaxrl_offline.data.steps import Steps, features_in
 from jaxrl_offline.errors import InputError
@@ -159,7 +159,7 @@ def join(*datasets: Dataset) -> Dataset:
         table_rows=None,
         clusters_found_by=first.clusters_found_by if fields["episode_clusters"] is not None else None,
         inferred_actions=all(data.inferred_actions for data in datasets),
-        regenerated=" + ".join(x or "other data" for x in recipes) if any(recipes) else None,
+        regenerated=" + ".join(x or NOT_REGENERATED for x in recipes) if any(recipes) else None,
         schema=first.schema if all(data.schema for data in datasets) else None,
         **fields,
     )

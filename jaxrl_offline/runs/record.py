@@ -10,6 +10,7 @@ from jaxrl_offline.agents import Spec, registry
 from jaxrl_offline.data.columns import layout
 from jaxrl_offline.data.columns.names import short_name
 from jaxrl_offline.data.columns.schema import Schema
+from jaxrl_offline.data.dataset import NOT_REGENERATED
 from jaxrl_offline.data.spaces import Discrete, Space, space_from_json
 from jaxrl_offline.envs.simulators import Interface
 from jaxrl_offline.runs.options import LEARNING_OPTIONS, Options
@@ -49,9 +50,10 @@ class DataRecord:
     def name(self) -> str:
         """The name of the data in a table."""
         task = self.reading.get("ogbench_task")  # the tasks share a file
-        return (task or (self.source if self.logs else short_name(self.source))) + " (regenerated)" * bool(
-            self.regenerated
-        )
+        name = task or (self.source if self.logs else short_name(self.source))
+        if not self.regenerated:
+            return name
+        return f"{name} ({'partly ' * (NOT_REGENERATED in self.regenerated)}regenerated)"
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "DataRecord":

@@ -17,6 +17,7 @@ def write_runs(
     rows=9000,
     bfloat16=False,
     options=None,
+    episodes=10,
     **config,
 ):
     """A run for each score, which it reaches after being 10 better. A word in its place is a failed run's status.
@@ -26,7 +27,7 @@ def write_runs(
     template = json.loads((STORED / f"run-v{2 if options else 1}/cql/seed-0/config.json").read_text())
     for seed, score in enumerate(scores):
         (run := folder / f"seed-{seed}").mkdir(parents=True)
-        own = {"agent": "cql", "seed": seed, "env": env, "bfloat16": bfloat16}
+        own = {"agent": "cql", "seed": seed, "env": env, "bfloat16": bfloat16, "eval_episodes": episodes}
         own["config"] = settings.to_json(cql.Config(**config))
         own["data"] = template["data"] | {"source": f"absent/{data}.hdf5", "fingerprint": data}
         own["spec"] = template["spec"] | {"steps": steps, "transitions": rows}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 import math
 import os
 import string
@@ -22,6 +23,7 @@ from jaxrl_offline.reports.markup import Table
 from jaxrl_offline.reports.pooled import best_beyond_noise
 from jaxrl_offline.reports.records import REGENERATED_NOTE, ScoredRun, grouped, read_records
 
+_log = logging.getLogger(__name__)
 _ORDER: tuple[str, ...] = ("bc", "td3bc", "iql", "awr", "awac", "cql", "bear", "brac", "ensemble", "rebrac")
 _ORDER += ("dt", "optidice", "mopo", "combo", "mobile", "ifql", "fql", "cal-ql", "rlpd")
 _ORDER += ("gcbc", "gcivl", "gciql", "qrl", "crl", "hiql")
@@ -164,7 +166,8 @@ class Layout:
         notes = list(sources)
         if any(row[header.index("gap")] is not None for row in rows):
             spread = "A gap is within the spread if it is at most the root of the sum of the two variances over seeds."
-            notes = [spread, "The published runs used D4RL's own simulators, and ours their rebuilt forms.", *notes]
+            rebuilt = "The published runs used D4RL's own simulators, and ours their rebuilt forms."
+            notes = [spread, *[rebuilt] * (presets.benchmark_of(self.datasets[0]) == "d4rl"), *notes]
         if any(run.is_regenerated for runs in self.cells.values() for run in runs):
             notes.append(REGENERATED_NOTE)
         return Table([*header, "data", "not comparable", "still different"], rows, notes)
@@ -181,11 +184,16 @@ def _scored_as_published(run: ScoredRun) -> ScoredRun:
 
 def _runs_in(out: str | os.PathLike, benchmark: str) -> list[ScoredRun]:
     paths = []
-    for folder in paper_tables.stored_runs(files.path(out)):
+    stored = paper_tables.stored_runs(files.path(out))
+    for folder in stored:
         record = folder.record
         dataset, _ = place_of(record)
         if paper_tables.has_preset(method_of(record), dataset) and presets.benchmark_of(str(dataset)) == benchmark:
             paths.append(folder.path)
+    if not stored:
+        _log.warning(f"{out} holds no runs.")
+    if others := [folder.path for folder in stored if folder.path not in paths]:
+        _log.warning(f"The table has no place for the agent or the data of {len(others):,} runs, such as {others[0]}.")
     return [_scored_as_published(_named_by_departures(run)) for run in read_records(paths)]
 
 
@@ -207,7 +215,8 @@ def _against(known: presets.Published | None, runs: list[ScoredRun]) -> list[Any
     gap = within = None
     if known and ours.mean is not None:
         gap = ours.mean - known.score
-        within = "yes" if abs(gap) <= math.hypot(ours.std or 0, known.std) else "no"
+        if not departures(runs[0]):
+            within = "yes" if abs(gap) <= math.hypot(ours.std or 0, known.std) else "no"
     return [ours.mean, ours.std, *counts, *(known or [None] * 2)[:2], gap, within]
 
 

@@ -152,7 +152,8 @@ def place_of(record: RunRecord) -> tuple[str | None, str]:
         return presets.dataset_name(labelled), "v0"
     if data.source.startswith("ogbench:") and (task := tasks.find(data.source)):
         return presets.dataset_name(task.name), "v0"
-    return _identify(f"{short_name(data.source)}.hdf5")
+    dataset, version = _identify(f"{short_name(data.source)}.hdf5")
+    return _identify(f"{data.regenerated}.hdf5") if dataset is None and data.regenerated else (dataset, version)
 
 
 def has_preset(agent: str, dataset: str | None) -> bool:
@@ -211,6 +212,8 @@ def departures(run: ScoredRun) -> list[str]:
     known = presets.published(method_of(run.record), dataset)
     published_version = known.version if known else dataset[-2:]
     steps = run.record.options.steps
+    episodes = run.record.options.eval_episodes
+    published_episodes = Options(**preset.options).eval_episodes
     rows = run.record.spec.transitions
     is_whole = run.record.data.source == f"d4rl:{dataset}" or version != dataset[-2:]
     share = 1 if is_whole else rows / (_published_rows(dataset) or rows)
@@ -219,6 +222,7 @@ def departures(run: ScoredRun) -> list[str]:
     changed = _changed(run.record, dataset)
     reasons = {
         f"{steps:,} of {preset.steps:,} steps": steps != preset.steps,
+        f"{episodes:,} of {published_episodes:,} evaluation episodes": episodes < published_episodes,
         f"{share:.1%} of the data": abs(share - 1) > 0.02,
         f"data generated as {recipe}": recipe not in (None, log_of(dataset)),
         f"{version} data, published on {published_version}": version != published_version,

@@ -1,6 +1,5 @@
-"""The cells of published tables that are run on regenerated data, and the file in which their results are kept."""
+"""The cells of published tables that are run on regenerated data."""
 
-import csv
 import dataclasses
 import datetime
 import functools
@@ -10,23 +9,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
 import jax
 import numpy as np
 
 import jaxrl_offline
-from jaxrl_offline import envs, settings, training
-from jaxrl_offline._util import files, machine
+from jaxrl_offline import envs, training
+from jaxrl_offline._util import machine
 from jaxrl_offline.data import Dataset
 from jaxrl_offline.envs.simulators import interface_of
 from jaxrl_offline.errors import InputError, suggestion
-from jaxrl_offline.experiments.benchmarks import presets, recipes
+from jaxrl_offline.experiments.benchmarks import presets, recipes, reproduction_file
+from jaxrl_offline.experiments.benchmarks.reproduction_file import Row
 from jaxrl_offline.io.sources import load_dataset
-from jaxrl_offline.reports.markup import Table
 from jaxrl_offline.runs.folder import Result, RunFolder
-
-RESULTS = Path(presets.__file__).with_name("reproduced.csv")
-"""The project's own results."""
 
 
 class Cell(NamedTuple):
@@ -43,6 +38,12 @@ class Cell(NamedTuple):
     def name(self) -> str:
         return f"{self.agent}:{self.dataset}"
 
+    @property
+    def preset(self) -> presets.Preset:
+        """The published settings, with the cell's own length."""
+        preset = presets.preset(self.agent, self.dataset)
+        return dataclasses.replace(preset, steps=self.steps or preset.steps)
+
 
 # The cheapest come first.
 CELLS = (
@@ -58,35 +59,6 @@ CELLS = (
     Cell("cql", "halfcheetah-random-v2", seeds=10, episodes=100, steps=100_000),
     Cell("awac", "halfcheetah-random-v2", seeds=10, episodes=100, steps=200_000),
 )
-
-
-@dataclasses.dataclass(frozen=True)
-class Row:
-    """One finished run. Scores are normalised, and are those of the last checkpoint."""
-
-    agent: str
-    dataset: str
-    seed: int
-    score: float
-    """The normalised score, or NaN if the run's numbers overflowed."""
-    standard_error: float
-    """The standard error of the score over the episodes of the evaluation."""
-    episodes: int
-    zero_action_score: float
-    """The score of the policy that does nothing, in the episodes of seed 0."""
-    published: float
-    published_std: float
-    source: str
-    steps: int
-    precision: str
-    commit: str
-    device: str
-    minutes: float
-    """Wall-clock minutes of training. Runs that were stacked share them."""
-    date: str
-
-    def is_of(self, cell: Cell) -> bool:
-        return (self.agent, self.dataset) == (cell.agent, cell.dataset)
 
 
 def find(names: Sequence[str]) -> list[Cell]:
@@ -122,25 +94,26 @@ class Running:
 
 def run(cells: Sequence[Cell], results: Path, how: Running) -> None:
     """Generates the data, trains or resumes the runs, and adds each one's row to `results` as soon as it has one."""
+    if results.suffix.lower() != ".csv":
+        raise InputError(f"{results}: the results are written as a .csv file")
     recipes.check_policies([cell.dataset for cell in cells], how.policies, how.out / "data")
     results.parent.mkdir(parents=True, exist_ok=True)
-    setting = _device(), how.precision
     for cell in cells:
-        recorded = {row.seed for row in read(results) if row.is_of(cell) and (row.device, row.precision) == setting}
+        setting = cell.name, cell.preset.steps, _device(), how.precision
+        recorded = {row.seed for row in reproduction_file.read(results) if row.setting == setting}
         if seeds := [seed for seed in range(cell.seeds if how.all_seeds else 1) if seed not in recorded]:
             for row in _rows_of(cell, seeds, how):
-                _append(results, row)
+                reproduction_file.append(results, row)
 
 
 def _rows_of(cell: Cell, seeds: list[int], how: Running) -> Iterator[Row]:
-    preset = presets.preset(cell.agent, cell.dataset)
-    steps = cell.steps or preset.steps
+    preset = cell.preset
     published = presets.published(cell.agent, cell.dataset, cell.steps)
     assert published is not None
     commit = how.commit or _commit()
 
     data = _load_whole(recipes.file_in(how.out / "data", cell.dataset, how.policies), cell.dataset)
-    options: dict[str, Any] = preset.keywords | {"steps": steps, "eval_every": steps, "eval_episodes": cell.episodes}
+    options: dict[str, Any] = preset.keywords | {"eval_every": preset.steps, "eval_episodes": cell.episodes}
     options |= {"seeds": seeds, "bfloat16": how.bfloat16, "progress": True}
     runs = training.train(cell.agent, data, how.out / cell.dataset / cell.agent, preset.config, **options)
     zero_action_score = envs.evaluate(_zero_action(preset.env), preset.env, cell.episodes).normalized_score
@@ -158,7 +131,7 @@ def _rows_of(cell: Cell, seeds: list[int], how: Running) -> Iterator[Row]:
             published=published.score,
             published_std=published.std,
             source=published.source,
-            steps=steps,
+            steps=preset.steps,
             precision=how.precision,
             commit=commit,
             device=_device(),
@@ -204,27 +177,3 @@ def _commit() -> str:
         return jaxrl_offline.__version__
     command = ["git", "describe", "--always", "--dirty"]
     return subprocess.run(command, cwd=checkout, capture_output=True, text=True, check=True).stdout.strip()
-
-
-def read(file: Path) -> list[Row]:
-    if not file.exists():
-        return []
-    types = settings.types_of(Row)
-    rows = []
-    for line, cells in enumerate(csv.DictReader(file.read_text("utf-8-sig", "replace").splitlines()), 2):
-        fields = {}
-        for name, kind in types.items():
-            try:
-                fields[name] = kind(cells[name])
-            except (KeyError, TypeError, ValueError):
-                raise InputError(f"{file}, line {line}: {name} is missing or malformed") from None
-        rows.append(Row(**fields))
-    return rows
-
-
-def _append(file: Path, row: Row) -> None:
-    """Appends to the results file, which several processes may share."""
-    with filelock.FileLock(file.with_name(f".{file.name}.lock")):
-        table = Table(list(vars(row)), [list(vars(x).values()) for x in (*read(file), row)])
-        with files.replacing(file) as output:
-            output.write(f"{table.render('csv')}\n".encode())

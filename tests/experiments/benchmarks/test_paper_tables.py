@@ -24,7 +24,8 @@ CORLS_DATASETS = [dataset for dataset in presets.ROWS if "random" not in dataset
 def write_as_published(folder, dataset, scores, **changes):
     preset = presets.preset("cql", dataset)
     whole = {"data": dataset, "env": preset.env, "steps": preset.steps, "rows": (presets.ROWS[dataset] or 5000) - 1}
-    options = {name: value for name, value in preset.options.items() if name != "eval_episodes"}
+    options = dict(preset.options)
+    whole["episodes"] = options.pop("eval_episodes", 10)
     write_runs(folder, scores, **whole | {"options": options} | preset.config | changes)
 
 
@@ -102,7 +103,7 @@ def test_ogbenchs_score_is_the_mean_of_its_last_three_evaluations(cli, tmp_path)
     file = tmp_path / "seed-0/config.json"
     run = json.loads(file.read_text())
     config = vars(registry.BUILT_IN["bc"].Config(**preset.config))
-    run |= {"agent": "bc", "config": config, "data": run["data"] | {"source": preset.env}}
+    run |= {"agent": "bc", "config": config, "data": run["data"] | {"source": preset.env}, "eval_episodes": 50}
     file.write_text(json.dumps(run))
 
     def shown_with(scores):
@@ -148,6 +149,7 @@ def test_presets_treat_the_data_as_their_sources_do():
         ({"cql_weight": 5.0}, "cql-weight=5"),
         ({"options": {"std_offset": 0.5}}, "std-offset=0.5"),
         ({"bfloat16": True}, "bfloat16"),
+        ({"episodes": 1}, "1 of 10 evaluation episodes"),
     ],
 )
 def test_a_departure_from_the_published_run_is_labelled(cli, tmp_path, change, reason):
@@ -157,8 +159,15 @@ def test_a_departure_from_the_published_run_is_labelled(cli, tmp_path, change, r
     assert (row["dataset"], row["published"], row["not comparable"]) == ("hopper-medium-v2", 59.08, reason)
     assert row["still different"] == "the actor's last layer starts orthogonal"
     if "env" not in change:
-        assert (row["gap"], row["within spread"]) == (pytest.approx(2.92), "yes")
+        assert (row["gap"], row["within spread"]) == (pytest.approx(2.92), None if reason else "yes")
         assert [row["cql"] for row in table["scores"] if row["cql"]] == ["62.0 ± 2.0 (3)" + "*" * bool(reason)]
+
+
+def test_runs_that_the_table_leaves_out_are_named(cli, tmp_path):
+    command = "reproduce", "d4rl", "--no-train", "--out", tmp_path
+    assert "holds no runs" in cli(*command).err
+    write_runs(tmp_path / "mine", [1.0, 2.0], data="my-log")
+    assert f"2 runs, such as {tmp_path / 'mine/seed-0'}" in cli(*command).err
 
 
 def test_cal_ql_has_a_column_of_its_own_beside_its_fine_tuned_score(cli, tmp_path):
@@ -166,7 +175,17 @@ def test_cal_ql_has_a_column_of_its_own_beside_its_fine_tuned_score(cli, tmp_pat
     write_as_published(tmp_path / "offline", dataset, [80.0])
     preset = presets.preset("cal-ql", dataset)
     options = {name: value for name, value in preset.options.items() if name != "eval_episodes"}
-    write_runs(tmp_path / "online", [99.0], dataset, preset.env, 2_000_000, 999_999, options=options, **preset.config)
+    write_runs(
+        tmp_path / "online",
+        [99.0],
+        dataset,
+        preset.env,
+        2_000_000,
+        999_999,
+        episodes=100,
+        options=options,
+        **preset.config,
+    )
     rows = with_runs(shown(cli, tmp_path, "--family", "antmaze"))
     found = [(row["method"], row["ours"], row["published"], row["not comparable"]) for row in rows]
     assert found == [("cql", 80.0, 92.75, None), ("cal-ql", 99.0, 99.75, None)]

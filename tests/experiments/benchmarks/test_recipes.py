@@ -94,6 +94,18 @@ def test_experts_earn_d4rls_reference_returns(shared, task, length, deviation, t
     assert len(whole) >= 15 and not data.steps.terminal[whole].any() and not data.usable[whole].any()
 
 
+@pytest.mark.parametrize(("name", "slip"), [("w1", np.transpose), ("b_log_std", np.exp)])
+def test_a_wrongly_converted_expert_is_refused_and_never_replaced(cli, shared, tmp_path, name, slip):
+    pytest.importorskip("gymnasium_robotics")
+    file = tmp_path / "dapg_door.npz"
+    arrays = dict(np.load(shared / "data/policies" / file.name))
+    np.savez(file, **arrays | {name: slip(arrays[name])})
+    command = "data", "generate", "door-expert-v1", "--policies", tmp_path, "--rows", 2, "--overwrite", "--out"
+    assert "where DAPG's policy scores 100" in cli.error(*command, tmp_path / "log.npz")
+    assert "the source itself" in cli.error(*command, file)
+    assert list(tmp_path.iterdir()) == [file]
+
+
 def test_navigating_reaches_goal_after_goal_and_stitching_stays_at_one(tmp_path):
     pytest.importorskip("ogbench")
 
@@ -141,6 +153,15 @@ def test_regenerated_data_say_so_wherever_they_go(cli, tmp_path):
     table = cli("table", runs).out
     assert "part (regenerated)" in table and "not the same file" in table
     assert jo.results_frame(runs).dataset.tolist() == ["part (regenerated)"]
+    [row] = [
+        x for x in cli.json("reproduce", "d4rl", "--no-train", "--out", runs)["comparison"] if x["ours"] is not None
+    ]
+    assert (row["dataset"], row["data"]) == ("maze2d-umaze-v1", "regenerated")
+
+    jo.save_dataset(jo.collect("d4rl:maze2d-umaze", episodes=1), tmp_path / "own.npz")
+    cli("data", "convert", made, tmp_path / "mixed.npz", "--join", tmp_path / "own.npz")
+    jo.train("bc", tmp_path / "mixed.npz", tmp_path / "mixed", {"hidden": (4,)}, steps=2, eval_episodes=1)
+    assert jo.results_frame(tmp_path / "mixed").dataset.tolist() == ["mixed (partly regenerated)"]
     pytest.importorskip("minari")
     cli("data", "convert", part, tmp_path / "part-v0")
     assert jo.load_dataset(tmp_path / "part-v0").regenerated == "maze2d-umaze-v1"

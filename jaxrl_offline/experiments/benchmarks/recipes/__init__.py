@@ -49,7 +49,8 @@ def generate(
     check_policies([name], request.policies)
     if recipe.is_ogbench and files.path(out).suffix.lower() != ".npz":
         raise InputError(f"{out}: OGBench's logs have no rewards until a task is chosen, so they are .npz files")
-    path = check_destination(out, overwrite)
+    inputs = [str(request.policies / recipe.policy)] if request.policies and recipe.policy else []
+    path = check_destination(out, overwrite, inputs)
     path.parent.mkdir(parents=True, exist_ok=True)  # a bad path fails before the work
 
     with progress_bar(name, 0, rows or recipe.rows, progress, "rows") as advance:
