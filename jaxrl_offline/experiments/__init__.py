@@ -16,7 +16,9 @@ class _Entry(NamedTuple):
 
 
 EXPERIMENTS = {
-    "published": _Entry("1 s", "Whole published runs on regenerated data; --train repeats them, which takes many hours"),
+    "published": _Entry(
+        "1 s", "Whole published runs on regenerated data; --train repeats them, which takes many hours"
+    ),
     "d4rl": _Entry("weeks", "D4RL's tables beside the published ones; --family chooses, --steps shortens"),
     "ogbench": _Entry("months", "Success rates on OGBench's goals or single tasks (needs the ogbench extra)"),
     "regrown": _Entry("4 h", "Twelve agents on full-size stand-in data, collected from policies (needs --policies)"),
