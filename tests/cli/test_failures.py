@@ -1,6 +1,5 @@
 """Absurd sizes, full disks and interruptions end a command with one line."""
 
-import resource
 import signal
 from pathlib import Path
 
@@ -12,6 +11,12 @@ from processes import run_main, run_program
 import jaxrl_offline as jo
 from jaxrl_offline.estimators import rank_policies
 from jaxrl_offline.policy.trained import Policy
+
+
+def files_limited_to(size):
+    """Code that fills the disk. Python would leave truncated bytecode there, which breaks every later import."""
+    limit = f"resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))"
+    return f"import resource, sys; sys.dont_write_bytecode = True; {limit}"
 
 
 @pytest.mark.quick_compilation
@@ -34,8 +39,7 @@ def test_ctrl_c_during_an_import_that_swallows_errors_still_stops(tmp_path):
 @pytest.mark.quick_compilation
 @pytest.mark.exact_matmul
 def test_minari_on_a_full_disk_gives_status_3(data_file, tmp_path):
-    limit = f"import resource; resource.setrlimit({resource.RLIMIT_FSIZE}, (20_000, 20_000))"
-    done = run_main("data", "convert", data_file, tmp_path / "a-v0", before=limit)
+    done = run_main("data", "convert", data_file, tmp_path / "a-v0", before=files_limited_to(20_000))
     assert done.returncode == 3 and not list((tmp_path / "a-v0").iterdir())
 
 
@@ -66,8 +70,7 @@ def test_absurd_numbers_of_episodes_and_actions_are_refused(cli, tmp_path):
 
 @pytest.mark.parametrize("limit", [2000, 20_000])
 def test_a_workbook_on_a_full_disk_gets_one_line(table_run, limit):
-    full = f"import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))"
-    done = run_program("predict", table_run, "log.csv", "--out", "advice.xlsx", program=full)
+    done = run_program("predict", table_run, "log.csv", "--out", "advice.xlsx", program=files_limited_to(limit))
     assert done.returncode == 3 and b"Traceback" not in done.stderr and not list(Path().glob("*advice*"))
 
 
