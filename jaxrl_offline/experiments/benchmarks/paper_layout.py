@@ -151,7 +151,8 @@ class Layout:
                 reasons = "; ".join(departures(runs[0])) if runs else None
                 remaining = "; ".join(preset.differences)
                 origin = "regenerated" if runs and runs[0].is_regenerated else None
-                rows.append([dataset, method, *_against(known, runs), origin, reasons or None, remaining or None])
+                compared = _against(known, runs, is_comparable=not reasons)
+                rows.append([dataset, method, *compared, origin, reasons or None, remaining or None])
         for log, *means in self.means().rows:
             for (method, agent), mean in zip(self.agents.items(), means, strict=True):
                 if known := presets.published_mean(agent, log):
@@ -184,15 +185,17 @@ def _scored_as_published(run: ScoredRun) -> ScoredRun:
 
 def _runs_in(out: str | os.PathLike, benchmark: str) -> list[ScoredRun]:
     paths = []
-    stored = paper_tables.stored_runs(files.path(out))
-    for folder in stored:
+    others = []
+    for folder in paper_tables.stored_runs(files.path(out)):
         record = folder.record
         dataset, _ = place_of(record)
         if paper_tables.has_preset(method_of(record), dataset) and presets.benchmark_of(str(dataset)) == benchmark:
             paths.append(folder.path)
-    if not stored:
+        else:
+            others.append(folder.path)
+    if not paths and not others:
         _log.warning(f"{out} holds no runs.")
-    if others := [folder.path for folder in stored if folder.path not in paths]:
+    if others:
         _log.warning(f"The table has no place for the agent or the data of {len(others):,} runs, such as {others[0]}.")
     return [_scored_as_published(_named_by_departures(run)) for run in read_records(paths)]
 
@@ -209,13 +212,13 @@ def _named_by_departures(run: ScoredRun) -> ScoredRun:
     return dataclasses.replace(run, method=name(method_of(run.record), unusual) + folder)
 
 
-def _against(known: presets.Published | None, runs: list[ScoredRun]) -> list[Any]:
+def _against(known: presets.Published | None, runs: list[ScoredRun], is_comparable: bool) -> list[Any]:
     ours = Summary.of(runs)
     counts = (len(ours.values), ours.diverged + ours.unfinished) if runs else (None, None)
     gap = within = None
     if known and ours.mean is not None:
         gap = ours.mean - known.score
-        if not departures(runs[0]):
+        if is_comparable:
             within = "yes" if abs(gap) <= math.hypot(ours.std or 0, known.std) else "no"
     return [ours.mean, ours.std, *counts, *(known or [None] * 2)[:2], gap, within]
 
